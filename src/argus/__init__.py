@@ -1,0 +1,1 @@
+from argus.markers.api import begin, end, region

@@ -1,0 +1,1 @@
+"""Host and kernel markers, and the source ranges that they name."""

@@ -1,0 +1,112 @@
+"""The markers that users write. In a kernel they emit no code; on the host they name a span of launches."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+from argus.model.errors import InputError
+from argus.model.names import region_name
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class HostListener(Protocol):
+    """Told of host markers while a measurement runs."""
+
+    def enter(self, name: str) -> None: ...
+
+    def leave(self, name: str) -> None: ...
+
+
+class _Host(threading.local):
+    def __init__(self) -> None:
+        self.open: list[str] = []
+
+
+_host = _Host()
+listeners: list[HostListener] = []
+
+
+def host_path() -> tuple[str, ...]:
+    """The host regions that are open on this thread, outermost first."""
+    return tuple(_host.open)
+
+
+def _checked(name: object) -> str:
+    # Triton's front end wraps literals in `constexpr`.
+    return region_name(getattr(name, "value", name))
+
+
+def _enter(name: str) -> None:
+    _host.open.append(name)
+    for listener in listeners:
+        listener.enter(name)
+
+
+def _leave(name: str) -> None:
+    names = _host.open
+    if name not in names:
+        raise InputError(f'argus.end("{name}") has no argus.begin("{name}") before it on this thread.')
+    del names[len(names) - 1 - names[::-1].index(name)]
+    for listener in listeners:
+        listener.leave(name)
+
+
+class region:
+    """Names the code in a `with` block, in a kernel or on the host. On the host it is also a decorator."""
+
+    # Triton calls what carries this attribute at compile time, and passes `_semantic`.
+    __triton_builtin__ = True
+    __slots__ = ("_on_host", "name")
+
+    def __init__(self, name: str, _semantic: object = None) -> None:
+        self.name = _checked(name)
+        self._on_host = _semantic is None
+
+    def __enter__(self) -> None:
+        if self._on_host:
+            _enter(self.name)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._on_host:
+            _leave(self.name)
+
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        if any(base.__module__.startswith("triton.") for base in type(function).__mro__):
+            raise InputError(
+                f'@argus.region("{self.name}") would hide the kernel under it from Triton. '
+                f'Put `with argus.region("{self.name}"):` inside the kernel, or around its launch.'
+            )
+
+        @functools.wraps(function)
+        def marked(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            with self:
+                return function(*args, **kwargs)
+
+        return marked
+
+
+def _builtin(function: _F) -> _F:
+    function.__triton_builtin__ = True  # type: ignore[attr-defined]
+    return function
+
+
+@_builtin
+def begin(name: str, _semantic: object = None) -> None:
+    """Opens a region that `end` closes. For code with an early `return`, which Triton refuses inside `with`."""
+    text = _checked(name)
+    if _semantic is None:
+        _enter(text)
+
+
+@_builtin
+def end(name: str, _semantic: object = None) -> None:
+    """Closes the region that `begin` opened."""
+    text = _checked(name)
+    if _semantic is None:
+        _leave(text)

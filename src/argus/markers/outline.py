@@ -1,0 +1,144 @@
+"""What one source file holds: its functions, what they refer to, and their markers."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import tokenize
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from argus.markers.spans import Position, Span, SpanFinder
+from argus.model.errors import InputError
+from argus.model.sources import Frame, Source
+
+
+def read_source(path: Path) -> Source:
+    """Decodes a file as Python does: a BOM, a coding line and any line ending."""
+    try:
+        with tokenize.open(path) as file:
+            return Source(str(path), file.read())
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise InputError(f"{path} can't be read as source text: {error}") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    outline: Outline
+    node: ast.FunctionDef
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return SpanFinder(self.outline.source.name, self.outline.qualified, self.outline.constants).find(self.node)
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return [node for statement in self.node.body for node in ast.walk(statement)]
+
+    @cached_property
+    def references(self) -> list[tuple[str, Position]]:
+        """Every name that it reads, as imported. A function may be passed on as well as called."""
+        return [
+            (self.outline.qualified(node), (node.lineno, node.col_offset))
+            for node in self._nodes
+            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
+        ]
+
+    @cached_property
+    def assignments(self) -> list[Position]:
+        kinds = ast.Assign | ast.AugAssign | ast.AnnAssign
+        return [(node.lineno, node.col_offset) for node in self._nodes if isinstance(node, kinds)]
+
+    @cached_property
+    def foreign_calls(self) -> list[tuple[str, Position]]:
+        """Calls of arguments, and of functions imported from outside Triton: they may lead to any code."""
+        calls = []
+        for node in self._nodes:
+            if isinstance(node, ast.Call):
+                name = self.outline.qualified(node.func)
+                root = name.partition(".")[0]
+                imported = any(root == origin.partition(".")[0] for origin in self.outline.imports.values())
+                if root not in ("triton", "argus", *dir(builtins)) and (imported or name == root):
+                    calls.append((name, (node.lineno, node.col_offset)))
+        return calls
+
+    @cached_property
+    def starts(self) -> set[Position]:
+        """Where its syntax nodes start, which is where Triton says that an operation is."""
+        nodes = ast.walk(self.node)
+        return {
+            (node.lineno, node.col_offset)
+            for node in nodes
+            if isinstance(node, ast.expr | ast.stmt | ast.keyword | ast.arg)
+        }
+
+
+class Outline:
+    """A file that isn't Python has no functions. Lines can still be marked in it from outside."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(source.text.removeprefix("\ufeff"))
+        except (SyntaxError, ValueError):
+            tree = ast.Module([], [])
+        self.imports: dict[str, str] = {}
+        self.functions: list[Function] = []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef):
+                self.functions.append(Function(self, node))
+            elif isinstance(node, ast.Import):
+                for alias in node.names:
+                    root = alias.name.partition(".")[0]
+                    self.imports[alias.asname or root] = alias.name if alias.asname else root
+            elif isinstance(node, ast.ImportFrom):
+                names = [(alias.asname or alias.name, alias.name) for alias in node.names]
+                if names == [("*", "*")] and node.module == "argus":
+                    names = [(name, name) for name in ("region", "begin", "end")]
+                self.imports |= {local: f"{node.module or '_'}.{name}" for local, name in names}
+        self.constants: dict[str, str] = {}
+        for statement in tree.body:
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                self._bind(
+                    statement.targets[0] if isinstance(statement, ast.Assign) else statement.target, statement.value
+                )
+
+    def _bind(self, target: ast.expr, value: ast.expr) -> None:
+        if not isinstance(target, ast.Name):
+            return
+        if isinstance(value, ast.Call) and self.qualified(value.func).endswith("constexpr") and value.args:
+            value = value.args[0]
+        if isinstance(value, ast.Constant) and isinstance(value.value, str):
+            self.constants[target.id] = value.value
+        elif isinstance(value, ast.Name | ast.Attribute):
+            self.imports[target.id] = self.qualified(value)
+
+    def qualified(self, node: ast.expr) -> str:
+        if isinstance(node, ast.Attribute):
+            return f"{self.qualified(node.value)}.{node.attr}"
+        return self.imports.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
+
+    def function_at(self, line: int) -> Function | None:
+        holding = (f for f in self.functions if f.node.lineno <= line <= (f.node.end_lineno or 0))
+        return max(holding, key=lambda function: function.node.lineno, default=None)
+
+    def fits(self, frames: Iterable[Frame]) -> bool:
+        """Whether compiled locations could have come from this text. Triton dedents a function before it parses it."""
+        for frame in frames:
+            function = self.function_at(frame.line)
+            if function is None:
+                return False
+            if frame.column is None:
+                continue
+            column = frame.column + function.node.col_offset
+            if not {(frame.line, column), (frame.line, column - 1)} & function.starts:
+                return False
+        return True

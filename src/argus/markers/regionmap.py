@@ -1,0 +1,213 @@
+"""From a compiled location, with its inline chain, to the regions that it may lie in."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from argus.markers.outline import Function, Outline
+from argus.markers.spans import END_OF_LINE, Position, Span, loop_spans
+from argus.model.regions import UNMARKED, Region
+from argus.model.sources import Frame, Mark, is_library
+
+Path = tuple[str, ...]
+_TENSOR_CALLS = {"dot", "dot_scaled", "warpgroup_mma"}
+
+
+def _named(paths: Iterable[Path]) -> frozenset[str]:
+    return frozenset("/".join(path) or UNMARKED for path in paths)
+
+
+def _short(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+class RegionMap:
+    """`files` gives, for each file name in the debug information, the sources that it may stand for."""
+
+    def __init__(self, files: Mapping[str, Sequence[Outline]], marks: Sequence[Mark], entry: Frame) -> None:
+        self._files = files
+        self._outlines = list(dict.fromkeys(itertools.chain.from_iterable(files.values())))
+        self._marks = {outline: _marked_spans(outline, marks) for outline in self._outlines}
+        self._root = next((function for _, function in self._places(entry)), None)
+        self._paths: dict[tuple[Frame, ...], frozenset[str]] = {}
+        self._by_loops = False
+        reached = [function for function in self._reached if not is_library(function.outline.source.path)]
+        self._by_loops = not any(self._spans(function.outline, function) for function in reached)
+
+    def regions_of(self, chain: Sequence[Frame]) -> frozenset[str]:
+        """Empty where the chain says nothing. A chain that stops short of the kernel is continued by syntax."""
+        key = tuple(chain)
+        if key not in self._paths:
+            self._paths[key] = _named(self._chain_paths(chain))
+        return self._paths[key]
+
+    def is_complete(self, chain: Sequence[Frame]) -> bool:
+        return any(function is self._root for _, function in self._places(self._trusted(chain)[-1]))
+
+    def regions_between(self, first_line: int, last_line: int) -> frozenset[str]:
+        """The regions of the kernel's own statements strictly between two of its lines."""
+        if self._root is None:
+            return frozenset()
+        starts = (at for at in self._root.assignments if first_line < at[0] < last_line)
+        return _named(self._local(self._root.outline, self._root, at) for at in starts)
+
+    def user_line(self, chain: Sequence[Frame]) -> str | None:
+        """The innermost line of the chain that the user wrote."""
+        for frame in chain:
+            outlines = [outline for outline, _ in self._places(frame)]
+            if frame.line and outlines and not is_library(outlines[0].source.path):
+                return f"{outlines[0].source.name}:{frame.line}"
+        return None
+
+    def tensor_regions(self) -> frozenset[str]:
+        """The regions in which a matrix product is written, or may be."""
+        paths = set(self._opaque)
+        for function, prefixes in self._prefixes.items():
+            for name, position in function.references:
+                if _short(name) in _TENSOR_CALLS:
+                    paths |= {prefix + self._local(function.outline, function, position) for prefix in prefixes}
+        return _named(paths)
+
+    @cached_property
+    def regions(self) -> list[Region]:
+        """Every region that the kernel's source marks, in source order, each before those inside it."""
+        found: dict[str, tuple[Position, Region]] = {}
+        reached: dict[Function | None, set[Path]] = {None: {()}} if self._root is None else {**self._prefixes}
+        for function, prefixes in reached.items():
+            for outline in [function.outline] if function else self._outlines:
+                spans = self._spans(outline, function)
+                for span, prefix in itertools.product(spans, sorted(prefixes)):
+                    inside = self._local(outline, function, span.first)
+                    path = "/".join(prefix + inside[: len(inside) - inside[::-1].index(span.name)])
+                    lines = [line for s in spans if s.opened == span.opened for line in (s.first[0], s.last[0])]
+                    found.setdefault(path, (span.opened, Region(path, outline.source.name, min(lines), max(lines))))
+
+        def order(path: str) -> list[tuple[Position, str]]:
+            parents = itertools.accumulate(path.split("/"), lambda parent, name: f"{parent}/{name}")
+            return [(found[parent][0] if parent in found else (0, 0), parent) for parent in parents]
+
+        return [found[path][1] for path in sorted(found, key=order)]
+
+    def _places(self, frame: Frame) -> list[tuple[Outline, Function | None]]:
+        outlines = self._files.get(frame.file, ())
+        if len(outlines) > 1:
+            outlines = [outline for outline in outlines if outline.fits([frame])] or outlines
+        return [(outline, outline.function_at(frame.line)) for outline in outlines]
+
+    def _spans(self, outline: Outline, function: Function | None) -> list[Span]:
+        marked = self._marks[outline]
+        if function is None:
+            return marked
+        first, last = function.node.lineno, function.node.end_lineno or END_OF_LINE
+        marked = [span for span in marked if span.first[0] <= last and span.last[0] >= first]
+        if is_library(outline.source.path):
+            return marked
+        return loop_spans(function.node) if self._by_loops else marked + function.spans
+
+    def _local(self, outline: Outline, function: Function | None, at: Position) -> Path:
+        spans = (span for span in self._spans(outline, function) if span.first <= at <= span.last)
+        ordered = sorted(spans, key=lambda span: (span.opened[0], -span.last[0], span.opened[1]))
+        return tuple(name for name, _ in itertools.groupby(span.name for span in ordered))
+
+    def _frame_paths(self, outline: Outline, function: Function | None, frame: Frame) -> set[Path]:
+        if frame.column is not None:
+            columns = [frame.column + (function.node.col_offset if function else 0)]
+        else:
+            columns = [column for line, column in function.starts if line == frame.line] if function else []
+        return {self._local(outline, function, (frame.line, column)) for column in columns or [0]}
+
+    def _trusted(self, chain: Sequence[Frame]) -> Sequence[Frame]:
+        """Gluon says that a warp-specialised partition was called from its kernel's `def` line, which calls nothing."""
+        for depth, frame in enumerate(chain):
+            if depth and any(f and f.node.lineno == frame.line for _, f in self._places(frame)):
+                return chain[:depth]
+        return chain
+
+    def _chain_paths(self, chain: Sequence[Frame]) -> set[Path]:
+        paths: set[Path] = set()
+        for depth, frame in enumerate(reversed(self._trusted(chain))):
+            places = self._places(frame)
+            if frame.line == 0 and (depth == 0 or any(not is_library(o.source.path) for o, _ in places)):
+                return set()
+            following: set[Path] = set()
+            for outline, function in places:
+                outer = paths if depth else self._callers(function)
+                following |= {_joined(a, b) for a in outer for b in self._frame_paths(outline, function, frame)}
+            paths = following if places else paths
+            if not paths:
+                return set()
+        return paths
+
+    def _callers(self, function: Function | None) -> set[Path]:
+        if function is self._root:
+            return {()}
+        known = self._prefixes.get(function, set()) if function else set()
+        if known:
+            return known | self._opaque
+        return {(), *(tuple(region.path.split("/")) for region in self.regions)}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Function]]:
+        named: dict[str, list[Function]] = {}
+        for outline in self._outlines:
+            for function in outline.functions:
+                if function.node.decorator_list:
+                    named.setdefault(function.name, []).append(function)
+        return named
+
+    def _callees(self, caller: Function) -> Iterable[tuple[Function, Position]]:
+        for name, position in caller.references:
+            for callee in self._by_name.get(_short(name), ()):
+                in_library = is_library(callee.outline.source.path)
+                from_library = name.startswith("triton.") or is_library(caller.outline.source.path)
+                is_local_name = "." not in name and callee.outline is not caller.outline
+                if (in_library or not from_library) and not is_local_name:
+                    yield callee, position
+
+    @cached_property
+    def _reached(self) -> list[Function]:
+        reached = [self._root] if self._root else []
+        for function in reached:
+            reached.extend(dict.fromkeys(callee for callee, _ in self._callees(function) if callee not in reached))
+        return reached
+
+    @cached_property
+    def _prefixes(self) -> dict[Function, set[Path]]:
+        """The regions that may be open when each function is called."""
+        prefixes: dict[Function, set[Path]] = {}
+
+        def visit(function: Function, prefix: Path, stack: tuple[Function, ...]) -> None:
+            if function not in stack and prefix not in prefixes.setdefault(function, set()):
+                prefixes[function].add(prefix)
+                for callee, at in self._callees(function):
+                    visit(callee, _joined(prefix, self._local(function.outline, function, at)), (*stack, function))
+
+        if self._root:
+            visit(self._root, (), ())
+        return prefixes
+
+    @cached_property
+    def _opaque(self) -> set[Path]:
+        """The regions that call something whose source isn't here."""
+        return {
+            prefix + self._local(function.outline, function, position)
+            for function, prefixes in self._prefixes.items()
+            if not is_library(function.outline.source.path)
+            for name, position in function.foreign_calls
+            if _short(name) not in self._by_name
+            for prefix in prefixes
+        }
+
+
+def _joined(outer: Path, inner: Path) -> Path:
+    """A mark that covers a caller and its helper, or a helper that calls itself, is one region."""
+    return outer + inner[1:] if outer and inner and outer[-1] == inner[0] else outer + inner
+
+
+def _marked_spans(outline: Outline, marks: Sequence[Mark]) -> list[Span]:
+    path = os.path.realpath(outline.source.path)
+    here = (mark for mark in marks if mark.path == path)
+    return [Span(m.name, (m.first_line, 0), (m.first_line, 0), (m.last_line, END_OF_LINE)) for m in here]

@@ -1,0 +1,1 @@
+"""Regions, signals, scopes, measurements and conflicts: frozen dataclasses, no I/O."""

@@ -1,0 +1,71 @@
+"""Kernel launches, and the identity by which they are matched across runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from argus.model.scopes import Scope
+
+WARP_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The geometry of a launch. `grid` counts CTAs, also where they form clusters."""
+
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared_bytes: int = 0
+
+    @property
+    def ctas(self) -> int:
+        return prod(self.grid)
+
+    @property
+    def warps_per_cta(self) -> int:
+        return -(-prod(self.block) // WARP_THREADS)
+
+    @property
+    def warps(self) -> int:
+        return self.ctas * self.warps_per_cta
+
+
+@dataclass(frozen=True)
+class LaunchKey:
+    """The same launch in every execution of the program. Wall clock and SM are no part of it."""
+
+    rank: int
+    device: int
+    host: str
+    kernel: str
+    grid: tuple[int, int, int]
+    scalars: str
+    ordinal: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`index` counts the launches of the kernel in its process, without those of the autotuner."""
+
+    key: LaunchKey
+    index: int
+    stream: int
+    shape: Shape
+    code_hash: str
+
+    @property
+    def coordinates(self) -> dict[str, int]:
+        return {"rank": self.key.rank, "device": self.key.device, "stream": self.stream, "launch": self.index}
+
+    def within(self, scope: Scope) -> bool:
+        return all(d.holds(self.coordinates[d.name]) for d in scope if d.name in self.coordinates)
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """Digests of memory that a launch's arguments reach, before and after the launch."""
+
+    size_bytes: int
+    before: int
+    after: int

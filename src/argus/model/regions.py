@@ -1,0 +1,50 @@
+"""Region names, and what owns a machine instruction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+UNMARKED = "(unmarked)"
+AMBIGUOUS = "(ambiguous)"
+
+Method = Literal["inline chain", "line table", "call graph", "tensor alignment", "data flow", "caller", "frame", "none"]
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The regions that an instruction may belong to: one when that is certain, none when nothing is known."""
+
+    candidates: tuple[str, ...]
+    method: Method
+    line: str | None = None
+
+    @property
+    def region(self) -> str:
+        return self.candidates[0] if len(self.candidates) == 1 else AMBIGUOUS
+
+    def may_be(self, region: str) -> bool:
+        return region in self.candidates or not self.candidates
+
+
+@dataclass(frozen=True)
+class Region:
+    """A region of one kernel: its path below the kernel, and where it is marked."""
+
+    path: str
+    file: str
+    first_line: int
+    last_line: int
+
+    @property
+    def location(self) -> str:
+        last = f"-{self.last_line}" if self.last_line != self.first_line else ""
+        return f"{self.file}:{self.first_line}{last}"
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Whether `pattern` names the region at `path`, or one that encloses it."""
+    parts = path.split("/")
+    runs = ("/".join(parts[first:last]) for first in range(len(parts)) for last in range(first + 1, len(parts) + 1))
+    return any(run == pattern or fnmatchcase(run, pattern) for run in runs)

@@ -1,0 +1,99 @@
+"""What the user asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from argus.model import regions
+from argus.model.errors import InputError
+from argus.model.scopes import Scope, parse_scope
+from argus.model.signals import GROUPS, group_of
+from argus.model.sources import Mark
+
+DEFAULT_MAX_OVERHEAD = 0.02
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Empty `regions` or `kernels` mean all of them; empty `signals` mean all that can have the scope."""
+
+    regions: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+    signals: tuple[str, ...] = ()
+    scope: Scope = ()
+
+    def wants_kernel(self, name: str) -> bool:
+        return not self.kernels or any(fnmatchcase(name, pattern) for pattern in self.kernels)
+
+    def wants_region(self, path: str) -> bool:
+        return not self.regions or any(regions.matches(path, pattern) for pattern in self.regions)
+
+    @property
+    def groups(self) -> set[str]:
+        return {group_of(name).name for name in self.signals}
+
+    def explicit(self) -> list[Observation]:
+        """With its signals named. A default group is grouped as finely as it can be, and left out if it can't select."""
+        if self.signals:
+            return [self]
+        return [
+            replace(self, signals=(group.name,), scope=tuple(d for d in self.scope if d.name in group.scopes))
+            for group in GROUPS.values()
+            if group.name == "compiler" or all(d.name in group.scopes for d in self.scope if d.selects)
+        ]
+
+
+def _names(value: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
+    try:
+        names = (value,) if isinstance(value, str) else tuple(value or ())
+    except TypeError:
+        names = (value,)  # type: ignore[assignment]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{what} takes a string or a list of strings, and got {value!r}.")
+    return names
+
+
+def observe(
+    region: str | Iterable[str] | None = None,
+    *,
+    signals: str | Iterable[str] | None = None,
+    scope: str | Iterable[str] | None = None,
+    kernel: str | Iterable[str] | None = None,
+) -> Observation:
+    """Names signals to collect for the regions and kernels that match the globs, at a scope such as `"warp"`."""
+    names = tuple(filter(None, (part.strip() for name in _names(signals, "signals") for part in name.split(","))))
+    dimensions = parse_scope(",".join(_names(scope, "scope")))
+    for name in names:
+        group = group_of(name)
+        for dimension in dimensions:
+            if dimension.name not in group.scopes:
+                raise InputError(
+                    f'"{name}" can\'t have the scope "{dimension.name}". It can have: {", ".join(group.scopes)}.'
+                )
+    return Observation(_names(region, "region"), _names(kernel, "kernel"), names, dimensions)
+
+
+@dataclass(frozen=True)
+class Request:
+    observations: tuple[Observation, ...] = (Observation(),)
+    marks: tuple[Mark, ...] = ()
+    max_overhead: float = DEFAULT_MAX_OVERHEAD
+    once: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.max_overhead >= 0:
+            raise InputError(f"the overhead budget must be zero or more, and is {self.max_overhead}.")
+
+    @property
+    def explicit(self) -> list[Observation]:
+        return [explicit for observation in self.observations for explicit in observation.explicit()]
+
+    @property
+    def groups(self) -> set[str]:
+        return {group for observation in self.explicit for group in observation.groups}
+
+    def groups_for(self, kernel: str, path: str) -> set[str]:
+        wanting = (o for o in self.explicit if o.wants_kernel(kernel) and o.wants_region(path))
+        return {group for observation in wanting for group in observation.groups}

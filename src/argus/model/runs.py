@@ -1,0 +1,151 @@
+"""What a capture holds about kernels and runs, and the measurements that are joined from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Literal
+
+from argus.model.launches import Allocation, Launch, Shape
+from argus.model.regions import Region
+
+Attribution = Literal["exact", "sampled", "shared", "derived", "kernel"]
+Outputs = Literal["equal", "differs", "non-deterministic", "not checked"]
+
+
+@dataclass(frozen=True)
+class Build:
+    """A compiled kernel. `sources` maps the paths that it was compiled from to their content hashes."""
+
+    id: str
+    kernel: str
+    code_hash: str
+    sm: int
+    registers: int
+    regions: tuple[Region, ...]
+    sources: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What one table reports: launches of one build, with one grid, under one host region, on one device."""
+
+    id: str
+    build: str
+    kernel: str
+    host: str = ""
+    shape: Shape | None = None
+    launches: tuple[Launch, ...] = ()
+
+    def path(self, region: str) -> str:
+        return "/".join(part for part in (self.host, self.kernel, region) if part)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What one run saw of one launch, apart from its table.
+
+    Durations are of interleaved replays, between two events, less `event_ns`: what two events measure by themselves.
+    `totals` has the cycles of each window in several replays. `digests` has those of the outputs in several.
+    """
+
+    launch: int
+    durations_ns: tuple[float, ...] = ()
+    clean_durations_ns: tuple[float, ...] = ()
+    event_ns: float = 0.0
+    allocations: tuple[Allocation, ...] = ()
+    clean_digests: tuple[tuple[int, ...], ...] = ()
+    digests: tuple[tuple[int, ...], ...] = ()
+    totals: tuple[tuple[int, ...], ...] = ()
+    unchecked: str = ""
+    facts: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def ratios(self) -> list[float]:
+        pairs = zip(self.durations_ns, self.clean_durations_ns, strict=False)
+        return [probed / clean for probed, clean in pairs if clean > 0]
+
+    @property
+    def slowdown(self) -> float | None:
+        return median(self.ratios) if self.ratios else None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The binary that a run executed, where it isn't the kernel's own."""
+
+    probes: Literal["vector", "uniform"]
+    columns: tuple[str, ...]
+    registers: int
+    ctas_per_sm: int
+    clean_ctas_per_sm: int
+    added_instructions: int
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run that exceeded the overhead budget is `superseded` by the runs that share out its probes."""
+
+    id: str
+    collector: str
+    subject: str
+    tasks: tuple[str, ...]
+    start: int | None = None
+    gpu: str | None = None
+    tools: dict[str, str] = field(default_factory=dict)
+    cache: str | None = None
+    variant: Variant | None = None
+    superseded: bool = False
+    visits: tuple[Visit, ...] = ()
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """`slowdown` is a ratio to the clean kernel; its bounds are the 95% interval of the median."""
+
+    verdict: str
+    slowdown: float | None
+    slowdown_low: float | None
+    slowdown_high: float | None
+    registers: int
+    clean_registers: int
+    ctas_per_sm: int | None
+    clean_ctas_per_sm: int | None
+    outputs: Outputs
+    outputs_bytes: int
+    outputs_note: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where a measurement came from."""
+
+    id: str
+    collector: str
+    kernel: str
+    code_hash: str
+    variant: str
+    tasks: tuple[str, ...]
+    launches: tuple[int, ...]
+    start: int | None
+    gpu: str | None
+    tools: dict[str, str]
+    cache: str | None
+    clocks: str | None
+    duration_ns: float | None
+    superseded: bool
+    disturbance: Disturbance | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    region: str
+    kernel: str | None
+    signal: str
+    value: float
+    unit: str
+    low: float
+    high: float
+    attribution: Attribution
+    context: dict[str, int | str]
+    run: str

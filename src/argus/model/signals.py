@@ -1,0 +1,124 @@
+"""The catalogue of signals, and the scopes that each can have."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from argus.model.errors import InputError, suggestion
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A name that ends in `<...>` stands for a family."""
+
+    name: str
+    unit: str
+    meaning: str
+
+    @property
+    def stem(self) -> str:
+        return self.name.partition("<")[0]
+
+    def covers(self, name: str) -> bool:
+        if self.stem == self.name:
+            return name == self.name
+        return name.startswith(self.stem) or name == self.stem.rstrip(".")
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    source: str
+    scopes: tuple[str, ...]
+    signals: tuple[Signal, ...]
+
+
+_HARDWARE_SCOPES = ("kernel", "rank", "device", "launch")
+_INSTRUCTIONS = "instructions"
+
+GROUPS = {
+    group.name: group
+    for group in (
+        Group(
+            "compiler",
+            "the cubin and its PTX",
+            ("kernel",),
+            (
+                Signal("sass.instructions", _INSTRUCTIONS, "machine instructions in the binary"),
+                Signal("sass.opcode.<MNEMONIC>", _INSTRUCTIONS, "those with one mnemonic"),
+                Signal("sass.line.<FILE:LINE>", _INSTRUCTIONS, "those from one source line"),
+                Signal("sass.access.<SPACE>.<BITS>", _INSTRUCTIONS, "global or shared accesses of one width"),
+                Signal("sass.spills", _INSTRUCTIONS, "local-memory loads and stores: spills, and stack arrays"),
+                Signal("sass.barriers", _INSTRUCTIONS, "CTA and cluster barriers, and mbarrier operations"),
+            ),
+        ),
+        Group(
+            "time",
+            "spliced probes",
+            ("kernel", "rank", "device", "stream", "launch", "sm", "cta", "warp"),
+            (
+                Signal("time.cycles", "cycles", "SM cycles in the region's windows, summed over warps and launches"),
+                Signal("time.share", "fraction", "those cycles, over all the cycles that the warps lived"),
+                Signal("time.warps", "warps", "warps that entered the region's windows"),
+                Signal("time.mean", "cycles", "cycles of such a warp: the mean"),
+                Signal("time.p5", "cycles", "the 5th percentile over those warps"),
+                Signal("time.p95", "cycles", "the 95th percentile"),
+            ),
+        ),
+        Group(
+            "stalls",
+            "Nsight Compute",
+            _HARDWARE_SCOPES,
+            (
+                Signal("pc.samples", "samples", "times that a sampled warp was at one of the region's instructions"),
+                Signal("pc.stall.<REASON>", "samples", "those by the warp's state; `selected` means issuing"),
+                Signal("pc.line.<FILE:LINE>", "samples", "those on one source line"),
+            ),
+        ),
+        Group(
+            "instructions",
+            "Nsight Compute",
+            _HARDWARE_SCOPES,
+            (
+                Signal("executed.instructions", _INSTRUCTIONS, "instructions that warps executed"),
+                Signal("executed.opcode.<MNEMONIC>", _INSTRUCTIONS, "those with one mnemonic"),
+            ),
+        ),
+        Group(
+            "memory",
+            "Nsight Compute",
+            _HARDWARE_SCOPES,
+            (
+                Signal("memory.global.sectors", "sectors", "32-byte sectors that global accesses asked for"),
+                Signal("memory.global.ideal_sectors", "sectors", "the fewest that would hold the same bytes"),
+                Signal("memory.global.efficiency", "fraction", "ideal over actual: below 1, accesses are uncoalesced"),
+                Signal("memory.shared.wavefronts", "wavefronts", "passes that shared-memory accesses took"),
+                Signal("memory.shared.ideal_wavefronts", "wavefronts", "the fewest that would move the same bytes"),
+                Signal("memory.shared.efficiency", "fraction", "ideal over actual: below 1, banks conflict"),
+            ),
+        ),
+    )
+}
+_SIGNALS = [(signal, group) for group in GROUPS.values() for signal in group.signals]
+
+
+def group_of(name: str) -> Group:
+    """The group that a name is, or that holds the signal."""
+    if name in GROUPS:
+        return GROUPS[name]
+    for signal, group in _SIGNALS:
+        if signal.covers(name):
+            return group
+    hint = suggestion(name, [*GROUPS, *(signal.stem.rstrip(".") for signal, _ in _SIGNALS)])
+    raise InputError(f'unknown signal "{name}". {hint} `argus signals` lists them all.')
+
+
+def unit_of(name: str) -> str:
+    return next(signal.unit for signal, _ in _SIGNALS if signal.covers(name))
+
+
+def selects(asked: str, name: str) -> bool:
+    """Whether asking for a group, family or signal asks for the signal `name`."""
+    if asked in GROUPS:
+        return any(signal.covers(name) for signal in GROUPS[asked].signals)
+    return name == asked or name.startswith(asked.rstrip(".") + ".")

@@ -1,0 +1,46 @@
+"""Source files, places in them, and marks made from outside."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One level of an inline chain. Line 0 is the compiler's word for a location that it merged away."""
+
+    file: str
+    line: int
+    column: int | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    text: str
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.path).name
+
+    @property
+    def content_hash(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()[:16]
+
+
+def is_library(path: str) -> bool:
+    """Whether a file is part of Triton's own language, which holds no markers and no lines of the user's."""
+    return bool(re.search(r"/triton/(language|experimental|tools)/", path))
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Lines `first_line` to `last_line` of the file at `path` form the region `name`."""
+
+    name: str
+    path: str
+    first_line: int
+    last_line: int
