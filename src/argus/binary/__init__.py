@@ -1,0 +1,1 @@
+"""Cubins, disassembly, control flow, and the region that owns each instruction."""

@@ -1,0 +1,73 @@
+"""Runs nvdisasm and reads its listing."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from argus.binary.elf import Cubin
+from argus.binary.sass import INSTRUCTION_BYTES, Instruction
+from argus.model.errors import ArgusError
+from argus.toolchain.tools import nvdisasm
+
+_SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+),.*$", re.MULTILINE)
+_ROW = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(@\S+)?\s*([\w.]+)\s*(.*?)\s*;")
+_LABEL = re.compile(r"(\S+):$")
+_REFERENCE = re.compile(r'`\((.+?)\)|"BRANCH_TARGETS (.*?)"')
+
+
+def _listings(cubin: Cubin, *flags: str) -> Iterator[tuple[str, list[str]]]:
+    with tempfile.TemporaryDirectory(prefix="argus-") as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin.image)
+        parts = _SECTION.split(nvdisasm(cubin.cuda_major).run("--print-code", *flags, path))
+    for name, listing in zip(parts[1::2], parts[2::2], strict=True):
+        yield name, listing.splitlines()
+
+
+def disassemble(cubin: Cubin) -> dict[str, tuple[Instruction, ...]]:
+    """The instructions of each code section, by function name."""
+    flags = ["--print-line-info-ptx"] if cubin.data(".nv_debug_line_sass") else []
+    return {name: _read(lines, cubin.data(f".text.{name}")) for name, lines in _listings(cubin, *flags)}
+
+
+def _read(lines: list[str], code: bytes) -> tuple[Instruction, ...]:
+    found: list[Instruction] = []
+    labels: dict[str, int] = {}
+    ptx_line = None
+    for line in lines:
+        if match := _INSTRUCTION.match(line):
+            offset = int(match[1], 16)
+            if offset != len(found) * INSTRUCTION_BYTES:
+                raise ArgusError(
+                    f"nvdisasm skipped the code before offset {offset:#x}: is the cubin for sm_70 or newer?"
+                )
+            word = int.from_bytes(code[offset : offset + INSTRUCTION_BYTES], "little")
+            found.append(Instruction(len(found), word, match[2] or "", match[3], match[4], ptx_line=ptx_line))
+        elif match := _ROW.match(line):
+            ptx_line = int(match[2])
+        elif match := _LABEL.match(line):
+            labels[match[1]] = len(found)
+    if len(found) * INSTRUCTION_BYTES != len(code):
+        raise ArgusError(f"nvdisasm listed {len(found)} instructions for {len(code)} bytes of code.")
+    for index, instruction in enumerate(found):
+        names = [name for one, many in _REFERENCE.findall(instruction.operands) for name in (one or many).split(",")]
+        if names:
+            found[index] = replace(instruction, references=tuple(labels[name] for name in names if name in labels))
+    return tuple(found)
+
+
+def source_rows(cubin: Cubin, function: str) -> list[tuple[str, int] | None]:
+    """Each instruction's innermost source file and line, as the cubin's own line table has them."""
+    rows: list[tuple[str, int] | None] = []
+    row = None
+    for line in dict(_listings(cubin, "--print-line-info"))[function]:
+        if _INSTRUCTION.match(line):
+            rows.append(row)
+        elif match := _ROW.match(line):
+            row = (match[1], int(match[2]))
+    return rows

@@ -1,0 +1,131 @@
+"""A cubin's sections and symbols: reading them, and writing the file again with other contents."""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from argus.model.errors import InputError
+
+SYMBOL = struct.Struct("<IBBHQQ")
+RELOCATION = struct.Struct("<QIIq")
+_SECTION_PLACE = struct.Struct("<QQ")
+_SECTION_PLACE_AT = 24
+_SEGMENT = struct.Struct("<IIQQQQQQ")
+_TABLE_OFFSETS = struct.Struct("<QQ")
+_TABLE_OFFSETS_AT = 32
+_STT_FUNC = 2
+_STO_CUDA_ENTRY = 0x10
+_FIRST_CUDA_13_ABI = 8
+
+
+@dataclass(frozen=True)
+class Section:
+    index: int
+    name: str
+    offset: int
+    alignment: int
+    size: int
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Symbol:
+    index: int
+    name: str
+    section: int
+    value: int
+    size: int
+    is_function: bool
+    is_kernel: bool
+
+
+class Cubin:
+    def __init__(self, image: bytes, origin: str = "the cubin") -> None:
+        self.image = image
+        try:
+            self._read(origin)
+        except (ELFError, struct.error, KeyError, ValueError, OverflowError) as error:
+            raise InputError(f"{origin} is not a cubin, or is damaged ({error}). Give a `.cubin` file.") from error
+
+    def _read(self, origin: str) -> None:
+        elf = ELFFile(io.BytesIO(self.image))
+        if elf["e_machine"] != "EM_CUDA" or elf.elfclass != 64:
+            raise InputError(f"{origin} is not a cubin. Extract its cubins first: `cuobjdump -xelf all FILE`.")
+        self._header = elf.header
+        self.sections: dict[str, Section] = {}
+        for index, section in enumerate(elf.iter_sections()):
+            offset, size = section["sh_offset"], section["sh_size"]
+            stored = 0 if section["sh_type"] == "SHT_NOBITS" else size
+            if offset + stored > len(self.image):
+                raise ValueError(f"{section.name} is cut short")
+            data = self.image[offset : offset + stored]
+            self.sections[section.name] = Section(index, section.name, offset, section["sh_addralign"], size, data)
+        names = self.sections[".strtab"].data
+        self.symbols = [
+            Symbol(
+                index,
+                names[name_at : names.index(0, name_at)].decode(errors="replace"),
+                section,
+                value,
+                size,
+                is_function=info & 0xF == _STT_FUNC,
+                is_kernel=bool(other & _STO_CUDA_ENTRY),
+            )
+            for index, (name_at, info, other, section, value, size) in enumerate(
+                SYMBOL.iter_unpack(self.sections[".symtab"].data)
+            )
+        ]
+
+    @property
+    def cuda_major(self) -> int:
+        return 13 if self._header["e_ident"]["EI_ABIVERSION"] >= _FIRST_CUDA_13_ABI else 12
+
+    @property
+    def sm(self) -> int:
+        """The architecture: 90 for Hopper. CUDA 13 moved it up a byte in the header's flags."""
+        flags: int = self._header["e_flags"]
+        return (flags >> 8 if self.cuda_major >= 13 else flags) & 0xFF
+
+    @property
+    def kernels(self) -> list[Symbol]:
+        return [s for s in self.symbols if s.is_function and s.is_kernel and f".text.{s.name}" in self.sections]
+
+    def data(self, name: str) -> bytes:
+        return self.sections[name].data if name in self.sections else b""
+
+    def rewritten(self, contents: Mapping[str, bytes]) -> bytes:
+        """The file with the named sections replaced, laid out afresh, and its section and segment tables to match."""
+        header = self._header
+        image = bytearray(self.image[: header["e_ehsize"]])
+        table = bytearray(self.image[header["e_shoff"] :][: header["e_shnum"] * header["e_shentsize"]])
+        starts, ends = {}, {}
+        for section in sorted((s for s in self.sections.values() if s.index), key=lambda s: (s.offset, s.index)):
+            data = contents.get(section.name, section.data)
+            image += bytes(-len(image) % max(section.alignment, 1))
+            size = len(data) if section.name in contents else section.size
+            _SECTION_PLACE.pack_into(table, section.index * header["e_shentsize"] + _SECTION_PLACE_AT, len(image), size)
+            starts[section.offset] = len(image)
+            image += data
+            ends.setdefault(section.offset + len(section.data), len(image))
+        image += bytes(-len(image) % 8)
+        sections_at = len(image)
+        image += table
+        segments_at = len(image)
+        for number in range(header["e_phnum"]):
+            kind, flags, offset, virtual, physical, stored, loaded, alignment = _SEGMENT.unpack_from(
+                self.image, header["e_phoff"] + number * header["e_phentsize"]
+            )
+            if offset == header["e_phoff"]:
+                start, growth = segments_at, 0
+            else:
+                start = starts[offset]
+                growth = (ends.get(offset + stored) or starts[offset + stored]) - start - stored if stored else 0
+            image += _SEGMENT.pack(kind, flags, start, virtual, physical, stored + growth, loaded + growth, alignment)
+        _TABLE_OFFSETS.pack_into(image, _TABLE_OFFSETS_AT, segments_at if header["e_phnum"] else 0, sections_at)
+        return bytes(image)

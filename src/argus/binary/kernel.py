@@ -1,0 +1,77 @@
+"""One kernel of a cubin: its code, resources and identity."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from argus.binary import nvinfo
+from argus.binary.disassembly import disassemble
+from argus.binary.elf import Cubin, Symbol
+from argus.binary.flow import Flow
+from argus.binary.nvinfo import Attribute, Kind
+from argus.binary.sass import INSTRUCTION_BYTES, Instruction
+
+MAX_REGISTERS = 255
+
+
+@dataclass(frozen=True)
+class Kernel:
+    cubin: Cubin
+    symbol: Symbol
+    instructions: tuple[Instruction, ...]
+
+    @property
+    def name(self) -> str:
+        return self.symbol.name
+
+    @cached_property
+    def code_hash(self) -> str:
+        return code_hash(self.cubin, self.name)
+
+    @cached_property
+    def attributes(self) -> list[Attribute]:
+        return nvinfo.parse(self.cubin.data(f".nv.info.{self.name}"))
+
+    @cached_property
+    def registers(self) -> int:
+        counts = (a.words for a in nvinfo.parse(self.cubin.data(".nv.info")) if a.kind == Kind.REGCOUNT)
+        return next((words[1] for words in counts if words[0] == self.symbol.index), MAX_REGISTERS)
+
+    @property
+    def block(self) -> tuple[int, int, int] | None:
+        """The CTA shape that the kernel requires, if it requires one."""
+        shapes = (a.words for a in self.attributes if a.kind == Kind.REQNTID)
+        return next(((x, y, z) for x, y, z in shapes), None)
+
+    @property
+    def externals(self) -> set[str]:
+        """The driver's functions that it calls, such as `vprintf`."""
+        return {self.cubin.symbols[i].name for a in self.attributes if a.kind == Kind.EXTERNS for i in a.words}
+
+    @cached_property
+    def subroutines(self) -> list[Symbol]:
+        """The functions that ptxas placed after the kernel's own code, in its section."""
+        inside = (s for s in self.cubin.symbols if s.is_function and s.section == self.symbol.section and s.value)
+        return sorted(inside, key=lambda symbol: symbol.value)
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.instructions, [symbol.value // INSTRUCTION_BYTES for symbol in self.subroutines])
+
+
+def kernels_of(cubin: Cubin) -> list[Kernel]:
+    code = disassemble(cubin)
+    return [Kernel(cubin, symbol, code[symbol.name]) for symbol in cubin.kernels]
+
+
+def code_hash(cubin: Cubin, name: str) -> str:
+    """A kernel's identity: its code and constants. Debug sections hold paths and dates, so they are no part of it."""
+    digest = hashlib.sha256()
+    for section in sorted(cubin.sections.values(), key=lambda section: section.name):
+        bank, _, owner = section.name.removeprefix(".nv.").partition(".")
+        is_constant = bank.startswith("constant") and owner in ("", name)
+        if is_constant or section.name in (f".text.{name}", ".nv.global.init"):
+            digest.update(f"{section.name}:{section.size}:".encode() + section.data)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,212 @@
+"""Decides which region owns each machine instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from argus.binary import ptx as ptx_reader
+from argus.binary.disassembly import source_rows
+from argus.binary.flow import reachable
+from argus.binary.kernel import Kernel
+from argus.binary.ptx import Ptx, Statement
+from argus.binary.sass import INSTRUCTION_BYTES
+from argus.binary.sources import locate
+from argus.binary.tensor import align
+from argus.markers.regionmap import RegionMap
+from argus.model.findings import Finding
+from argus.model.regions import UNMARKED, Method, Owner, Region
+from argus.model.sources import Frame, Mark, Source, is_library
+
+_NOBODY = Owner((), "none")
+_FRAME = Owner((UNMARKED,), "frame")
+
+
+@dataclass(frozen=True)
+class Ownership:
+    owners: tuple[Owner, ...]
+    regions: tuple[Region, ...]
+    sources: tuple[Source, ...]
+    findings: tuple[Finding, ...]
+
+
+def resolve(
+    kernel: Kernel,
+    ptx_text: str | None,
+    marks: Sequence[Mark] = (),
+    loaded: Sequence[Source] = (),
+    folders: Sequence[Path] = (),
+) -> Ownership:
+    """`loaded` are sources in hand. Others are looked for where they were compiled, then in `folders`."""
+    findings = []
+    ptx, chains = None, []
+    if not kernel.cubin.data(".debug_line"):
+        message = "has no line information, so nothing has a region. Unset TRITON_DISABLE_LINE_INFO, or pass -lineinfo."
+        findings.append(Finding("no_line_info", "missing", f"{kernel.name} {message}"))
+    elif reason := _why_not(kernel, ptx_text):
+        message = (
+            f"{kernel.name}: {reason}. The inline chains are only in the PTX, so the instructions of helpers have "
+            "candidate regions, not one. Put the kernel's own .ptx file beside the cubin."
+        )
+        findings.append(Finding("no_ptx", "warning", message))
+        chains = [(Frame(*row),) if row else () for row in source_rows(kernel.cubin, kernel.name)]
+    else:
+        ptx = ptx_reader.parse(ptx_text or "")
+        chains = [ptx.first_chains.get(kernel.name, ()), *(statement.chain for statement in ptx.statements)]
+    located = locate(kernel.cubin, (frame for chain in chains for frame in chain), loaded, folders)
+    findings += located.findings
+    entry = next((chain[-1] for chain in chains if chain), Frame("", 0))
+    regions = RegionMap(located.files, marks, entry)
+    if not located.files.get(entry.file):
+        owners = [_NOBODY] * len(kernel.instructions)
+    else:
+        owners = _ThroughPtx(kernel, ptx, regions).owners() if ptx else _through_rows(kernel, chains, regions)
+        _charge_subroutines(kernel, owners)
+    padding = kernel.flow.padding_start
+    owners[padding:] = [_FRAME] * (len(owners) - padding)
+    marked = regions.regions if located.files.get(entry.file) else []
+    findings += _removed(marked, owners)
+    sources = {o.source for outlines in located.files.values() for o in outlines if not is_library(o.source.path)}
+    return Ownership(
+        tuple(owners),
+        tuple(marked),
+        tuple(sorted(sources, key=lambda source: source.path)),
+        tuple(replace(finding, kernel=kernel.name) for finding in findings),
+    )
+
+
+def _why_not(kernel: Kernel, ptx_text: str | None) -> str | None:
+    embedded = kernel.cubin.data(".nv_debug_ptx_txt")
+    if ptx_text is None:
+        return "there is no PTX"
+    if not embedded or not ptx_reader.same_program(ptx_text, embedded):
+        return "the PTX is not the one that this cubin was assembled from"
+    return None
+
+
+def _owner(regions: Iterable[str], method: Method, line: str | None = None) -> Owner:
+    candidates = tuple(sorted(regions))
+    return Owner(candidates, method, line) if candidates else _NOBODY
+
+
+def _merged(owners: Sequence[Owner], method: Method) -> Owner:
+    if not all(owner.candidates for owner in owners):
+        return _NOBODY
+    lines = {owner.line for owner in owners}
+    return _owner({c for owner in owners for c in owner.candidates}, method, lines.pop() if len(lines) == 1 else None)
+
+
+class _ThroughPtx:
+    def __init__(self, kernel: Kernel, ptx: Ptx, regions: RegionMap) -> None:
+        self._kernel, self._ptx, self._regions = kernel, ptx, regions
+        self._known: dict[int, Owner] = {}
+
+    def owners(self) -> list[Owner]:
+        tensor = align(self._kernel.flow, self._ptx, self._kernel.name)
+        owners = []
+        for instruction in self._kernel.instructions:
+            if instruction.index in tensor:
+                origins = [self._of(self._ptx.statements[index]) for index in tensor[instruction.index]]
+                owners.append(_merged(origins, "tensor alignment"))
+            elif statement := self._ptx.by_line.get(instruction.ptx_line or 0):
+                owners.append(self._of(statement))
+            else:  # the function's opening brace: the stack pointer's set-up
+                owners.append(_FRAME if instruction.ptx_line else _NOBODY)
+        return owners
+
+    def _of(self, statement: Statement) -> Owner:
+        if statement.index not in self._known:
+            self._known[statement.index] = self._located(statement) or self._by_data_flow(statement)
+        return self._known[statement.index]
+
+    def _located(self, statement: Statement) -> Owner | None:
+        # Returns are merged into one, which keeps the line of whichever came first.
+        if statement.function == self._kernel.name and statement.opcode in ("ret", "exit"):
+            return _FRAME
+        if regions := self._regions.regions_of(statement.chain):
+            method: Method = "inline chain" if self._regions.is_complete(statement.chain) else "call graph"
+            return _owner(regions, method, self._regions.user_line(statement.chain))
+        return None
+
+    @cached_property
+    def _accesses(self) -> dict[tuple[str, str, bool], list[int]]:
+        accesses: dict[tuple[str, str, bool], list[int]] = {}
+        for statement in self._ptx.statements:
+            for registers, is_write in ((statement.reads, False), (statement.writes, True)):
+                for register in registers:
+                    accesses.setdefault((statement.function, register, is_write), []).append(statement.index)
+        return accesses
+
+    def _by_data_flow(self, start: Statement) -> Owner:
+        """A statement that was hoisted or merged has no line. It stands between what feeds it and what it feeds."""
+        statements = self._ptx.statements
+
+        def neighbours(index: int, upstream: bool) -> list[int]:
+            statement = statements[index]
+            if self._located(statement):
+                return []
+            registers = statement.reads if upstream else statement.writes
+            return [i for r in registers for i in self._accesses.get((statement.function, r, upstream), ())]
+
+        users = reachable([start.index], lambda index: neighbours(index, upstream=False))
+        feeders = reachable([start.index], lambda index: neighbours(index, upstream=True))
+        owners = {index: owner for index in users | feeders if (owner := self._located(statements[index]))}
+        if not users & owners.keys():
+            return _NOBODY
+
+        def kernel_lines(indexes: set[int]) -> list[int]:
+            chains = (statements[index].chain for index in indexes & owners.keys())
+            return [chain[-1].line for chain in chains if chain and self._regions.is_complete(chain)]
+
+        candidates = {candidate for owner in owners.values() for candidate in owner.candidates}
+        if (fed_at := kernel_lines(feeders)) and (used_at := kernel_lines(users)):
+            candidates |= self._regions.regions_between(max(fed_at), min(used_at))
+        return _owner(candidates, "data flow")
+
+
+def _through_rows(kernel: Kernel, chains: Sequence[tuple[Frame, ...]], regions: RegionMap) -> list[Owner]:
+    owners = []
+    for instruction, chain in zip(kernel.instructions, chains, strict=True):
+        if instruction.is_warpgroup_tensor:
+            owners.append(_owner(regions.tensor_regions(), "call graph"))
+        elif instruction.mnemonic == "EXIT" and not instruction.is_conditional:
+            owners.append(_FRAME)
+        else:
+            method: Method = "line table" if chain and regions.is_complete(chain) else "call graph"
+            owners.append(_owner(regions.regions_of(chain), method, regions.user_line(chain)))
+    return owners
+
+
+def _charge_subroutines(kernel: Kernel, owners: list[Owner]) -> None:
+    """ptxas's own routines, such as division's, have no rows. They belong to whoever calls them."""
+    rowless = {
+        index
+        for symbol in kernel.subroutines
+        if "__internal" in symbol.name or "__cuda_" in symbol.name
+        for index in range(symbol.value // INSTRUCTION_BYTES, (symbol.value + symbol.size) // INSTRUCTION_BYTES)
+    }
+    callers: dict[int, list[Owner]] = {index: [] for index in rowless}
+    for call in set(range(kernel.flow.padding_start)) - rowless:
+        # A call of the user's own subroutine is skipped: the calls inside that have rows.
+        if kernel.flow.callee(call) in rowless:
+            for index in kernel.flow.called_from(call) & rowless:
+                callers[index].append(owners[call])
+    for index, calling in callers.items():
+        owners[index] = _merged(calling, "caller")
+
+
+def _removed(regions: Sequence[Region], owners: Sequence[Owner]) -> list[Finding]:
+    present = {candidate for owner in set(owners) for candidate in owner.candidates}
+    return [
+        Finding(
+            "region_removed",
+            "warning",
+            f'{region.file}:{region.first_line}: region "{region.path}" owns no instructions: the compiler removed it, '
+            "or folded it into other code. Check that its results are used; see `argus inspect`.",
+            region=region.path,
+        )
+        for region in regions
+        if not any(path == region.path or path.startswith(f"{region.path}/") for path in present)
+    ]

@@ -1,0 +1,125 @@
+"""Reads PTX: each statement's line, inline chain, registers and successors."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from argus.model.sources import Frame
+
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"(?:\s+"((?:[^"\\]|\\.)*)")?', re.MULTILINE)
+_LOC = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*?inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
+_CALLER = re.compile(r"(.*?):(\d+)(?::(\d+))?[\s\]]*$")
+_FUNCTION = re.compile(r"(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
+_LABEL = re.compile(r"([\w$]+):(?!:)\s*")
+_STATEMENT = re.compile(r"(?:@(!?[%\w$]+)\s+)?([a-z][\w.:]*)\s*(.*)")
+_REGISTER = re.compile(r"%[a-z]+\d+")
+_WRITES_NOTHING = ("st.", "stmatrix", "red.", "bra", "brx", "bar", "cp.", "ret", "exit", "call", "prefetch")
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`chain` runs from the innermost frame to the outermost."""
+
+    index: int
+    line: int
+    function: str
+    guard: str
+    opcode: str
+    operands: str
+    chain: tuple[Frame, ...]
+
+    @cached_property
+    def writes(self) -> list[str]:
+        if self.opcode.startswith(_WRITES_NOTHING) or self.operands.startswith("["):
+            return []
+        return _REGISTER.findall(self.operands.partition("}" if self.operands.startswith("{") else ",")[0])
+
+    @cached_property
+    def reads(self) -> list[str]:
+        return _REGISTER.findall(self.guard) + _REGISTER.findall(self.operands)[len(self.writes) :]
+
+
+@dataclass
+class Ptx:
+    files: dict[int, str] = field(default_factory=dict)
+    statements: list[Statement] = field(default_factory=list)
+    first_chains: dict[str, tuple[Frame, ...]] = field(default_factory=dict)
+    _labels: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+
+    @cached_property
+    def by_line(self) -> dict[int, Statement]:
+        return {statement.line: statement for statement in reversed(self.statements)}
+
+    def successors(self, index: int) -> list[int]:
+        """The statements that may run next. A function's end is the index past the last statement."""
+        statement, end = self.statements[index], len(self.statements)
+        has_next = index + 1 < end and self.statements[index + 1].function == statement.function
+        following = [index + 1 if has_next else end]
+        kind = statement.opcode.partition(".")[0]
+        if kind == "bra":
+            # Inline assembly repeats its labels, each in a scope of its own.
+            places = self._labels.get((statement.function, statement.operands), [end])
+            jumps = [min(places, key=lambda place: abs(place - index))]
+        elif kind == "brx":
+            jumps = [at for (owner, _), places in self._labels.items() if owner == statement.function for at in places]
+        elif kind in ("ret", "exit", "trap"):
+            jumps = [end]
+        else:
+            return following
+        return jumps + following if statement.guard else jumps
+
+
+def _unescaped(text: str) -> str:
+    return codecs.escape_decode(text.encode())[0].decode(errors="replace")
+
+
+def _callers_in(comment: str) -> tuple[Frame, ...]:
+    """Triton 3.6 keeps the chain only here, with bare file names: `a.py:3:1 @[ b.py:9:4 @[ c.py:2:8 ] ]`."""
+    places = (_CALLER.match(part.strip()) for part in comment.split("@[")[1:])
+    return tuple(Frame(place[1], int(place[2]), int(place[3] or 0)) for place in places if place)
+
+
+def parse(text: str) -> Ptx:
+    ptx = Ptx({int(n): _unescaped(f"{a}/{b}" if b else a) for n, a, b in _FILE.findall(text)})
+    chains: dict[tuple[int, ...], tuple[Frame, ...]] = {}
+    chain: tuple[Frame, ...] = ()
+    function = ""
+    for number, line in enumerate(text.split("\n"), 1):
+        code, _, comment = line.strip().partition("//")
+        if loc := _LOC.match(code):
+            place = tuple(int(part) for part in loc.groups()[:3])
+            callers = _callers_in(comment)
+            if loc[4]:
+                site = tuple(int(part) for part in loc.groups()[3:])
+                callers = callers or chains.get(site) or (Frame(ptx.files.get(site[0], ""), site[1], site[2]),)
+            chain = chains[place] = (Frame(ptx.files.get(place[0], ""), place[1], place[2]), *callers)
+            ptx.first_chains.setdefault(function, chain)
+        elif header := _FUNCTION.match(code):
+            function, chain = header[1], ()
+        elif code.startswith(".section"):
+            function = ""
+        elif function:
+            for part in code.split(";"):
+                part = part.strip().lstrip("{}").strip()
+                while label := _LABEL.match(part):
+                    ptx._labels.setdefault((function, label[1]), []).append(len(ptx.statements))
+                    part = part[label.end() :]
+                if found := _STATEMENT.match(part):
+                    guard, opcode, operands = found[1] or "", found[2], found[3].strip()
+                    ptx.statements.append(
+                        Statement(len(ptx.statements), number, function, guard, opcode, operands, chain)
+                    )
+    return ptx
+
+
+def same_program(text: str, embedded: bytes) -> bool:
+    """Whether `text` is the PTX that a cubin holds a copy of. The copy keeps its lines but not comments or `.loc`."""
+    lines = text.split("\n")
+    for number, line in enumerate(embedded.decode(errors="replace").split("\0")):
+        kept = "".join(line.partition("//")[0].split())
+        if kept and (number >= len(lines) or kept != "".join(lines[number].partition("//")[0].split())):
+            return False
+    return True

@@ -1,0 +1,110 @@
+"""Finds the sources that a kernel's debug information names, and checks that they are the ones compiled."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from elftools.common.exceptions import ELFError
+from elftools.dwarf.structs import DWARFStructs
+from elftools.construct import ConstructError
+
+from argus.binary.elf import Cubin
+from argus.markers.outline import Outline, read_source
+from argus.model.errors import InputError
+from argus.model.findings import Finding, Severity
+from argus.model.sources import Frame, Source, is_library
+
+
+@dataclass
+class Located:
+    """For each file name in the debug information, the sources that it may stand for."""
+
+    files: dict[str, list[Outline]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def compiled_stamps(cubin: Cubin) -> dict[str, tuple[int, int]]:
+    """The modification time and size that each source had when it was compiled."""
+    try:
+        structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
+        header = structs.Dwarf_lineprog_header.parse_stream(io.BytesIO(cubin.data(".debug_line")))
+        folders = [b"", *header["include_directory"]]
+        return {
+            os.fsdecode(os.path.join(folders[entry.dir_index], entry.name)): (entry.mtime, entry.length)
+            for entry in header["file_entry"]
+        }
+    except (ELFError, ConstructError, IndexError):
+        return {}
+
+
+def locate(cubin: Cubin, frames: Iterable[Frame], loaded: Sequence[Source], folders: Sequence[Path]) -> Located:
+    """`loaded` are the sources that the running program compiled from. Others are read from disk."""
+    by_file: dict[str, set[Frame]] = {}
+    for frame in frames:
+        by_file.setdefault(frame.file, set()).update([frame] if frame.line else [])
+    stamps = compiled_stamps(cubin)
+    live = [Outline(source) for source in loaded]
+    # Marked helpers that left no instruction are named nowhere in the cubin.
+    located = Located({outline.source.path: [outline] for outline in live})
+    full_names = [name for name in by_file if os.path.dirname(name)]
+    for name in full_names + [name for name in by_file if name and name not in full_names]:
+        if name in located.files:
+            continue
+        base = PurePath(name).name
+        known = list(dict.fromkeys(outline for outlines in located.files.values() for outline in outlines))
+        if name in full_names:
+            # Triton's cache is keyed by content, so the cubin may name the files of another checkout.
+            fitting = [
+                o for o in live if not is_library(name) and o.source.path not in full_names and o.fits(by_file[name])
+            ]
+            same = [outline for outline in fitting if outline.source.name == base] or fitting
+        else:
+            same = [o for full in full_names if PurePath(full).name == base for o in located.files[full]]
+            same += [outline for outline in known if outline.source.name == base and outline not in same]
+        near = [*folders, *(Path(outline.source.path).parent for outline in known)]
+        located.files[name] = same or _from_disk(name, by_file[name], stamps.get(name), near, located.findings)
+    return located
+
+
+def _from_disk(
+    name: str, frames: set[Frame], stamp: tuple[int, int] | None, folders: Sequence[Path], findings: list[Finding]
+) -> list[Outline]:
+    base = PurePath(name).name
+
+    def report(kind: str, severity: Severity, message: str) -> None:
+        findings.append(Finding(kind, severity, f"{base}: {message}"))
+
+    if is_library(name):
+        return [Outline(read_source(Path(name)) if os.path.isfile(name) else Source(name, ""))]
+    places = ([Path(name)] if os.path.dirname(name) else []) + [folder / base for folder in folders]
+    problem = None
+    for path in (place for place in places if os.path.isfile(place)):
+        try:
+            outline = Outline(read_source(path))
+        except InputError as error:
+            problem = problem or str(error)
+            continue
+        status = path.stat()
+        if stamp == (int(status.st_mtime), status.st_size):
+            return [outline]
+        resized = stamp is not None and stamp[1] not in (0, status.st_size)
+        has_columns = path.suffix == ".py" and all(frame.column is not None for frame in frames)
+        if outline.fits(frames) if has_columns else not resized and (path.suffix != ".py" or outline.fits(frames)):
+            if resized:
+                report("source_changed", "warning", "the file has changed since it was compiled. Every compiled "
+                       "location still fits it, so its markers are used. Compile again to be sure.")  # fmt: skip
+            return [outline]
+        problem = problem or "the file has changed since it was compiled"
+    if problem:
+        report("source_changed", "missing", f"{problem}, so its markers can't be placed. Compile again, or restore it.")
+    else:
+        report(
+            "source_missing",
+            "missing",
+            f"{name} was not found, so its markers can't be placed. Put it beside the cubin.",
+        )
+    return []

@@ -1,0 +1,1 @@
+"""Finding tools and their versions; Triton's private interfaces."""

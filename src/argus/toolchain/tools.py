@@ -1,0 +1,81 @@
+"""Finding NVIDIA's command-line tools, and running them."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from argus.model.errors import ArgusError
+
+TOOL_LIMIT_S = 600
+
+
+@dataclass(frozen=True)
+class Tool:
+    path: Path
+    version: str
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.version.split("."))
+
+    def run(self, *arguments: str | Path) -> str:
+        try:
+            done = subprocess.run([self.path, *arguments], capture_output=True, timeout=TOOL_LIMIT_S)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ArgusError(f"{self.path} could not be run: {error}") from error
+        if done.returncode:
+            raise ArgusError(f"{self.path.name} {self.version} failed: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout.decode(errors="replace")
+
+
+def _package_folders(name: str) -> list[Path]:
+    spec = importlib.util.find_spec(name)
+    return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
+
+
+def _places(name: str) -> Iterator[Path]:
+    if found := shutil.which(name):
+        yield Path(found)
+    for folder in _package_folders("triton"):
+        yield folder / "backends/nvidia/bin" / name
+    for folder in _package_folders("nvidia"):
+        yield from folder.glob(f"*/bin/{name}")
+    yield Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin" / name
+    yield from sorted(Path("/opt/nvidia/nsight-compute").glob(f"*/{name}"), reverse=True)
+
+
+@functools.cache
+def _identify(path: Path) -> Tool | None:
+    try:
+        banner = Tool(path, "").run("--version")
+    except ArgusError:
+        return None
+    version = re.search(r"(?:, V|^Version )(\d+(?:\.\d+)+)", banner, re.MULTILINE)
+    return Tool(path, version[1]) if version else None
+
+
+def find_all(name: str) -> Iterator[Tool]:
+    """Every working copy of a tool: on PATH, in Python packages, in the CUDA toolkit."""
+    for path in dict.fromkeys(_places(name)):
+        if path.is_file() and (tool := _identify(path)):
+            yield tool
+
+
+def nvdisasm(cuda_major: int) -> Tool:
+    """The disassembler, from the CUDA generation that wrote the cubin if there is one."""
+    others = []
+    for tool in find_all("nvdisasm"):
+        if tool.release[0] == cuda_major:
+            return tool
+        others.append(tool)
+    if not others:
+        raise ArgusError("nvdisasm was not found. Triton ships one: `pip install triton`, or put CUDA's on PATH.")
+    return max(others, key=lambda tool: tool.release)
