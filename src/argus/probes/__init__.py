@@ -1,0 +1,1 @@
+"""Placing, encoding, splicing, verifying and decoding clock probes."""

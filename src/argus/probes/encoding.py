@@ -1,0 +1,145 @@
+"""The sm_90 instructions that probes are made of, and the fields that hold code addresses."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from argus.binary.sass import (
+    KEEP_ISSUING,
+    NO_SCOREBOARD,
+    READ_SCOREBOARD,
+    STALL,
+    WAIT_MASK,
+    WRITE_SCOREBOARD,
+    Field,
+)
+
+RZ = 255
+URZ = 63
+# What ptxas leaves between a fixed-latency instruction and the first reader of its result, at most.
+RESULT_LATENCY_CYCLES = 6
+# A scoreboard counts up this long after issue. An earlier wait would slip past it.
+SCOREBOARD_LATENCY_CYCLES = 2
+
+OPCODE = Field(0, 12)
+GUARD = Field(12, 4)
+DESTINATION = Field(16, 8)
+SOURCE_A = Field(24, 8)
+SOURCE_B = Field(32, 8)
+SOURCE_C = Field(64, 8)
+IMMEDIATE = Field(32, 32)
+_NEGATE_C = Field(75, 1)
+_SPECIAL = Field(72, 8)
+_STORE_OFFSET = Field(40, 24)
+_BRANCH_LOW = Field(16, 8)
+_BRANCH_HIGH = Field(34, 48)
+_BRANCH_IF_UNANIMOUS = Field(32, 1)
+_BSSY_DISTANCE = Field(34, 30)
+_LEPC_DISTANCE = Field(24, 58)
+_ALWAYS = 7
+
+
+class Special(IntEnum):
+    TID_X = 0x21
+    TID_Y = 0x22
+    TID_Z = 0x23
+    CTAID_X = 0x25
+    CTAID_Y = 0x26
+    CTAID_Z = 0x27
+    VIRTUALSMID = 0x43
+    CLOCKLO = 0x50
+
+
+def scheduled(word: int, stall: int, *, wait: int = 0, write: int = NO_SCOREBOARD, read: int = NO_SCOREBOARD) -> int:
+    for field, value in (
+        (STALL, stall),
+        (KEEP_ISSUING, stall <= 2),
+        (WAIT_MASK, wait),
+        (WRITE_SCOREBOARD, write),
+        (READ_SCOREBOARD, read),
+    ):
+        word = field.put(word, value)
+    return word
+
+
+def _word(opcode: int, modifiers: int, *fields: tuple[Field, int]) -> int:
+    word = GUARD.put(opcode, _ALWAYS) | modifiers << 64
+    for field, value in fields:
+        word = field.put(word, value)
+    return word
+
+
+def nop() -> int:
+    return _word(0x918, 0)
+
+
+def read_clock(pair: int) -> int:
+    """`CS2R`. Its 64-bit form issues in 2 cycles, the 32-bit one in 8."""
+    return _word(0x805, 0x10000, (DESTINATION, pair), (_SPECIAL, Special.CLOCKLO))
+
+
+def read_special(to: int, special: Special, *, uniform: bool = False) -> int:
+    """`S2R` or `S2UR`. The result comes through a scoreboard."""
+    return _word(0x9C3 if uniform else 0x919, 0, (DESTINATION, to), (_SPECIAL, special))
+
+
+def add_difference(total: int, later: int, earlier: int, *, uniform: bool = False) -> int:
+    """`IADD3` or `UIADD3`: total += later - earlier."""
+    operands = (DESTINATION, total), (SOURCE_A, total), (SOURCE_B, later), (SOURCE_C, earlier), (_NEGATE_C, 1)
+    return _word(0x290, 0xFFFE000, *operands) if uniform else _word(0x210, 0x7FFE000, *operands)
+
+
+def copy(to: int, source: int, *, uniform: bool = False) -> int:
+    """`UMOV`, or `IMAD.MOV`, which takes another pipe than the `IADD3` beside it."""
+    if uniform:
+        return _word(0xC82, 0x8000000, (DESTINATION, to), (SOURCE_B, source))
+    return _word(0x224, 0x78E0000, (DESTINATION, to), (SOURCE_A, RZ), (SOURCE_B, RZ), (SOURCE_C, source))
+
+
+def copy_from_uniform(to: int, source: int) -> int:
+    return _word(0xC02, 0x8000F00, (DESTINATION, to), (SOURCE_B, source))
+
+
+def constant(to: int, value: int) -> int:
+    return _word(0x802, 0xF00, (DESTINATION, to), (IMMEDIATE, value))
+
+
+def add_constant(to: int, source: int, value: int) -> int:
+    return _word(0x810, 0x7FFE000, (DESTINATION, to), (SOURCE_A, source), (IMMEDIATE, value), (SOURCE_C, RZ))
+
+
+def multiply_add(to: int, source: int, factor: int, addend: int, *, wide: bool = False) -> int:
+    """`IMAD`. The wide form adds to a register pair."""
+    operands = (DESTINATION, to), (SOURCE_A, source), (IMMEDIATE, factor), (SOURCE_C, addend)
+    return _word(0x825, 0x78E0000, *operands) if wide else _word(0x824, 0x78E0200, *operands)
+
+
+def shift_right(to: int, source: int, bits: int) -> int:
+    return _word(0x819, 0x11600, (DESTINATION, to), (SOURCE_A, RZ), (IMMEDIATE, bits), (SOURCE_C, source))
+
+
+def store_quad(address_pair: int, offset_bytes: int, quad: int) -> int:
+    """`STG.E.128` in the form without a descriptor, which needs no uniform register."""
+    return _word(0x386, 0x100D00, (SOURCE_A, address_pair), (SOURCE_B, quad), (_STORE_OFFSET, offset_bytes))
+
+
+def branch() -> int:
+    return _word(0x947, 0x3800000)
+
+
+def exit_thread() -> int:
+    return _word(0x94D, 0x3800000)
+
+
+def branch_instead_of(exit_word: int, *, conditional: bool) -> int:
+    """A branch on an `EXIT`'s predicates and waits. `BRA.U` is taken only if every active thread takes it."""
+    return _BRANCH_IF_UNANIMOUS.put(OPCODE.put(exit_word, OPCODE.get(branch())), conditional)
+
+
+def with_distance(word: int, mnemonic: str, distance_bytes: int) -> int:
+    """Points an instruction at code `distance_bytes` from the instruction after it."""
+    if mnemonic == "LEPC":
+        return _LEPC_DISTANCE.put(word, distance_bytes)
+    if mnemonic == "BSSY":
+        return _BSSY_DISTANCE.put(word, distance_bytes >> 2)
+    return _BRANCH_HIGH.put(_BRANCH_LOW.put(word, distance_bytes >> 2), distance_bytes >> 2 + _BRANCH_LOW.bits)

@@ -1,0 +1,49 @@
+"""Makes a probed variant of a kernel. Nothing leaves here that the verifier hasn't passed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from argus.binary.kernel import Kernel
+from argus.model.launches import Shape
+from argus.probes import addresses, record, resources
+from argus.probes.addresses import Declined
+from argus.probes.relink import relink
+from argus.probes.verify import verify
+from argus.probes.weave import Weaver
+from argus.probes.windows import Windows
+
+REST = "(rest)"
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`columns` name the totals of a warp's record. The windows that aren't timed share one, `REST`."""
+
+    image: bytes
+    origins: tuple[int | None, ...]
+    columns: tuple[str, ...]
+    uniform: bool
+    registers: int
+    buffer_bytes: int
+
+
+def columns_for(windows: Windows, timed: Sequence[str]) -> tuple[str, ...]:
+    return (*(name for name in windows.names if name in timed), *([REST] if set(windows.names) - set(timed) else []))
+
+
+def splice(
+    kernel: Kernel, windows: Windows, timed: Sequence[str], shape: Shape, buffer_address: int, *, uniform: bool = False
+) -> Patch:
+    """The variant is for launches of this shape alone, and writes its records at `buffer_address`."""
+    found = addresses.find(kernel)
+    columns = columns_for(windows, timed)
+    registers = resources.allocate(kernel, shape, len(columns), uniform=uniform)
+    totals = {name: registers.totals[columns.index(name if name in timed else REST)] for name in windows.names}
+    woven = Weaver(kernel, windows, registers, totals).weave(shape, buffer_address)
+    image = relink(kernel, found, woven, registers.kernel_count)
+    if faults := verify(kernel, image, woven.origins, shape):
+        raise Declined(f"the verifier rejected the patch: {faults[0]}")
+    size = record.buffer_bytes(shape, len(columns))
+    return Patch(image, tuple(woven.origins), columns, registers.uniform, registers.kernel_count, size)

@@ -1,0 +1,175 @@
+"""Chooses probe windows: a label for each instruction, with few changes of label and few foreign instructions.
+
+A probe sits wherever the label changes, and charges the cycles since the warp's last probe to the label that ends.
+A jump and the place where it lands share a label, so no probe is ever needed on a taken branch.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from argus.binary.kernel import Kernel
+from argus.binary.sass import Instruction
+from argus.model.regions import AMBIGUOUS, UNMARKED, Owner
+
+PROBE_CYCLES = 6.0
+_ITERATIONS = 16.0
+_MAX_DEPTH = 4
+_NEVER = 1e6
+_GLOBAL_WAIT_CYCLES = 200.0
+_SHORT_WAIT_CYCLES = 4.0
+_GLOBAL_LOADS = {"LDG", "LD", "LDL", "ATOM", "ATOMG", "TEX", "TLD"}
+_Costs = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """`labels` has one for each instruction of the kernel's body; `landings` gives the label in which jumps arrive."""
+
+    labels: tuple[str, ...]
+    landings: dict[int, str]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.labels, *self.landings.values()]))
+
+
+def frequencies(kernel: Kernel) -> list[float]:
+    """A guess at how often each instruction runs. It only steers placement, and is in no reported number."""
+    return [_ITERATIONS ** min(depth, _MAX_DEPTH) for depth in kernel.flow.loop_depths]
+
+
+def choose(kernel: Kernel, owners: Sequence[Owner]) -> Windows:
+    body = kernel.instructions[: kernel.flow.body_end]
+    names = sorted({owner.region for owner in owners[: len(body)]} - {AMBIGUOUS} | {UNMARKED})
+    if not all(owner.candidates for owner in owners) and len(names) == 1:
+        names = [AMBIGUOUS]
+    foreign = np.array([[not owner.may_be(name) for name in names] for owner in owners[: len(body)]])
+    weights = np.array(_weights(body)) * frequencies(kernel)[: len(body)]
+    return cheapest(kernel, names, foreign * weights[:, None])
+
+
+def _weights(body: Sequence[Instruction]) -> list[float]:
+    """What it costs to put each instruction in a foreign window: about the cycles that a warp spends on it."""
+    weights = []
+    setters: dict[int, Instruction] = {}
+    for instruction in body:
+        weight = float(instruction.stall_cycles)
+        for scoreboard in instruction.waits_scoreboards:
+            if setter := setters.pop(scoreboard, None):
+                is_pinned = setter.mnemonic == "SYNCS"
+                weight += (
+                    _NEVER
+                    if is_pinned
+                    else _GLOBAL_WAIT_CYCLES
+                    if setter.mnemonic in _GLOBAL_LOADS
+                    else _SHORT_WAIT_CYCLES
+                )
+        if instruction.is_wait or instruction.is_tensor:
+            weight += _NEVER
+        elif instruction.mnemonic == "CALL" or instruction.mnemonic.startswith(("LDG", "STG", "UTMA", "UBLK")):
+            weight += _GLOBAL_WAIT_CYCLES / 4
+        setters |= dict.fromkeys(instruction.sets_scoreboards, instruction)
+        weights.append(weight)
+    return weights
+
+
+def closed_sites(kernel: Kernel) -> set[int]:
+    """The instructions before which nothing may be inserted."""
+    closed, collective = set(), False
+    for instruction in kernel.instructions:
+        collective = collective or instruction.opcode.startswith("WARPSYNC.COLLECTIVE")
+        collective = collective and instruction.mnemonic != "ENDCOLLECTIVE"
+        # ptxas pads some copies with instructions that never execute, for the hardware's sake: keep them together.
+        if collective or instruction.guard == "@!PT":
+            closed.add(instruction.index + 1)
+    return closed
+
+
+def cheapest(kernel: Kernel, names: Sequence[str], costs: _Costs) -> Windows:
+    """`costs[i, n]` is the price of labelling instruction `i` with `names[n]`."""
+    flow, frequency, closed = kernel.flow, frequencies(kernel), closed_sites(kernel)
+    nodes: list[tuple[int, bool]] = []
+    switch: list[float] = []
+    for index in range(flow.body_end):
+        falls = index > 0 and flow.falls_through(index - 1)
+        entering = PROBE_CYCLES * min(frequency[index - 1], frequency[index]) if falls else 0.0
+        nodes.append((index, index in flow.landings))
+        switch.append(np.inf if falls and index in closed else entering)
+        if index in flow.landings:
+            nodes.append((index, False))
+            switch.append(np.inf if index in closed else PROBE_CYCLES * frequency[index])
+    number = {node: at for at, node in enumerate(nodes)}
+    prices = np.array([np.zeros(len(names)) if is_landing else costs[index] for index, is_landing in nodes])
+
+    group = list(range(len(nodes)))
+
+    def find(node: int) -> int:
+        while group[node] != node:
+            group[node] = node = group[group[node]]
+        return node
+
+    for index in range(flow.body_end):
+        for target in flow.jumps(index):
+            group[find(number[index, False])] = find(number[target, True])
+    sizes = Counter(find(node) for node in range(len(nodes)))
+    tied = {node: find(node) for node in range(len(nodes)) if sizes[find(node)] > 1}
+    labels = _solve(prices, switch, tied)
+    return Windows(
+        tuple(names[label] for (_, is_landing), label in zip(nodes, labels, strict=True) if not is_landing),
+        {index: names[label] for (index, is_landing), label in zip(nodes, labels, strict=True) if is_landing},
+    )
+
+
+def _solve(prices: _Costs, switch: list[float], tied: dict[int, int]) -> list[int]:
+    """Labels a chain in which some nodes must agree. Between tied nodes the answer is exact; their groups descend."""
+    count = prices.shape[1]
+    stops = sorted(tied)
+    unary = {group: np.zeros(count) for group in tied.values()}
+    links: dict[int, list[tuple[int, _Costs]]] = {group: [] for group in unary}
+    for first, last in zip([None, *stops], [*stops, None], strict=True):
+        table = np.zeros((1, count)) if first is None else np.where(np.eye(count), 0.0, np.inf)
+        for node in range(0 if first is None else first + 1, len(prices) if last is None else last + 1):
+            table = np.minimum(table, table.min(axis=1, keepdims=True) + switch[node]) + prices[node]
+        if first is None or last is None:
+            if stops:
+                unary[tied[stops[0] if first is None else first]] += table[0] if first is None else table.min(axis=1)
+        elif tied[first] == tied[last]:
+            unary[tied[first]] += table.diagonal()
+        else:
+            links[tied[first]].append((tied[last], table))
+            links[tied[last]].append((tied[first], table.T))
+
+    def descend(start: int) -> tuple[float, dict[int, int]]:
+        choice = dict.fromkeys(unary, start)
+        improved = True
+        while improved:
+            improved = False
+            for group in unary:
+                local = unary[group] + sum(table[:, choice[other]] for other, table in links[group])
+                if local.min() < local[choice[group]] * (1 - 1e-12):
+                    choice[group], improved = int(local.argmin()), True
+        pairs = sum(table[choice[group], choice[other]] for group in unary for other, table in links[group])
+        return sum(unary[group][choice[group]] for group in unary) + pairs / 2, choice
+
+    _, choice = min((descend(start) for start in range(count)), key=lambda result: result[0])
+    prices = prices.copy()
+    for node, group in tied.items():
+        prices[node] = np.where(np.arange(count) == choice[group], 0.0, np.inf)
+    return _viterbi(prices, switch)
+
+
+def _viterbi(prices: _Costs, switch: list[float]) -> list[int]:
+    best = prices.copy()
+    for node in range(1, len(prices)):
+        best[node] += np.minimum(best[node - 1], best[node - 1].min() + switch[node])
+    labels = [int(best[-1].argmin())]
+    for node in range(len(prices) - 1, 0, -1):
+        stay = best[node - 1][labels[-1]] <= best[node - 1].min() + switch[node]
+        labels.append(labels[-1] if stay else int(best[node - 1].argmin()))
+    return labels[::-1]
