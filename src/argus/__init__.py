@@ -1,1 +1,35 @@
+"""Argus: what happens inside this part of my GPU program, and how far can I trust the answer?"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
 from argus.markers.api import begin, end, region
+from argus.model.errors import ArgusError
+from argus.model.version import __version__
+
+if TYPE_CHECKING:
+    from argus.api import load, measure
+    from argus.model.request import observe
+    from argus.reports.report import Report
+
+__all__ = ["ArgusError", "Report", "__version__", "begin", "end", "load", "measure", "observe", "region"]
+
+# A program that only has markers shouldn't pay for the rest.
+_LAZY = {
+    "load": "argus.api",
+    "measure": "argus.api",
+    "observe": "argus.model.request",
+    "Report": "argus.reports.report",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'argus' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

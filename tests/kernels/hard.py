@@ -99,3 +99,17 @@ def specialised(x_ptr, out_ptr, count_ptr, N, BLOCK: gl.constexpr):
             [4, 1, 1, 1],
             [24, 24, 24, 24],
         )
+
+
+@triton.jit
+def some_lanes_exit(x_ptr, out_ptr, N):
+    lanes = tl.arange(0, 32)
+    with argus.region("leave"):
+        exit_if_odd: tl.constexpr = "{ .reg .pred odd; and.b32 $0, $1, 1; setp.ne.u32 odd, $0, 0; @odd exit; }"
+        zero = tl.inline_asm_elementwise(exit_if_odd, "=r,r", [lanes], tl.int32, is_pure=False, pack=1)
+    with argus.region("work"):
+        x = tl.load(x_ptr + lanes + zero)
+        for _ in range(N):
+            x = x * 0.999 + 0.5
+    with argus.region("store"):
+        tl.store(out_ptr + lanes, x)

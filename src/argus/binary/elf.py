@@ -104,7 +104,8 @@ class Cubin:
         header = self._header
         image = bytearray(self.image[: header["e_ehsize"]])
         table = bytearray(self.image[header["e_shoff"] :][: header["e_shnum"] * header["e_shentsize"]])
-        starts, ends = {}, {}
+        starts: dict[int, int] = {}
+        ends: dict[int, int] = {}
         for section in sorted((s for s in self.sections.values() if s.index), key=lambda s: (s.offset, s.index)):
             data = contents.get(section.name, section.data)
             image += bytes(-len(image) % max(section.alignment, 1))

@@ -41,7 +41,8 @@ def resolve(
 ) -> Ownership:
     """`loaded` are sources in hand. Others are looked for where they were compiled, then in `folders`."""
     findings = []
-    ptx, chains = None, []
+    ptx = None
+    chains: list[tuple[Frame, ...]] = []
     if not kernel.cubin.data(".debug_line"):
         message = "has no line information, so nothing has a region. Unset TRITON_DISABLE_LINE_INFO, or pass -lineinfo."
         findings.append(Finding("no_line_info", "missing", f"{kernel.name} {message}"))

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from elftools.common.exceptions import ELFError
-from elftools.dwarf.structs import DWARFStructs
 from elftools.construct import ConstructError
+from elftools.dwarf.structs import DWARFStructs
 
 from argus.binary.elf import Cubin
 from argus.markers.outline import Outline, read_source

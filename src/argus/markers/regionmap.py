@@ -75,8 +75,8 @@ class RegionMap:
     def regions(self) -> list[Region]:
         """Every region that the kernel's source marks, in source order, each before those inside it."""
         found: dict[str, tuple[Position, Region]] = {}
-        reached: dict[Function | None, set[Path]] = {None: {()}} if self._root is None else {**self._prefixes}
-        for function, prefixes in reached.items():
+        reached: Iterable[tuple[Function | None, set[Path]]] = self._prefixes.items() or [(None, {()})]
+        for function, prefixes in reached:
             for outline in [function.outline] if function else self._outlines:
                 spans = self._spans(outline, function)
                 for span, prefix in itertools.product(spans, sorted(prefixes)):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-# "failed" and "missing" decide the exit status: the job went wrong, or evidence that was asked for is absent.
-Severity = Literal["failed", "missing", "warning", "note"]
+# "missing" makes a result partial: evidence that was asked for is absent.
+Severity = Literal["missing", "warning", "note"]
 
 
 @dataclass(frozen=True)

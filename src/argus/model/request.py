@@ -35,7 +35,7 @@ class Observation:
         return {group_of(name).name for name in self.signals}
 
     def explicit(self) -> list[Observation]:
-        """With its signals named. A default group is grouped as finely as it can be, and left out if it can't select."""
+        """With its signals named. A default group takes the dimensions that it can have, if it can select."""
         if self.signals:
             return [self]
         return [

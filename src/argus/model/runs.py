@@ -24,6 +24,8 @@ class Build:
     registers: int
     regions: tuple[Region, ...]
     sources: dict[str, str]
+    has_ptx: bool
+    makes_pointers: bool
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,11 @@ class _Checker:
                 offsets = (target * INSTRUCTION_BYTES for target in new.targets)
                 struct.pack_into(f"<{len(new.targets)}I", expected[old.section], old.offset, *offsets)
         for name in expected.keys() | patched.cubin.sections.keys():
-            if name not in rewritten and "debug" not in name and expected.get(name) != patched.cubin.data(name):
+            if (
+                name not in rewritten
+                and "debug" not in name
+                and bytes(expected.get(name, b"")) != patched.cubin.data(name)
+            ):
                 yield f"section {name} was changed"
         if patched.symbol.size != len(patched.instructions) * INSTRUCTION_BYTES:
             yield "the kernel's symbol doesn't cover its code"

@@ -44,6 +44,17 @@ def frequencies(kernel: Kernel) -> list[float]:
     return [_ITERATIONS ** min(depth, _MAX_DEPTH) for depth in kernel.flow.loop_depths]
 
 
+def probe_weights(kernel: Kernel, windows: Windows) -> dict[str, float]:
+    """How often each window's probes should run, by the same guess."""
+    weights, frequency = dict.fromkeys(windows.names, 1.0), frequencies(kernel)
+    for index, label in enumerate(windows.labels):
+        before = windows.labels[index - 1] if index and kernel.flow.falls_through(index - 1) else label
+        if before != label:
+            weights[before] += frequency[index]
+            weights[label] += frequency[index]
+    return weights
+
+
 def choose(kernel: Kernel, owners: Sequence[Owner]) -> Windows:
     body = kernel.instructions[: kernel.flow.body_end]
     names = sorted({owner.region for owner in owners[: len(body)]} - {AMBIGUOUS} | {UNMARKED})

@@ -70,8 +70,8 @@ class Compiled:
         ctas = (int(grid[0]) * int(getattr(metadata, "num_ctas", 1)), int(grid[1]), int(grid[2]))
         return Shape(ctas, (metadata.num_warps * WARP_THREADS, 1, 1), self.shared_bytes)
 
-    def sources(self) -> tuple[list[Source], list[str]]:
-        """The files of the kernel and its helpers, and those among them that changed after Python read them."""
+    def sources(self) -> tuple[Source, ...]:
+        """The files of the kernel and its helpers, but for those that changed after Python read them."""
         sources: dict[str, Source] = {}
         changed = []
         root = getattr(self.kernel.src, "fn", None)
@@ -82,7 +82,7 @@ class Compiled:
             first = function.starting_line_number - 1
             if lines[first : first + len(function.raw_src)] != list(function.raw_src):
                 changed.append(path)
-        return [source for path, source in sources.items() if path not in changed], sorted(set(changed))
+        return tuple(source for path, source in sources.items() if path not in changed)
 
     def load(self, image: bytes, device: int) -> tuple[int, int]:
         """Loads another binary of this kernel as Triton loads its own, outside every cache: module and function."""

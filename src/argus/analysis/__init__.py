@@ -1,0 +1,1 @@
+"""Joining runs by region: bounds, disturbance and findings."""

@@ -1,0 +1,78 @@
+"""What the reader must know before trusting a subject's numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from argus.analysis.subject import SubjectJoin
+from argus.analysis.timing import AGREEMENT
+from argus.model.findings import Finding, Severity
+from argus.model.runs import Run
+
+
+def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
+    kernel = join.subject.kernel
+
+    def finding(kind: str, severity: Severity, message: str, run: str | None = None) -> Finding:
+        return Finding(kind, severity, f"{kernel}: {message}", kernel, run=run)
+
+    for run in join.runs.values():
+        for kind, severity, message in _of_run(run, max_overhead):
+            yield finding(kind, severity, message, run.id)
+    if join.other_work:
+        launches = ", ".join(map(str, join.other_work))
+        yield finding(
+            "other_inputs",
+            "warning",
+            f"launch {launches} had other inputs under Nsight Compute than in the first start. The runs stand side by "
+            "side, and PC samples don't narrow the time bounds. Seed the program's random numbers.",
+        )
+    for stored in join.stored:
+        timing = join.timings.get(stored.id)
+        if timing and stored.variant and timing.sampled_shares is not None and timing.disagreement.max() > AGREEMENT:
+            worst = int(timing.disagreement.argmax())
+            yield finding(
+                "shares_disagree",
+                "warning",
+                f'probes give the windows of "{stored.variant.columns[worst]}" {timing.shares[worst]:.1%} of the time, '
+                f"and PC samples {timing.sampled_shares[worst]:.1%}. The bounds hold both. Caches are often the cause.",
+                stored.id,
+            )
+    if join.timings and all(timing.sampled_shares is None for timing in join.timings.values()):
+        yield finding(
+            "wide_bounds",
+            "note",
+            "without PC samples of the same work, the time bounds of interleaved regions are as wide as they can be.",
+        )
+
+
+def _of_run(run: Run, max_overhead: float) -> Iterator[tuple[str, Severity, str]]:
+    verdict = run.disturbance
+    if verdict is None:
+        return
+    if verdict.outputs == "differs":
+        effect = (
+            "" if run.variant == "untouched" else " Its times are left out. The program itself got the clean outputs."
+        )
+        message = (
+            f"run {run.id} gave other outputs than the clean run.{effect} Look for a race: "
+            "compute-sanitizer --tool racecheck."
+        )
+        yield "outputs_differ", "missing" if effect else "warning", message
+    elif run.superseded:
+        return
+    elif verdict.verdict == "occupancy changed":
+        message = (
+            f"run {run.id} fits {verdict.ctas_per_sm} CTAs on an SM, not {verdict.clean_ctas_per_sm}: "
+            "its times are another kernel's."
+        )
+        yield "occupancy_changed", "warning", message
+    elif verdict.verdict == "over budget" and verdict.slowdown:
+        message = (
+            f"run {run.id} is {verdict.slowdown - 1:.1%} slower than the clean kernel, over the budget of "
+            f"{max_overhead:.1%}."
+        )
+        yield "over_budget", "warning", f"{message} Its bounds are wider by that much. Mark fewer or longer regions."
+    elif verdict.verdict == "slowdown unknown":
+        message = f"run {run.id} probed the program's own launches, because {verdict.outputs_note}."
+        yield "not_replayed", "warning", f"{message} Its slowdown and outputs are unchecked."

@@ -1,0 +1,101 @@
+"""Sums per-instruction values by region. What has several candidates is its own row, and widens theirs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from argus.capture.instructions import Listed
+from argus.model.regions import AMBIGUOUS, Owner
+from argus.model.runs import Attribution
+
+Values = NDArray[np.int64]
+# Regions have a row for these even when it is zero.
+_HEADLINES = {"sass.instructions", "pc.samples", "executed.instructions"}
+_SPACES = {"LDG": "global", "STG": "global", "LDGSTS": "global", "LDS": "shared", "STS": "shared"}
+_EFFICIENCIES = {
+    "memory.global.efficiency": ("memory.global.ideal_sectors", "memory.global.sectors"),
+    "memory.shared.efficiency": ("memory.shared.ideal_wavefronts", "memory.shared.wavefronts"),
+}
+_SIGMAS = 2
+
+
+@dataclass(frozen=True)
+class Row:
+    """A measurement before it has its path, context and run."""
+
+    region: str
+    signal: str
+    value: float
+    low: float
+    high: float
+    attribution: Attribution
+
+
+def _split(prefix: str, keys: Sequence[str | None], values: Values) -> dict[str, Values]:
+    """`values` has one more element than `keys`: what lay outside the kernel's code."""
+    column = np.array([key or "" for key in [*keys, None]])
+    return {f"{prefix}.{key}": values * (column == key) for key in sorted(set(keys) - {None}, key=str)}
+
+
+def compiler_columns(listing: Sequence[Listed]) -> dict[str, Values]:
+    code = [row.instruction for row in listing]
+    ones = np.array([1] * len(code) + [0], np.int64)
+    # An access that is predicated off for good is padding.
+    accesses = [
+        f"{_SPACES[i.mnemonic]}.{i.access_bits}" if i.mnemonic in _SPACES and i.guard != "@!PT" else None for i in code
+    ]
+    return {
+        "sass.instructions": ones,
+        **_split("sass.opcode", [i.mnemonic for i in code], ones),
+        **_split("sass.line", [row.owner.line for row in listing], ones),
+        **_split("sass.access", accesses, ones),
+        **_split("sass", ["spills" if i.mnemonic in ("LDL", "STL") else None for i in code], ones),
+        **_split(
+            "sass", ["barriers" if i.mnemonic.startswith(("BAR", "SYNCS", "UCGABAR")) else None for i in code], ones
+        ),
+    }
+
+
+def hardware_columns(listing: Sequence[Listed], counted: Mapping[str, Values]) -> dict[str, Values]:
+    columns = dict(counted)
+    if "pc.samples" in counted:
+        columns |= _split("pc.line", [row.owner.line for row in listing], counted["pc.samples"])
+    if "executed.instructions" in counted:
+        mnemonics = [row.instruction.mnemonic for row in listing]
+        columns |= _split("executed.opcode", mnemonics, counted["executed.instructions"])
+    return columns
+
+
+def tally(listing: Sequence[Listed], regions: Sequence[str], columns: Mapping[str, Values]) -> Iterator[Row]:
+    owners = [*(row.owner for row in listing), Owner((), "none")]
+    for region in regions:
+        sure = np.array([owner.region == region for owner in owners])
+        maybe = np.array([owner.may_be(region) for owner in owners]) & ~sure
+        rows = {}
+        for signal, values in columns.items():
+            value = int(values[sure].sum())
+            low, high = (0, value) if region == AMBIGUOUS else (value, value + int(values[maybe].sum()))
+            if high or (signal in _HEADLINES and region != AMBIGUOUS):
+                rows[signal] = _row(region, signal, value, low, high)
+        yield from rows.values()
+        for signal, (ideal, actual) in _EFFICIENCIES.items():
+            if ideal in rows and actual in rows and rows[actual].value:
+                a, b = rows[ideal], rows[actual]
+                ratio = a.value / b.value
+                yield Row(
+                    region, signal, ratio, a.low / b.high, max(ratio, min(a.high / max(b.low, 1), 1.0)), "derived"
+                )
+
+
+def _row(region: str, signal: str, value: int, low: int, high: int) -> Row:
+    if signal.startswith("pc."):  # a count of samples is about Poisson
+        noisy_low = max(low - _SIGMAS * math.sqrt(low), 0)
+        return Row(
+            region, signal, value, math.floor(noisy_low), math.ceil(high + _SIGMAS * math.sqrt(high + 1) + 1), "sampled"
+        )
+    return Row(region, signal, value, low, high, "exact" if low == high else "shared")

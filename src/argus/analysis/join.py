@@ -1,0 +1,118 @@
+"""Joins a capture: runs, measurements and findings, ready to render."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from argus.analysis.caveats import caveats
+from argus.analysis.subject import SubjectJoin
+from argus.capture.instructions import Listed
+from argus.capture.manifest import Coverage
+from argus.capture.store import Capture
+from argus.model.findings import Finding
+from argus.model.regions import matches
+from argus.model.request import Observation, Request
+from argus.model.runs import Build, Measurement, Run, Subject
+
+_SEVERITIES = ("missing", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Section:
+    """One subject. `overview` has its selected launches and warps together, and `grouped` has them as the scope asks.
+
+    `answered` has the signal groups for which a run had something in the selection.
+    """
+
+    subject: Subject
+    build: Build
+    listing: Sequence[Listed]
+    regions: Sequence[str]
+    coverage: Coverage | None
+    runs: Sequence[Run]
+    overview: Sequence[Measurement]
+    grouped: Sequence[Measurement]
+    answered: set[str]
+
+
+@dataclass(frozen=True)
+class Joined:
+    sections: Sequence[Section]
+    findings: Sequence[Finding]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for section in self.sections for run in section.runs]
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [measurement for section in self.sections for measurement in section.grouped]
+
+    @property
+    def is_partial(self) -> bool:
+        return any(finding.severity == "missing" for finding in self.findings)
+
+
+def _distinct(measurements: Iterable[Measurement]) -> list[Measurement]:
+    """Observations may overlap."""
+    return list({(m.region, m.signal, m.run, frozenset(m.context.items())): m for m in measurements}.values())
+
+
+def join(capture: Capture, view: Request | None = None) -> Joined:
+    """`view` selects and groups what the capture holds. By default it is the request that made it."""
+    manifest = capture.manifest
+    request = view or manifest.request
+    observations = request.explicit
+    sections, findings = [], [_as_asked(finding, request.observations) for finding in manifest.findings]
+    for subject in manifest.subjects.values():
+        joined = SubjectJoin(capture, subject)
+        grouped = _distinct(m for observation in observations for m in joined.measurements(observation))
+        overview = grouped
+        if any(observation.scope for observation in observations):
+            whole = [replace(o, signals=tuple(o.groups)) for o in observations]
+            overview = _distinct(m for observation in whole for m in joined.measurements(observation, grouped=False))
+        if grouped or view is None:
+            coverage, runs = manifest.coverage.get(subject.kernel), list(joined.runs.values())
+            sections.append(
+                Section(
+                    subject,
+                    joined.build,
+                    joined.listing,
+                    joined.regions,
+                    coverage,
+                    runs,
+                    overview,
+                    grouped,
+                    joined.answered,
+                )
+            )
+            findings += caveats(joined, manifest.request.max_overhead)
+    if not manifest.finished:
+        findings.append(
+            Finding("unfinished", "missing", "the job didn't finish. These are the runs that it had stored.")
+        )
+    if not any(finding.severity == "missing" for finding in findings):
+        findings += _unanswered(observations, sections)
+    return Joined(sections, sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity)))
+
+
+def _as_asked(finding: Finding, observations: Sequence[Observation]) -> Finding:
+    """A removed region is a gap in the evidence if it was asked for by name."""
+    path = f"{finding.kernel}/{finding.region}"
+    patterns = (pattern for observation in observations for pattern in observation.regions)
+    named = finding.region and any(matches(path, p) and not matches(path.rpartition("/")[0], p) for p in patterns)
+    return replace(finding, severity="missing") if finding.kind == "region_removed" and named else finding
+
+
+def _unanswered(observations: Sequence[Observation], sections: Sequence[Section]) -> list[Finding]:
+    """The last guard: a group that was asked for is in the report, or the report says that it isn't."""
+    answered = set().union(*(section.answered for section in sections))
+    return [
+        Finding(
+            "unanswered",
+            "missing",
+            f"the capture has no {group} for this selection. See `argus run --signals {group}`.",
+        )
+        for group in sorted({group for observation in observations for group in observation.groups} - answered)
+    ]

@@ -1,0 +1,182 @@
+"""Joins the runs of one subject by region."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from argus.analysis import counts, disturbance, samples
+from argus.analysis.counts import Row, Values
+from argus.analysis.timing import Evidence, Timing
+from argus.capture.manifest import visit_file
+from argus.capture.store import Capture
+from argus.model import signals
+from argus.model.regions import AMBIGUOUS, UNMARKED
+from argus.model.request import Observation
+from argus.model.runs import Measurement, Run, StoredRun, Subject, Visit
+from argus.model.scopes import Scope
+from argus.planner.plan import REFERENCE
+
+_Context = dict[str, int | str]
+_WARP_COORDINATES = ("sm", "cta", "warp")
+
+
+class SubjectJoin:
+    def __init__(self, capture: Capture, subject: Subject) -> None:
+        self.subject, self._capture = subject, capture
+        self.build = capture.manifest.builds[subject.build]
+        self.listing = capture.listing(subject.build)
+        self._launches = {launch.index: launch for launch in subject.launches}
+        self.stored = [
+            run
+            for run in capture.manifest.runs.values()
+            if run.subject == subject.id and (run.visits or run.start is None)
+        ]
+        self._reference = next((run for run in self.stored if run.collector == REFERENCE), None)
+        budget = capture.manifest.request.max_overhead
+        self.runs: dict[str, Run] = {
+            run.id: disturbance.describe(run, self.build, self._reference, budget) for run in self.stored
+        }
+        owned = sorted({name for row in self.listing for name in row.owner.candidates} - {UNMARKED})
+        self.regions = list(
+            dict.fromkeys([*(region.path for region in self.build.regions), *owned, UNMARKED, AMBIGUOUS])
+        )
+        self.answered: set[str] = set()
+        self._tables: dict[tuple[str, int], dict[str, Values]] = {}
+
+    def _table(self, run: StoredRun, visit: Visit) -> dict[str, Values]:
+        if (run.id, visit.launch) not in self._tables:
+            table = self._capture.read_table(visit_file(run.id, visit.launch))
+            columns = {name: table[name].to_numpy().astype(np.int64) for name in table.column_names}
+            self._tables[run.id, visit.launch] = columns if run.variant else samples.settled(self.listing, columns)
+        return self._tables[run.id, visit.launch]
+
+    def _summed(self, run: StoredRun, visits: Sequence[Visit]) -> dict[str, Values]:
+        tables = [self._table(run, visit) for visit in visits]
+        return {name: np.sum([table[name] for table in tables if name in table], axis=0) for name in tables[0]}
+
+    @cached_property
+    def counted(self) -> StoredRun | None:
+        return next((run for run in self.stored if run.collector == "ncu"), None)
+
+    @cached_property
+    def other_work(self) -> list[int]:
+        """The counted launches whose data wasn't the reference start's. Nothing is derived across those."""
+        clean = {visit.launch: visit for visit in self._reference.visits} if self._reference else {}
+        visits = self.counted.visits if self.counted else ()
+        return [v.launch for v in visits if v.launch in clean and not disturbance.same_inputs(v, clean[v.launch])]
+
+    @cached_property
+    def timings(self) -> dict[str, Timing]:
+        """The probe runs that can be believed. One that changed the outputs timed another computation."""
+        timings = {}
+        for run in self.stored:
+            verdict = self.runs[run.id].disturbance
+            if run.variant and verdict and not run.superseded and verdict.outputs != "differs":
+                timings[run.id] = Timing(
+                    self.listing, run, self._cycles(run, run.visits), self._evidence(run), verdict.slowdown
+                )
+        return timings
+
+    def _evidence(self, run: StoredRun) -> Evidence:
+        launches = {visit.launch for visit in run.visits}
+        visits = [visit for visit in self.counted.visits if visit.launch in launches] if self.counted else []
+        if not self.counted or len(visits) != len(launches) or launches & set(self.other_work):
+            return Evidence()
+        columns = self._summed(self.counted, visits)
+        return Evidence(columns.get(samples.SAMPLES), columns.get("executed.instructions"), len(visits))
+
+    def _cycles(self, run: StoredRun, visits: Sequence[Visit]) -> NDArray[np.int64]:
+        assert run.variant
+        names = [f"cycles_{column}" for column in range(len(run.variant.columns))]
+        return np.concatenate([np.stack([self._table(run, visit)[name] for name in names], axis=1) for visit in visits])
+
+    def measurements(self, observation: Observation, *, grouped: bool = True) -> Iterator[Measurement]:
+        """`observation` names its signals. Without `grouped` its scope only selects."""
+        if not observation.wants_kernel(self.subject.kernel):
+            return
+        regions = [region for region in self.regions if observation.wants_region(self.subject.path(region))]
+        for run in self.stored:
+            for context, rows in self._rows(run, observation, regions, grouped):
+                self.answered |= {"time"} if run.variant else set(run.tasks)
+                if grouped and any(dimension.name == "kernel" for dimension in observation.scope):
+                    context = {"kernel": self.subject.kernel, **context}
+                for row in rows:
+                    if any(signals.selects(name, row.signal) for name in observation.signals):
+                        path, unit = self.subject.path(row.region), signals.unit_of(row.signal)
+                        yield Measurement(
+                            path,
+                            self.subject.kernel,
+                            row.signal,
+                            row.value,
+                            unit,
+                            row.low,
+                            row.high,
+                            row.attribution,
+                            context,
+                            run.id,
+                        )
+
+    def _rows(
+        self, run: StoredRun, observation: Observation, regions: Sequence[str], grouped: bool
+    ) -> Iterator[tuple[_Context, Iterable[Row]]]:
+        scope = tuple(dimension for dimension in observation.scope if dimension.name != "kernel")
+        if run.start is None and "compiler" in observation.groups:
+            yield {}, counts.tally(self.listing, regions, counts.compiler_columns(self.listing))
+        elif run is self.counted and observation.groups & set(run.tasks):
+            for context, visits in self._by_launch(run, scope, grouped):
+                yield (
+                    context,
+                    counts.tally(
+                        self.listing, regions, counts.hardware_columns(self.listing, self._summed(run, visits))
+                    ),
+                )
+        elif run.id in self.timings and "time" in observation.groups:
+            answered = [region for region in regions if self._timed_by(region) == run.id]
+            for outer, visits in self._by_launch(run, scope, grouped):
+                for inner, cycles in self._by_warp(run, visits, scope, grouped):
+                    yield (
+                        outer | inner,
+                        [row for region in answered for row in self.timings[run.id].rows(region, cycles)],
+                    )
+
+    def _timed_by(self, region: str) -> str | None:
+        """The run that has the region's windows. One without windows is bounded by the first run."""
+        runs = [run for run in self.stored if run.id in self.timings]
+        if any(region in row.windows for row in self.listing) or any(region in run.tasks for run in runs):
+            return next((run.id for run in runs if region in run.tasks), None)
+        return runs[0].id if region != AMBIGUOUS else None
+
+    def _by_launch(self, run: StoredRun, scope: Scope, grouped: bool) -> Iterator[tuple[_Context, list[Visit]]]:
+        groups: dict[tuple[tuple[str, int], ...], list[Visit]] = {}
+        for visit in run.visits:
+            launch = self._launches[visit.launch]
+            if launch.within(scope):
+                names = [dimension.name for dimension in scope if grouped and dimension.name in launch.coordinates]
+                groups.setdefault(tuple((name, launch.coordinates[name]) for name in names), []).append(visit)
+        for key, visits in groups.items():
+            yield dict(key), visits
+
+    def _by_warp(
+        self, run: StoredRun, visits: Sequence[Visit], scope: Scope, grouped: bool
+    ) -> Iterator[tuple[_Context, NDArray[np.int64]]]:
+        cycles = self._cycles(run, visits)
+        dimensions = [dimension for dimension in scope if dimension.name in _WARP_COORDINATES]
+        keys = np.zeros((len(cycles), len(dimensions)), np.int64)
+        keep = np.ones(len(cycles), bool)
+        for column, dimension in enumerate(dimensions):
+            keys[:, column] = np.concatenate([self._table(run, visit)[dimension.name] for visit in visits])
+            keep &= (keys[:, column] >= dimension.first) & (dimension.stop is None or keys[:, column] < dimension.stop)
+        cycles, keys = cycles[keep], keys[keep]
+        if not len(cycles):
+            return
+        if not grouped or not dimensions:
+            yield {}, cycles
+            return
+        order = np.lexsort(keys.T[::-1])
+        distinct, starts = np.unique(keys[order], axis=0, return_index=True)
+        for key, part in zip(distinct, np.split(cycles[order], starts[1:]), strict=True):
+            yield {dimension.name: int(value) for dimension, value in zip(dimensions, key, strict=True)}, part

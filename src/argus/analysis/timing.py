@@ -1,0 +1,106 @@
+"""The time signals of one probe run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from argus.analysis import bounds
+from argus.analysis.counts import Row, Values
+from argus.capture.instructions import Listed
+from argus.model.regions import AMBIGUOUS
+from argus.model.runs import Attribution, StoredRun
+
+# What one probe adds to the window that it opens, at most: its three instructions, and waiting for the clock's read.
+PROBE_CYCLES = {"vector": 12, "uniform": 48}
+# Beyond this difference in a window's share, probes and PC samples are said to disagree.
+AGREEMENT = 0.03
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Per-instruction counts from the untouched binary doing the same work, for one launch on average."""
+
+    samples: Values | None = None
+    executed: Values | None = None
+    launches: int = 1
+
+
+class Timing:
+    """`cycles` has a row for each warp of each launch of the run, and a column for each window."""
+
+    def __init__(
+        self,
+        listing: Sequence[Listed],
+        run: StoredRun,
+        cycles: NDArray[np.int64],
+        evidence: Evidence,
+        slowdown: float | None,
+    ) -> None:
+        assert run.variant
+        self._listing, self._evidence, self._columns = listing, evidence, run.variant.columns
+        self._inside = bounds.membership(listing, self._columns)
+        self._mixings: dict[str, bounds.Mixing] = {}
+        totals = np.maximum(cycles.sum(axis=0), 1)
+        self.shares = totals / totals.sum()
+        self.sampled_shares = self._sampled_shares()
+
+        # Each column's own uncertainty, as factors: the spread of replays, the slowdown, and the probes' own cycles.
+        replays = [np.array(visit.totals)[:, : len(totals)] for visit in run.visits]
+        disturbance = abs(slowdown - 1) if slowdown else 0.0
+        self._below = sum(replay.min(axis=0) for replay in replays) / totals - disturbance
+        self._above = np.maximum(sum(replay.max(axis=0) for replay in replays) / totals, 1) + disturbance
+        if evidence.executed is not None:
+            entered = np.array([bounds.entries(listing, window, evidence.executed) for window in self._inside])
+            self._below -= entered * len(run.visits) / evidence.launches * PROBE_CYCLES[run.variant.probes] / totals
+        else:  # any window may hold all the time that the probes added
+            self._below -= disturbance / self.shares
+        if self.sampled_shares is not None:
+            second_opinion = np.where(self.disagreement > AGREEMENT, self.sampled_shares / self.shares, 1)
+            self._below, self._above = np.minimum(self._below, second_opinion), np.maximum(self._above, second_opinion)
+        self._below = np.clip(self._below, 0, 1)
+
+    def _sampled_shares(self) -> NDArray[np.float64] | None:
+        samples = self._evidence.samples
+        if samples is None or not samples.sum():
+            return None
+        # A subroutine that runs in several windows can't be placed, so it is in no window's share.
+        placed = self._inside & (self._inside.sum(axis=0) == 1)
+        return np.asarray(placed @ samples[:-1] / samples.sum())
+
+    @property
+    def disagreement(self) -> NDArray[np.float64]:
+        """The difference between each window's two shares, less what the samples' own noise could explain."""
+        assert self.sampled_shares is not None and self._evidence.samples is not None
+        noise = 2 * np.sqrt(self.shares * (1 - self.shares) / self._evidence.samples.sum())
+        return np.asarray(np.abs(self.shares - self.sampled_shares) - noise)
+
+    def rows(self, region: str, cycles: NDArray[np.int64]) -> Iterator[Row]:
+        """The signals of a region, over the warps in `cycles`."""
+        if region not in self._mixings:
+            samples, executed = self._evidence.samples, self._evidence.executed
+            self._mixings[region] = bounds.mixing(self._listing, self._columns, self._inside, region, samples, executed)
+        mixing, totals = self._mixings[region], cycles.sum(axis=0)
+        column = self._columns.index(region) if region in self._columns else None
+        value, low, high = 0, 0.0, float(totals * self._above @ mixing.stray)
+        if column is not None:
+            value = int(totals[column])
+            low = 0.0 if region == AMBIGUOUS else value * max(self._below[column] - mixing.foreign, 0)
+            high += value * self._above[column]
+        attribution: Attribution = "sampled" if mixing.is_pure else "shared"
+        lifetime = max(int(totals.sum()), 1)
+        yield Row(region, "time.cycles", value, int(low), int(np.ceil(high)), attribution)
+        yield Row(
+            region, "time.share", value / lifetime, float(low / lifetime), float(min(high / lifetime, 1)), "derived"
+        )
+        if column is not None and value:
+            entered = cycles[:, column][cycles[:, column] > 0]
+            yield Row(region, "time.warps", len(entered), len(entered), len(entered), "exact")
+            p5, p95 = np.percentile(entered, (5, 95)) if len(entered) > 1 else (value, value)
+            for signal, each in (("time.mean", value / len(entered)), ("time.p5", p5), ("time.p95", p95)):
+                yield Row(
+                    region, signal, float(each), float(each * (low / value)), float(each * (high / value)), "derived"
+                )

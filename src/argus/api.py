@@ -1,0 +1,65 @@
+"""`argus.measure` and `argus.load`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from argus.analysis.join import join
+from argus.capture.manifest import Manifest
+from argus.capture.store import Capture
+from argus.markers.external import echo, parse_mark
+from argus.model.errors import InputError
+from argus.model.request import DEFAULT_MAX_OVERHEAD, Observation, Request
+from argus.reports.report import Report
+from argus.runtime.offline import check_view
+
+_IN_PROCESS_GROUPS = ("compiler", "time")
+
+
+def _checked(observations: Iterable[object]) -> tuple[Observation, ...]:
+    flat: list[Any] = [each for item in observations for each in (item if isinstance(item, list | tuple) else [item])]
+    for item in flat:
+        if not isinstance(item, Observation):
+            raise InputError(f"expected the result of argus.observe(...), and got {item!r}.")
+    return tuple(flat)
+
+
+def measure(
+    step: Callable[[], object],
+    *observations: Observation,
+    marks: str | Iterable[str] = (),
+    max_overhead: float = DEFAULT_MAX_OVERHEAD,
+    output: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Calls `step()` once and measures the kernels that it launches. With `output`, the capture is stored there."""
+    from argus.runtime.job import run_function
+    from argus.toolchain import cuda
+
+    if not callable(step):
+        raise InputError("argus.measure takes a function, as in argus.measure(lambda: kernel[grid](x)).")
+    asked = [
+        explicit
+        for observation in _checked(observations) or (Observation(),)
+        for explicit in observation.explicit()
+        if observation.signals or explicit.signals[0] in _IN_PROCESS_GROUPS
+    ]
+    parsed = tuple(map(parse_mark, [marks] if isinstance(marks, str) else marks))
+    for mark in parsed:
+        print(echo(mark), file=sys.stderr)
+    request = Request(tuple(asked), parsed, max_overhead)
+    cuda.gpus()
+    capture = Capture.create(None if output is None else Path(output), Manifest(request=request))
+    run_function(capture, step, progress=lambda _: None)
+    return Report(join(capture))
+
+
+def load(path: str | os.PathLike[str], *observations: Observation) -> Report:
+    """Opens a capture. Observations select and regroup what it holds; by default it is shown as it was asked for."""
+    capture = Capture.open(Path(path))
+    view = replace(capture.manifest.request, observations=_checked(observations)) if observations else None
+    return Report(join(capture, view and check_view(capture, view)))

@@ -1,0 +1,94 @@
+"""The changes that a job makes to its capture. They reach the disk's manifest at the next commit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from argus.binary.kernel import Kernel
+from argus.binary.ownership import Ownership
+from argus.capture import instructions
+from argus.capture.manifest import build_file, source_file, visit_file
+from argus.capture.store import Capture
+from argus.model.launches import Launch, Shape
+from argus.model.runs import Build, StoredRun, Subject, Visit
+
+CUBIN, PTX = "kernel.cubin", "kernel.ptx"
+
+
+def add_build(
+    capture: Capture,
+    build: str,
+    kernel: Kernel,
+    ptx: str | None,
+    ownership: Ownership,
+    rows: Sequence[instructions.Listed],
+    *,
+    makes_pointers: bool,
+) -> None:
+    capture.write(build_file(build, CUBIN), kernel.cubin.image)
+    if ptx is not None:
+        capture.write(build_file(build, PTX), ptx.encode())
+    capture.write_table(build_file(build, instructions.FILE), instructions.to_table(rows))
+    for source in ownership.sources:
+        capture.write(source_file(source.content_hash), source.text.encode())
+    sources = {source.path: source.content_hash for source in ownership.sources}
+    capture.manifest.builds[build] = Build(
+        build,
+        kernel.name,
+        kernel.code_hash,
+        kernel.cubin.sm,
+        kernel.registers,
+        ownership.regions,
+        sources,
+        ptx is not None,
+        makes_pointers,
+    )
+    for finding in ownership.findings:
+        capture.note(finding)
+
+
+def add_subject(capture: Capture, build: str, host: str, shape: Shape | None) -> str:
+    subjects = capture.manifest.subjects
+    subject = Subject(f"s{len(subjects) + 1}", build, capture.manifest.builds[build].kernel, host, shape)
+    subjects[subject.id] = subject
+    return subject.id
+
+
+def add_launch(capture: Capture, subject: str, launch: Launch) -> None:
+    subjects = capture.manifest.subjects
+    subjects[subject] = replace(subjects[subject], launches=(*subjects[subject].launches, launch))
+
+
+def drop_launch(capture: Capture, subject: str, launch: Launch) -> None:
+    """Forgets a launch, except in superseded runs, which keep it as the reason why they are."""
+    manifest = capture.manifest
+    kept = tuple(other for other in manifest.subjects[subject].launches if other != launch)
+    manifest.subjects[subject] = replace(manifest.subjects[subject], launches=kept)
+    runs = [run for run in manifest.runs.values() if run.subject == subject and not run.superseded]
+    for run in runs:
+        manifest.runs[run.id] = replace(run, visits=tuple(v for v in run.visits if v.launch != launch.index))
+    capture.commit()
+    for run in runs:
+        capture.remove(visit_file(run.id, launch.index))
+
+
+def add_run(capture: Capture, run: StoredRun) -> str:
+    """`run` comes without an id."""
+    runs = capture.manifest.runs
+    run = replace(run, id=f"r{len(runs) + 1}")
+    runs[run.id] = run
+    return run.id
+
+
+def add_visit(capture: Capture, run: str, visit: Visit, table: pa.Table | None = None) -> None:
+    if table is not None:
+        capture.write_table(visit_file(run, visit.launch), table)
+    runs = capture.manifest.runs
+    runs[run] = replace(runs[run], visits=(*runs[run].visits, visit))
+
+
+def supersede(capture: Capture, run: str) -> None:
+    capture.manifest.runs[run] = replace(capture.manifest.runs[run], superseded=True)

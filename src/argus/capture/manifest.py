@@ -1,0 +1,52 @@
+"""The manifest of a capture, and where its other files lie."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from argus.model.findings import Finding
+from argus.model.request import Request
+from argus.model.runs import Build, StoredRun, Subject
+from argus.model.version import __version__
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How often the program launched a kernel, and how many of those launches couldn't be or weren't considered."""
+
+    launches: int = 0
+    autotuning: int = 0
+    in_graphs: int = 0
+    beyond_limit: int = 0
+
+
+@dataclass
+class Manifest:
+    """`finished` is false in a capture whose job was killed. `tuning` has the autotuner's pinned choices."""
+
+    format: int = FORMAT
+    argus: str = __version__
+    command: tuple[str, ...] = ()
+    request: Request = field(default_factory=Request)
+    finished: bool = False
+    builds: dict[str, Build] = field(default_factory=dict)
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    runs: dict[str, StoredRun] = field(default_factory=dict)
+    coverage: dict[str, Coverage] = field(default_factory=dict)
+    tuning: dict[str, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def build_file(build: str, name: str) -> str:
+    return f"kernels/{build}/{name}"
+
+
+def source_file(content_hash: str) -> str:
+    return f"sources/{content_hash}.txt"
+
+
+def visit_file(run: str, launch: int) -> str:
+    return f"runs/{run}/launch-{launch}.parquet"

@@ -1,0 +1,140 @@
+"""Reads and writes a capture. Files are written first and the manifest last, each by an atomic rename."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from argus.capture import instructions
+from argus.capture.manifest import FORMAT, MANIFEST, Manifest, build_file
+from argus.model.errors import ArgusError, InputError
+from argus.model.findings import Finding
+
+_FOLDERS = ("kernels", "sources", "runs", "raw")
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class Capture:
+    """A capture without a `folder` lives in memory."""
+
+    def __init__(self, folder: Path | None, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+        self._memory: dict[str, bytes] = {}
+
+    @classmethod
+    def create(cls, folder: Path | None, manifest: Manifest, *, force: bool = False) -> Capture:
+        capture = cls(folder, manifest)
+        if folder is None:
+            return capture
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if (folder / MANIFEST).exists():
+                if not force:
+                    raise InputError(f"{folder} already holds a capture. Name another folder, or pass --force.")
+                cls.open(folder)  # only what is really a capture is deleted
+                (folder / MANIFEST).unlink()
+                for name in _FOLDERS:
+                    shutil.rmtree(folder / name, ignore_errors=True)
+            elif any(folder.iterdir()):
+                raise InputError(f"{folder} is not empty, and is no capture. Name a new folder.")
+            (folder / MANIFEST).touch(exist_ok=False)  # of two jobs that start together, one gets the folder
+        except OSError as error:
+            raise InputError(f"can't write a capture in {folder}: {error.strerror}. Name another folder.") from error
+        capture.commit()
+        return capture
+
+    @classmethod
+    def open(cls, folder: Path) -> Capture:
+        try:
+            text = (folder / MANIFEST).read_bytes().removeprefix(b"\xef\xbb\xbf")
+        except OSError as error:
+            problem = f"has no readable {MANIFEST}" if folder.exists() else "doesn't exist"
+            raise InputError(f"{folder} {problem}. Give the folder that `argus run -o` wrote.") from error
+        try:
+            version = msgspec.json.decode(text, type=_Header).format
+            if version != FORMAT:
+                raise InputError(f"{folder} has format {version}, and this Argus reads {FORMAT}. Upgrade argus-gpu.")
+            manifest = msgspec.json.decode(text, type=Manifest)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise InputError(f"{folder / MANIFEST} is damaged, or is not Argus's: {error}") from error
+        dangling = {subject.build for subject in manifest.subjects.values()} - manifest.builds.keys()
+        if dangling := dangling | {run.subject for run in manifest.runs.values()} - manifest.subjects.keys():
+            raise InputError(f"{folder / MANIFEST} is damaged: it refers to {min(dangling)}, and doesn't describe it.")
+        return cls(folder, manifest)
+
+    def discard(self) -> None:
+        """Removes a capture that holds no evidence, so that the job can be run again as it was typed."""
+        self.remove(MANIFEST)
+        if self.folder is not None:
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
+
+    def _path(self, folder: Path, name: str) -> Path:
+        path = folder / name
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{folder} is damaged: {name} lies outside it.")
+        return path
+
+    def read(self, name: str) -> bytes:
+        if self.folder is None:
+            return self._memory[name]
+        try:
+            return self._path(self.folder, name).read_bytes()
+        except OSError as error:
+            raise InputError(
+                f"{self.folder / name} can't be read: {error.strerror}. Copy the whole capture."
+            ) from error
+
+    def write(self, name: str, data: bytes) -> None:
+        if self.folder is None:
+            self._memory[name] = data
+            return
+        path = self._path(self.folder, name)
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        except OSError as error:
+            partial.unlink(missing_ok=True)
+            raise ArgusError(f"{path} can't be written: {error.strerror}. The runs before it are kept.") from error
+
+    def remove(self, name: str) -> None:
+        if self.folder is None:
+            self._memory.pop(name, None)
+        else:
+            self._path(self.folder, name).unlink(missing_ok=True)
+
+    def read_table(self, name: str) -> pa.Table:
+        try:
+            return pq.ParquetFile(pa.BufferReader(self.read(name)), page_checksum_verification=True).read()
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{name} in {self.folder} is damaged: {error}") from error
+
+    def write_table(self, name: str, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+        self.write(name, sink.getvalue().to_pybytes())
+
+    def listing(self, build: str) -> list[instructions.Listed]:
+        return instructions.from_table(self.read_table(build_file(build, instructions.FILE)))
+
+    def note(self, finding: Finding) -> None:
+        if finding not in self.manifest.findings:
+            self.manifest.findings.append(finding)
+
+    def commit(self) -> None:
+        if self.folder is not None:
+            self.write(MANIFEST, msgspec.json.encode(self.manifest) + b"\n")

@@ -1,0 +1,1 @@
+"""The argus command: one file a verb."""

@@ -1,0 +1,100 @@
+"""Check the set-up, and say which signals this machine can give."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from argus.model.errors import EXIT_DONE, EXIT_FAILED, EXIT_PARTIAL, ArgusError
+
+_DRIVER_PARAMETERS = Path("/proc/driver/nvidia/params")
+_CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def _triton() -> str:
+    from argus.toolchain import triton_internals
+
+    try:
+        triton_internals.require_supported()
+    except ImportError as error:
+        raise ArgusError(f"it can't be imported ({error}). Run `pip install triton`.") from error
+    return triton_internals.version()
+
+
+def _nvdisasm() -> str:
+    from argus.toolchain.tools import nvdisasm
+
+    tool = nvdisasm(12)
+    return f"{tool.version} at {tool.path}"
+
+
+def _gpu() -> str:
+    from argus.toolchain import cuda
+
+    return "; ".join(f"{gpu.name}, sm_{gpu.sm}, CUDA driver {gpu.driver}" for gpu in cuda.gpus())
+
+
+def _probes() -> str:
+    from argus.probes.addresses import SPLICED_SM
+    from argus.toolchain import cuda
+
+    if not any(gpu.sm == SPLICED_SM for gpu in cuda.gpus()):
+        raise ArgusError(f"probes are spliced into sm_{SPLICED_SM} code only: use an H100 or H200 for `time`.")
+    return f"sm_{SPLICED_SM}"
+
+
+def _ncu() -> str:
+    from argus.toolchain import nsight
+
+    tool = nsight.ncu()
+    nsight.report_reader(tool)
+    return f"{tool.version} at {tool.path}"
+
+
+def _permission() -> str:
+    from argus.toolchain import nsight
+
+    if not os.access(_DRIVER_PARAMETERS, os.R_OK):
+        return "unknown: the driver's parameters can't be read. `argus run` will tell"
+    if "RmProfilingAdminOnly: 0" in _DRIVER_PARAMETERS.read_text():
+        return "open to every user"
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    if not int(status["CapEff"], 16) & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON):
+        raise ArgusError(f"the driver keeps counters for administrators. {nsight.PERMISSION_REMEDY}")
+    return "granted to administrators, and this process is one"
+
+
+# Each check, and the one without which it is pointless.
+_CHECKS: tuple[tuple[str, Callable[[], str], str | None], ...] = (
+    ("Triton", _triton, None),
+    ("nvdisasm", _nvdisasm, None),
+    ("GPU", _gpu, None),
+    ("probes", _probes, "GPU"),
+    ("Nsight Compute", _ncu, None),
+    ("counter permission", _permission, "GPU"),
+)
+_NEEDS = {
+    "compiler": {"nvdisasm"},
+    "time": {"Triton", "nvdisasm", "GPU", "probes"},
+    "stalls, instructions, memory": {"Triton", "nvdisasm", "GPU", "Nsight Compute", "counter permission"},
+}
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    passed = set()
+    for name, check, needs in _CHECKS:
+        if needs is None or needs in passed:
+            try:
+                print(f"ok       {name}: {check()}")
+                passed.add(name)
+            except ArgusError as error:
+                print(f"missing  {name}: {error}")
+    available = [groups for groups, needs in _NEEDS.items() if needs <= passed]
+    print(f"\nSignals that this machine can give: {', '.join(available) or 'none'}.")
+    return EXIT_DONE if len(available) == len(_NEEDS) else EXIT_PARTIAL if available else EXIT_FAILED

@@ -1,0 +1,119 @@
+"""Options that several verbs share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError
+from argus.model.request import DEFAULT_MAX_OVERHEAD, Request, observe
+from argus.reports import formats
+
+if TYPE_CHECKING:
+    from argus.analysis.join import Joined
+
+DEFAULT_TIMEOUT_S = 900.0
+
+
+def progress(message: str) -> None:
+    print(f"argus: {message}", file=sys.stderr, flush=True)
+
+
+def _number(text: str, what: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f'"{text}" is not {what}')
+    return value
+
+
+def _fraction(text: str) -> float:
+    what = "a share such as 2% or 0.02"
+    if text.strip().endswith("%"):
+        return _number(text.strip()[:-1], what) / 100
+    if (value := _number(text, what)) >= 1:
+        raise argparse.ArgumentTypeError(
+            f'"{text}" could be a percentage or a ratio: write {text}%, or a fraction below 1'
+        )
+    return value
+
+
+def _seconds(text: str) -> float:
+    return _number(text.removesuffix("s"), "a number of seconds") or math.inf
+
+
+def add_selection(parser: argparse.ArgumentParser, *, scope: bool = True) -> None:
+    parser.add_argument("--region", action="append", metavar="GLOB", help="only these regions, and those inside them")
+    parser.add_argument("--kernel", action="append", metavar="GLOB", help="only these kernels")
+    parser.add_argument("--signals", action="append", metavar="A,B", help="signals or groups: see `argus signals`")
+    if scope:
+        parser.add_argument("--scope", action="append", metavar="S", help="select and group, as in launch=200:210,warp")
+
+
+def add_marks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mark",
+        action="append",
+        default=[],
+        metavar="NAME=FILE:WHERE",
+        help="a region from outside: FIRST-LAST or FUNCTION",
+    )
+
+
+def add_running(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser)
+    add_marks(parser)
+    parser.add_argument(
+        "--max-overhead",
+        type=_fraction,
+        default=DEFAULT_MAX_OVERHEAD,
+        metavar="P%",
+        help="slowdown above which probes are spread over more runs (2%%)",
+    )
+    parser.add_argument("--once", action="store_true", help="run the command once, and give what that can")
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=DEFAULT_TIMEOUT_S,
+        metavar="SECONDS",
+        help="limit for each start of the command; 0 is none (900)",
+    )
+
+
+def add_format(parser: argparse.ArgumentParser, choices: tuple[str, ...] = formats.FORMATS) -> None:
+    parser.add_argument("--format", choices=choices, default="text")
+
+
+def request_from(arguments: argparse.Namespace) -> Request:
+    from argus.markers.external import echo, parse_mark
+
+    options = vars(arguments)
+    observation = observe(
+        arguments.region, signals=arguments.signals, scope=options.get("scope"), kernel=arguments.kernel
+    )
+    marks = tuple(map(parse_mark, options.get("mark", ())))
+    for mark in marks:
+        progress(echo(mark))
+    return Request((observation,), marks, options.get("max_overhead", DEFAULT_MAX_OVERHEAD), options.get("once", False))
+
+
+def show(joined: Joined, name: str, file: Path | None = None) -> int:
+    """Renders a report, and returns the exit status. Findings that it has no place for go to stderr."""
+    text = formats.render(joined, name, terminal=file is None and sys.stdout.isatty())
+    if file is None:
+        sys.stdout.write(text)
+    else:
+        try:
+            file.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise ArgusError(f"{file} can't be written: {error.strerror}.") from error
+    if name != "text" or file:
+        for finding in joined.findings:
+            if finding.severity != "note":
+                progress(f"{finding.severity}: {finding.message}")
+    return EXIT_PARTIAL if joined.is_partial else EXIT_DONE

@@ -1,0 +1,71 @@
+"""Show the runs that a request needs, their order and cost, and why each two are apart."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from argus.cli import options
+from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError, InputError
+
+if TYPE_CHECKING:
+    from argus.capture.store import Capture
+    from argus.collectors.base import Work
+    from argus.model.findings import Finding
+    from argus.model.request import Request
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "argus plan [options] (CAPTURE | CUBIN | -- COMMAND)"
+    parser.add_argument("target", nargs="?", type=Path, help="a capture or a cubin; a command is run once instead")
+    parser.add_argument(
+        "-o", "--output", help="accepted so that a `run` line can be planned as it is; nothing is written"
+    )
+    options.add_running(parser)
+    options.add_format(parser, ("text", "json"))
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    request = options.request_from(arguments)
+    if bool(arguments.target) == bool(arguments.command):
+        raise InputError("give one of a capture, a cubin, or `-- COMMAND`.")
+
+    from argus.capture.manifest import Manifest
+    from argus.capture.store import Capture
+    from argus.runtime import job, offline
+    from argus.toolchain import cuda
+
+    if arguments.command:
+        job.check_command(arguments.command)
+        cuda.gpus()
+        capture = Capture.create(None, Manifest(command=tuple(arguments.command), request=request))
+        works = job.run_command(capture, arguments.timeout, options.progress, discover_only=True)
+        if not works:
+            raise ArgusError(" ".join(f.message for f in capture.manifest.findings) or "no launch was found.")
+    elif arguments.target.is_dir():
+        if request.marks:
+            raise InputError("a capture's regions are fixed. To plan with --mark, give a cubin or a command.")
+        capture = Capture.open(arguments.target)
+        return show(capture, offline.works_of(capture, request), request, [], arguments.format)
+    else:
+        capture, works = offline.read_cubin(arguments.target, request)
+    return show(capture, works, request, capture.manifest.findings, arguments.format)
+
+
+def show(capture: Capture, works: Sequence[Work], request: Request, known: Sequence[Finding], name: str) -> int:
+    from argus.reports import plan as report
+    from argus.runtime.preparing import plan_for
+
+    plans, findings = [], list(known)
+    for work in works:
+        plan, lacking = plan_for(work, once=request.once)
+        plans.append((capture.manifest.subjects[work.subject].path(""), plan))
+        findings += [finding for finding in lacking if finding not in findings]
+    if name == "json":
+        sys.stdout.write(report.as_json(plans, findings))
+    else:
+        sys.stdout.write(report.as_text(plans, findings, request.max_overhead, terminal=sys.stdout.isatty()))
+    return EXIT_PARTIAL if any(finding.severity == "missing" for finding in findings) else EXIT_DONE

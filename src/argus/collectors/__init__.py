@@ -1,0 +1,1 @@
+"""The sources of evidence, and what each needs and disturbs."""

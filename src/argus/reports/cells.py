@@ -1,0 +1,91 @@
+"""The words in the cells of a region's row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from argus.model.runs import Measurement
+
+Signals = Mapping[str, Measurement]
+_SMALLEST_SHARE = 0.05
+# Fewer samples than this don't rank stall reasons.
+_FEWEST_SAMPLES = 20
+
+
+def count(value: float) -> str:
+    for limit, suffix in ((1e9, "G"), (1e6, "M")):
+        if value >= limit:
+            return f"{value / limit:.1f}{suffix}"
+    return f"{value:,.0f}"
+
+
+def _bounded(measurement: Measurement | None) -> str:
+    if measurement is None:
+        return ""
+    maybe = measurement.high - measurement.value
+    return count(measurement.value) + (f" +{count(maybe)}?" if maybe else "")
+
+
+def _top(signals: Signals, prefix: str, most: int) -> list[tuple[str, float]]:
+    family = {name.removeprefix(prefix): m.value for name, m in signals.items() if name.startswith(prefix) and m.value}
+    return sorted(family.items(), key=lambda item: (-item[1], item[0]))[:most]
+
+
+def cycles(signals: Signals) -> str:
+    return count(signals["time.mean"].value) if "time.mean" in signals else ""
+
+
+def share(signals: Signals) -> str:
+    if (m := signals.get("time.share")) is None:
+        return ""
+    return f"{m.value:.1%}" if m.value else "-"
+
+
+def share_bounds(signals: Signals) -> str:
+    m = signals.get("time.share")
+    return f"{m.low * 100:.1f}-{m.high * 100:.1f}" if m else ""
+
+
+def spread(signals: Signals) -> str:
+    if "time.p5" not in signals or "time.p95" not in signals:
+        return ""
+    return f"{count(signals['time.p5'].value)}-{count(signals['time.p95'].value)}"
+
+
+def samples(signals: Signals) -> str:
+    return count(signals["pc.samples"].value) if "pc.samples" in signals else ""
+
+
+def stalls(signals: Signals) -> str:
+    total = signals["pc.samples"].value if "pc.samples" in signals else 0
+    if total < _FEWEST_SAMPLES:
+        return "too few samples" if total else ""
+    top = [(name, value / total) for name, value in _top(signals, "pc.stall.", 3) if name != "selected"][:2]
+    return ", ".join(f"{name} {part:.0%}" for name, part in top if part >= _SMALLEST_SHARE)
+
+
+def executed(signals: Signals) -> str:
+    return _bounded(signals.get("executed.instructions"))
+
+
+def memory(signals: Signals) -> str:
+    spaces = ((space, signals.get(f"memory.{space}.efficiency")) for space in ("global", "shared"))
+    return ", ".join(f"{space} {m.value:.0%}" for space, m in spaces if m)
+
+
+def instructions(signals: Signals) -> str:
+    return _bounded(signals.get("sass.instructions"))
+
+
+def mix(signals: Signals) -> str:
+    """The commonest mnemonics. Tensor instructions are few and cost the most, so they come first."""
+    ranked = sorted(_top(signals, "sass.opcode.", len(signals)), key=lambda item: not item[0].endswith("MMA"))
+    return ", ".join(f"{name} {value:.0f}" for name, value in ranked[:3])
+
+
+def accesses(signals: Signals) -> str:
+    widths = [f"{name.replace('.', ' ')}-bit x{value:.0f}" for name, value in _top(signals, "sass.access.", 3)]
+    others = [
+        f"{name} {m.value:.0f}" for name in ("barriers", "spills") if (m := signals.get(f"sass.{name}")) and m.value
+    ]
+    return ", ".join(widths + others)

@@ -1,0 +1,15 @@
+"""The JSON report: the contract for programs."""
+
+from __future__ import annotations
+
+import msgspec
+
+from argus.analysis.join import Joined
+
+FORMAT = 1
+
+
+def render(joined: Joined, *, terminal: bool = False) -> str:
+    document = {"format": FORMAT, "runs": joined.runs, "measurements": joined.measurements, "findings": joined.findings}
+    encoded = msgspec.json.encode(document)
+    return (msgspec.json.format(encoded) if terminal else encoded).decode() + "\n"

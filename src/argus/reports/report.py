@@ -1,0 +1,72 @@
+"""The result that `argus.measure` and `argus.load` return."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import fields
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from argus.analysis.join import Joined
+from argus.model.errors import ArgusError
+from argus.model.findings import Finding
+from argus.model.runs import Measurement, Run
+from argus.model.scopes import DIMENSIONS
+from argus.reports import formats
+from argus.reports.tables import tables
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Report:
+    """Evidence joined by region. `partial` says whether some is missing; the findings say which and why."""
+
+    def __init__(self, joined: Joined) -> None:
+        self._joined = joined
+        self.measurements: list[Measurement] = joined.measurements
+        self.runs: list[Run] = joined.runs
+        self.findings: list[Finding] = list(joined.findings)
+        self.partial: bool = joined.is_partial
+
+    def to_arrow(self) -> pa.Table:
+        """A row for each measurement. `context` is a struct with every dimension, null where it is summed over."""
+        context = pa.struct({name: pa.string() if name == "kernel" else pa.int64() for name in DIMENSIONS})
+        types = {"value": pa.float64(), "low": pa.float64(), "high": pa.float64(), "context": context}
+        schema = pa.schema({field.name: types.get(field.name, pa.string()) for field in fields(Measurement)})
+        return pa.table({name: [getattr(m, name) for m in self.measurements] for name in schema.names}, schema=schema)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row for each measurement, with `context` as a dict, and a column for each dimension of the scope."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise ArgusError("to_pandas needs pandas: `pip install pandas`.") from error
+        frame = self.to_arrow().drop_columns("context").to_pandas()
+        frame.insert(
+            len(frame.columns) - 1, "context", pandas.Series([m.context for m in self.measurements], dtype=object)
+        )
+        for name in dict.fromkeys(name for m in self.measurements for name in m.context if name != "kernel"):
+            frame[name] = pandas.array([m.context.get(name) for m in self.measurements], dtype="Int64")
+        return frame
+
+    def __str__(self) -> str:
+        return formats.render(self._joined, "text")
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        def tag(name: str, text: str) -> str:
+            return f"<{name}>{html.escape(text)}</{name}>"
+
+        parts = []
+        for table in (table for section in self._joined.sections for table in tables(section)):
+            rows = [
+                [tag("th", cell) for cell in table.header],
+                *([tag("td", cell) for cell in row] for row in table.rows),
+            ]
+            body = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+            parts += [tag("h4", table.title), f"<table>{body}</table>", *(tag("p", note) for note in table.notes)]
+        return "\n".join(parts + [tag("p", f"{finding.severity}: {finding.message}") for finding in self.findings])

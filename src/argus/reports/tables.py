@@ -1,0 +1,191 @@
+"""A joined capture as titled tables of plain strings, for the terminal and for notebooks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from argus.analysis.join import Section
+from argus.model.regions import AMBIGUOUS
+from argus.model.runs import Measurement, Run
+from argus.reports import cells
+
+_MOST_GROUPS = 32
+_MOST_LINES = 10
+_COLUMNS: tuple[tuple[str, Callable[[cells.Signals], str]], ...] = (
+    ("cycles/warp", cells.cycles),
+    ("share", cells.share),
+    ("bounds %", cells.share_bounds),
+    ("warp p5-p95", cells.spread),
+    ("samples", cells.samples),
+    ("top stalls", cells.stalls),
+    ("executed", cells.executed),
+    ("memory efficiency", cells.memory),
+    ("SASS", cells.instructions),
+    ("mix", cells.mix),
+    ("accesses", cells.accesses),
+)
+_ORIGINS = {"time": "time", "pc": "stalls", "executed": "executed", "memory": "memory", "sass": "SASS and mix"}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+
+def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> Table:
+    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
+    return Table(title, [header[c] for c in used], [[row[c] for c in used] for row in rows], notes)
+
+
+def tables(section: Section) -> Iterator[Table]:
+    yield _regions(section)
+    if (
+        not any(not region.path.startswith("loop@") for region in section.build.regions)
+        and (lines := _lines(section)).rows
+    ):
+        yield lines
+    if any(set(m.context) - {"kernel"} for m in section.grouped):
+        yield _groups(section)
+    if any(run.gpu for run in section.runs):
+        yield _runs(section)
+
+
+def title(section: Section) -> str:
+    subject, build = section.subject, section.build
+    parts = [subject.path("")]
+    if subject.shape:
+        parts.append(f"grid {'x'.join(map(str, subject.shape.grid))}, {subject.shape.warps_per_cta} warps")
+    parts.append(f"sm_{build.sm}, {build.registers} registers, {len(section.listing):,} instructions")
+    if subject.launches and ((key := subject.launches[0].key).rank or key.device):
+        parts.append(f"rank {key.rank}, device {key.device}")
+    return "  |  ".join(parts)
+
+
+def _coverage(section: Section) -> Iterator[str]:
+    indexes, coverage = [launch.index for launch in section.subject.launches], section.coverage
+    if not indexes:
+        return
+    shown = (
+        ", ".join(map(str, indexes))
+        if len(indexes) <= 6
+        else f"{indexes[0]} to {indexes[-1]} ({len(indexes)} launches)"
+    )
+    text = f"Measured launch {shown}"
+    if coverage:
+        text += f" of the kernel's {coverage.launches}, counted from 0"
+        skipped = {"by the autotuner": coverage.autotuning, "in CUDA graphs": coverage.in_graphs}
+        text += "".join(f"; {number} more {why} don't count" for why, number in skipped.items() if number)
+        if coverage.beyond_limit:
+            text += f"; {coverage.beyond_limit} had further grids or host regions: select them with --scope launch=N"
+    yield f"{text}."
+
+
+def _regions(section: Section) -> Table:
+    by_region: dict[str, dict[str, Measurement]] = {}
+    for measurement in section.overview:
+        by_region.setdefault(measurement.region, {})[measurement.signal] = measurement
+    locations = {region.path: region.location for region in section.build.regions}
+    measured = any(run.gpu for run in section.runs)
+    columns = [(name, cell) for name, cell in _COLUMNS if not (measured and cell is cells.accesses)]
+    rows = [
+        [region, *(cell(signals) for _, cell in columns), locations.get(region, "")]
+        for region in section.regions
+        if (signals := by_region.get(section.subject.path(region)))
+    ]
+    origins: dict[str, dict[str, None]] = {}
+    for measurement in section.overview:
+        origins.setdefault(_ORIGINS[measurement.signal.partition(".")[0]], {})[measurement.run] = None
+    notes = list(_coverage(section))
+    if measured:
+        notes.append("From runs: " + "; ".join(f"{what} {', '.join(runs)}" for what, runs in origins.items()) + ".")
+    if any(row[0] == AMBIGUOUS for row in rows):
+        sets = Counter(row.owner.candidates for row in section.listing if row.owner.region == AMBIGUOUS)
+        listed = "; ".join(f"{n} in {' or '.join(names) or 'any region'}" for names, n in sets.most_common(4))
+        notes.append(
+            f"{AMBIGUOUS} instructions, shown as +N? where they may belong: {listed}{'; ...' * (len(sets) > 4)}."
+        )
+    return _table(title(section), ["region", *(name for name, _ in columns), "source"], rows, notes)
+
+
+def _lines(section: Section) -> Table:
+    totals: dict[str, Counter[str]] = {"pc.line.": Counter(), "sass.line.": Counter()}
+    for measurement in section.overview:
+        for prefix, counter in totals.items():
+            if measurement.signal.startswith(prefix):
+                counter[measurement.signal.removeprefix(prefix)] += int(measurement.value)
+    samples, code = totals.values()
+    rows = [
+        [line, cells.count(samples[line]) if samples else "", cells.count(code[line]) if code else ""]
+        for line, _ in (samples or code).most_common(_MOST_LINES)
+    ]
+    return _table("The kernel has no markers. Its heaviest lines", ["line", "samples", "SASS"], rows)
+
+
+def _groups(section: Section) -> Table:
+    present = {m.signal for m in section.grouped if set(m.context) - {"kernel"}}
+    signal = next(
+        (name for name in ("time.mean", "pc.samples", "executed.instructions") if name in present), min(present)
+    )
+    groups: dict[str, dict[str, str]] = {}
+    for m in section.grouped:
+        if m.signal == signal:
+            context = " ".join(f"{name}={value}" for name, value in m.context.items() if name != "kernel")
+            groups.setdefault(context or "all", {})[m.region] = (
+                f"{m.value:.1%}" if m.unit == "fraction" else cells.count(m.value)
+            )
+    rows = [
+        [context, *(values.get(section.subject.path(r), "") for r in section.regions)]
+        for context, values in groups.items()
+    ]
+    notes = (
+        [f"The first {_MOST_GROUPS} of {len(rows):,}. --format csv has them all."] if len(rows) > _MOST_GROUPS else []
+    )
+    return _table(f"{signal} by scope", ["scope", *section.regions], rows[:_MOST_GROUPS], notes)
+
+
+def _run_row(run: Run, all_regions: bool) -> list[str]:
+    what = "all regions" if run.collector == "probes" and all_regions else ", ".join(run.tasks)
+    row = [run.id, run.collector, what if what != run.collector else "", run.variant]
+    if (d := run.disturbance) is None:
+        return [*row, "", "", "", "", "", ""]
+    slowdown = f"{d.slowdown - 1:+.1%}" if d.slowdown and d.verdict != "reference" else ""
+    registers = f"{d.clean_registers} -> {d.registers}" if d.registers != d.clean_registers else str(d.registers)
+    ctas = (
+        f"{d.clean_ctas_per_sm} -> {d.ctas_per_sm}"
+        if d.ctas_per_sm != d.clean_ctas_per_sm
+        else str(d.ctas_per_sm or "")
+    )
+    outputs = f"{d.outputs} ({_size(d.outputs_bytes)})" if d.outputs_bytes else d.outputs
+    duration = f"{run.duration_ns / 1000:,.1f} us" if run.duration_ns else ""
+    return [*row, duration, slowdown, registers, ctas, outputs, d.verdict + (": superseded" if run.superseded else "")]
+
+
+def _size(size_bytes: int) -> str:
+    return next(
+        (f"{size_bytes >> shift} {unit}" for shift, unit in ((20, "MiB"), (10, "KiB")) if size_bytes >> shift),
+        f"{size_bytes} B",
+    )
+
+
+def _runs(section: Section) -> Table:
+    windows = {name for row in section.listing for name in row.windows}
+    rows = [_run_row(run, windows <= set(run.tasks)) for run in section.runs]
+    gpus = ", ".join(dict.fromkeys(run.gpu for run in section.runs if run.gpu))
+    header = [
+        "run",
+        "collector",
+        "measures",
+        "binary",
+        "kernel",
+        "slowdown",
+        "registers",
+        "CTAs/SM",
+        "outputs",
+        "verdict",
+    ]
+    return _table(f"Runs on {gpus}", header, rows)

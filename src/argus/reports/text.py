@@ -1,0 +1,74 @@
+"""The terminal report."""
+
+from __future__ import annotations
+
+import io
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from argus.analysis.join import Joined
+from argus.model.findings import Finding
+from argus.reports.tables import Table, tables
+
+_PIPED_WIDTH = 400
+_NUMBER = re.compile(r"[-+\d,.%MG? ]*(us)?")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_STYLES = {"missing": "bold red", "warning": "yellow", "note": "dim"}
+
+
+def _plain(text: str, style: str = "") -> Text:
+    """Names are the user's: neither rich's markup nor the terminal's escapes may act."""
+    return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text), style)
+
+
+def _parts(table: Table, width: int) -> list[list[int]]:
+    """The columns of each slice of a table that is too wide. Every slice starts with the first."""
+    widths = [max(len(row[column]) for row in [table.header, *table.rows]) + 2 for column in range(len(table.header))]
+    parts = [[0]]
+    for column in range(1, len(widths)):
+        if len(parts[-1]) > 1 and sum(widths[c] for c in parts[-1]) + widths[column] > width + 2:
+            parts.append([0])
+        parts[-1].append(column)
+    return parts
+
+
+def layout(all_tables: Iterable[Table], findings: Sequence[Finding] = (), *, terminal: bool = False) -> str:
+    width = shutil.get_terminal_size().columns if terminal else _PIPED_WIDTH
+    output = io.StringIO()
+    console = Console(file=output, width=width, force_terminal=terminal, force_jupyter=False, highlight=False)
+    for table in all_tables:
+        console.print(_plain(table.title, "bold"))
+        for part in _parts(table, width) if table.rows else ():
+            drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+            for column in part:
+                is_number = column and all(_NUMBER.fullmatch(row[column]) for row in table.rows)
+                drawn.add_column(
+                    _plain(table.header[column]), justify="right" if is_number else "left", overflow="fold"
+                )
+            for row in table.rows:
+                drawn.add_row(*(_plain(row[column]) for column in part))
+            console.print(drawn)
+            console.print()
+        for note in table.notes:
+            console.print(_plain(note, "dim"), soft_wrap=True)
+        if table.notes:
+            console.print()
+    for finding in findings:
+        console.print(
+            _plain(f"{finding.severity}: ", _STYLES[finding.severity]) + _plain(finding.message), soft_wrap=True
+        )
+    text = "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip() + "\n"
+    return text if "utf" in (sys.stdout.encoding or "utf").lower() else text.replace("─", "-")
+
+
+def render(joined: Joined, *, terminal: bool = False) -> str:
+    return layout(
+        (table for section in joined.sections for table in tables(section)), joined.findings, terminal=terminal
+    )

@@ -1,0 +1,1 @@
+"""Executing a plan: processes, time limits, commits."""

@@ -1,0 +1,87 @@
+"""Kernels from files: what can be known and planned without running anything."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from argus.binary.elf import Cubin
+from argus.binary.kernel import Kernel, kernels_of
+from argus.binary.ownership import Ownership
+from argus.capture import ledger
+from argus.capture.manifest import Manifest, build_file
+from argus.capture.store import Capture
+from argus.collectors.base import Work
+from argus.model.errors import InputError
+from argus.model.launches import Shape
+from argus.model.regions import AMBIGUOUS, UNMARKED
+from argus.model.request import Request
+from argus.probes import windows
+from argus.runtime.preparing import Prepared, add_subject, assumed_shape, check_names, prepare, unused_marks
+
+
+def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tuple[Capture, list[Work]]:
+    """A capture in memory, of a cubin with the `.ptx` beside it."""
+    try:
+        cubin = Cubin(path.read_bytes(), str(path))
+        ptx_path = path.with_suffix(".ptx")
+        ptx = ptx_path.read_text("utf-8-sig", errors="replace") if ptx_path.is_file() else None
+    except OSError as error:
+        raise InputError(f"{error.filename} can't be read: {error.strerror}.") from error
+    if not cubin.kernels:
+        raise InputError(f"{path} holds no kernel.")
+    capture = Capture.create(None, Manifest(request=request, finished=True))
+    kernels = [k for k in kernels_of(cubin) if any(o.wants_kernel(k.name) for o in request.observations)]
+    prepared = [
+        prepare(hashlib.sha256(k.name.encode()).hexdigest()[:16], k, ptx, request, folders=[*folders, path.parent])
+        for k in kernels
+    ]
+    paths = [region for each in prepared for region in each.region_paths("").values()]
+    check_names(request, [symbol.name for symbol in cubin.kernels], paths)
+    works = [add_subject(capture, each, "", None) for each in prepared]
+    capture.manifest.findings += unused_marks(request, prepared)
+    return capture, [replace(work, shape=_cached_shape(path, work.kernel)) for work in works if work]
+
+
+def _cached_shape(path: Path, kernel: Kernel) -> Shape:
+    """Triton's cache keeps the kernel's shared memory in a JSON file beside the cubin."""
+    shape = assumed_shape(kernel)
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return replace(shape, shared_bytes=int(json.loads(path.with_suffix(".json").read_bytes())["shared"]))
+    return shape
+
+
+def works_of(capture: Capture, request: Request) -> list[Work]:
+    """The subjects of a stored capture, for planning another request."""
+    works = []
+    paths: list[str] = []
+    for subject in capture.manifest.subjects.values():
+        cubin = Cubin(capture.read(build_file(subject.build, ledger.CUBIN)))
+        kernel = next(kernel for kernel in kernels_of(cubin) if kernel.name == subject.kernel)
+        owners = tuple(row.owner for row in capture.listing(subject.build))
+        build = capture.manifest.builds[subject.build]
+        ownership = Ownership(owners, build.regions, (), ())
+        ptx = capture.read(build_file(subject.build, ledger.PTX)).decode() if build.has_ptx else None
+        prepared = Prepared(subject.build, kernel, ptx, ownership, windows.choose(kernel, owners), build.makes_pointers)
+        paths += prepared.region_paths(subject.host).values()
+        works.append(prepared.work(request, subject.id, subject.host, subject.shape or assumed_shape(kernel)))
+    check_names(request, [subject.kernel for subject in capture.manifest.subjects.values()], paths)
+    return [work for work in works if work.groups]
+
+
+def check_view(capture: Capture, view: Request) -> Request:
+    """Checks a request against a stored capture. Where it names no signals, it means those that were collected."""
+    manifest = capture.manifest
+    regions = {
+        build.id: [UNMARKED, AMBIGUOUS, *(region.path for region in build.regions)]
+        for build in manifest.builds.values()
+    }
+    paths = [subject.path(region) for subject in manifest.subjects.values() for region in regions[subject.build]]
+    check_names(view, [subject.kernel for subject in manifest.subjects.values()], paths)
+    collected = manifest.request.groups
+    observations = [e for o in view.observations for e in o.explicit() if o.signals or e.groups <= collected]
+    return replace(view, observations=tuple(observations))

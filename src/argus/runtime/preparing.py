@@ -1,0 +1,158 @@
+"""From a compiled kernel to the work that collectors are given, and its plan."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from argus.binary.kernel import Kernel
+from argus.binary.ownership import Ownership, resolve
+from argus.capture import instructions, ledger
+from argus.capture.store import Capture
+from argus.collectors.base import Collector, Unavailable, Work
+from argus.collectors.compiler import Compiler
+from argus.collectors.registry import COLLECTORS
+from argus.model.conflicts import Demand
+from argus.model.errors import InputError, suggestion
+from argus.model.findings import Finding
+from argus.model.launches import Shape
+from argus.model.regions import AMBIGUOUS, UNMARKED, Owner, Region, matches
+from argus.model.request import Request
+from argus.model.sources import Source
+from argus.planner.plan import Plan, plan
+from argus.probes import windows
+from argus.probes.windows import Windows
+
+ONLY_ONCE = "they need a start of their own, and --once allows one. Run again without --once."
+_SYSTEM_SCOPE = re.compile(r"^[^/\n]*\b(?:(?:atom|red|ld|st|fence|membar)[\w.:]*\.sys\b|multimem\.)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A build whose instructions have their owners and windows."""
+
+    build: str
+    kernel: Kernel
+    ptx: str | None
+    ownership: Ownership
+    windows: Windows
+    makes_pointers: bool = False
+
+    def region_paths(self, host: str) -> dict[str, str]:
+        return region_paths(host, self.kernel.name, self.ownership.regions, self.ownership.owners)
+
+    def work(self, request: Request, subject: str, host: str, shape: Shape) -> Work:
+        communicates = bool(_SYSTEM_SCOPE.search(self.ptx or ""))
+        reasons = {
+            "it uses system-scope memory operations, so it may talk to another GPU": communicates,
+            "it may reach memory that no argument names": self.makes_pointers,
+        }
+        no_replay = next((reason for reason, holds in reasons.items() if holds), None)
+        if "vprintf" in self.kernel.externals:
+            no_replay = "it prints"
+        wanted = {
+            region: request.groups_for(self.kernel.name, path) for region, path in self.region_paths(host).items()
+        }
+        return Work(subject, self.kernel, self.ownership.owners, self.windows, shape, wanted, no_replay, communicates)
+
+
+def region_paths(host: str, kernel: str, regions: Sequence[Region], owners: Sequence[Owner]) -> dict[str, str]:
+    names = [*(region.path for region in regions), *sorted({owner.region for owner in owners}), UNMARKED]
+    return {name: "/".join(filter(None, (host, kernel, name))) for name in names}
+
+
+def prepare(
+    build: str,
+    kernel: Kernel,
+    ptx: str | None,
+    request: Request,
+    *,
+    loaded: Sequence[Source] = (),
+    folders: Sequence[Path] = (),
+    makes_pointers: bool = False,
+) -> Prepared:
+    ownership = resolve(kernel, ptx, request.marks, loaded, folders)
+    return Prepared(build, kernel, ptx, ownership, windows.choose(kernel, ownership.owners), makes_pointers)
+
+
+def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | None) -> Work | None:
+    """Stores a subject with its compiler evidence, unless the request asks nothing of it."""
+    request = capture.manifest.request
+    if not prepared.work(request, "", host, shape or assumed_shape(prepared.kernel)).groups:
+        return None
+    if prepared.build not in capture.manifest.builds:
+        rows = instructions.listing(prepared.kernel, prepared.ownership.owners, prepared.windows)
+        ledger.add_build(
+            capture,
+            prepared.build,
+            prepared.kernel,
+            prepared.ptx,
+            prepared.ownership,
+            rows,
+            makes_pointers=prepared.makes_pointers,
+        )
+    subject = ledger.add_subject(capture, prepared.build, host, shape)
+    work = prepared.work(request, subject, host, shape or assumed_shape(prepared.kernel))
+    Compiler.record(capture, work)
+    return work
+
+
+def assumed_shape(kernel: Kernel) -> Shape:
+    """For a kernel that wasn't seen launched. Without shared memory, registers limit occupancy the most."""
+    return Shape((1, 1, 1), kernel.block or (256, 1, 1))
+
+
+def demands(work: Work) -> tuple[dict[type[Collector], Demand], list[Finding]]:
+    """What each collector has to do, and what can't be had."""
+    found, findings = {}, []
+    for collector in COLLECTORS.values():
+        try:
+            if (demand := collector.demand(work)).tasks:
+                found[collector] = demand
+        except Unavailable as error:
+            findings.append(unavailable(collector, work, error))
+    return found, findings
+
+
+def plan_for(work: Work, *, once: bool) -> tuple[Plan, list[Finding]]:
+    found, findings = demands(work)
+    planned = plan(list(found.values()), once=once)
+    left_out = (COLLECTORS[demand.collector.name] for demand in planned.left_out if demand.collector.groups)
+    return planned, findings + [unavailable(collector, work, ONLY_ONCE) for collector in left_out]
+
+
+def unavailable(collector: type[Collector], work: Work, error: Exception | str) -> Finding:
+    groups = ", ".join(group for group in collector.spec.groups if group in work.groups)
+    instead = " PC samples (`stalls`) show where its time goes." if "time" in collector.spec.groups else ""
+    message = f"{work.kernel.name}: no {groups}: {str(error).rstrip('.')}.{instead}"
+    return Finding("unavailable", "missing", message, work.kernel.name)
+
+
+def check_names(request: Request, kernels: Sequence[str], paths: Sequence[str]) -> None:
+    """Raises for a kernel or region that the request names and the program doesn't have."""
+    for observation in request.observations:
+        for pattern in observation.kernels:
+            if not any(matches(name, pattern) for name in kernels):
+                raise InputError(f'no kernel matches "{pattern}". {suggestion(pattern, kernels)}')
+        for pattern in observation.regions:
+            if not any(matches(path, pattern) for path in paths):
+                names = {part for path in paths for part in path.split("/")} - {UNMARKED, AMBIGUOUS}
+                raise InputError(
+                    f'no region matches "{pattern}". {suggestion(pattern, paths if "/" in pattern else names)}'
+                )
+
+
+def unused_marks(request: Request, prepared: Sequence[Prepared]) -> list[Finding]:
+    names = {name for each in prepared for region in each.ownership.regions for name in region.path.split("/")}
+    return [
+        Finding(
+            "mark_unused",
+            "missing",
+            f"--mark {mark.name}: {Path(mark.path).name}:{mark.first_line}-{mark.last_line} is in no measured kernel. "
+            "Mark lines of a kernel, or of a helper that it calls, in the file that was compiled.",
+        )
+        for mark in request.marks
+        if mark.name not in names
+    ]

@@ -1,0 +1,1 @@
+"""What lives inside the measured process."""

@@ -1,0 +1,57 @@
+"""Messages over a Unix socket, as length-prefixed MessagePack."""
+
+from __future__ import annotations
+
+import socket
+import struct
+
+import msgspec
+
+from argus.target.protocol import AnyMessage, Command, Event, Proceed, Settings, Site
+
+_LENGTH = struct.Struct("<Q")
+
+
+class Channel:
+    """Raises `ConnectionError` once the other side has gone."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._reader = connection, connection.makefile("rb")
+        self._decoder: msgspec.msgpack.Decoder[AnyMessage] = msgspec.msgpack.Decoder(AnyMessage)
+
+    def send(self, message: AnyMessage) -> None:
+        data = msgspec.msgpack.encode(message)
+        self._socket.sendall(_LENGTH.pack(len(data)) + data)
+
+    def receive(self) -> AnyMessage:
+        (size,) = _LENGTH.unpack(self._read(_LENGTH.size))
+        return self._decoder.decode(self._read(size))
+
+    def _read(self, size: int) -> bytes:
+        data = self._reader.read(size)
+        if len(data) < size:
+            raise ConnectionError("the other process has gone")
+        return data
+
+    def close(self) -> None:
+        self._reader.close()
+        self._socket.close()
+
+
+class SocketLink:
+    """The agent's end."""
+
+    def __init__(self, path: str) -> None:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(None)  # whatever default the program has set
+        connection.connect(path)
+        self._channel = Channel(connection)
+        settings = self._channel.receive()
+        assert isinstance(settings, Settings)
+        self.settings = settings
+
+    def send(self, event: Event, site: Site | None = None) -> None:
+        self._channel.send(event)
+        while site and not isinstance(command := self._channel.receive(), Proceed):
+            assert isinstance(command, Command)
+            self._channel.send(site.execute(command))

@@ -1,0 +1,158 @@
+"""What the agent in the measured process and Argus say to each other.
+
+The agent reports events. At a selected launch it stops, and carries out commands until it is told to proceed.
+Every decision, and all analysis, stays outside the measured process.
+"""
+
+from __future__ import annotations
+
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from argus.capture.manifest import Coverage
+from argus.model.launches import Allocation, Launch, LaunchKey
+from argus.model.request import Observation
+from argus.model.sources import Source
+from argus.toolchain.cuda import Gpu
+
+SOCKET_VARIABLE = "ARGUS_SOCKET"
+# Nsight Compute profiles the launches inside this NVTX range.
+COUNTED_RANGE = "argus.counted"
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Settings(Message, frozen=True):
+    """Launches are selected by `observations`, or are exactly `keys` where an earlier start has selected them."""
+
+    observations: tuple[Observation, ...]
+    keys: tuple[LaunchKey, ...] | None = None
+    tuning: dict[str, str] = {}
+
+
+class Seen(Message, frozen=True):
+    kernel: str
+
+
+class Tuned(Message, frozen=True):
+    problem: str
+    choice: str
+
+
+class Reached(Message, frozen=True):
+    """A `warm_up` launch is measured in case no other follows."""
+
+    launch: Launch
+    build: str
+    warm_up: bool
+    gpu: Gpu
+    triton: str
+
+
+class Ended(Message, frozen=True):
+    coverage: dict[str, Coverage]
+    open_regions: tuple[str, ...]
+
+
+class Broken(Message, frozen=True):
+    """The agent can't work in this process."""
+
+    reason: str
+
+
+class Describe(Message, frozen=True):
+    pass
+
+
+class Code(Message, frozen=True):
+    cubin: bytes
+    ptx: str | None
+    sources: tuple[Source, ...]
+    makes_pointers: bool
+
+
+class Reserve(Message, frozen=True):
+    size_bytes: int
+
+
+class Reserved(Message, frozen=True):
+    address: int
+
+
+class Probed(msgspec.Struct, frozen=True):
+    """A verified variant, which writes records of `record_words` at the reserved address."""
+
+    image: bytes
+    buffer_bytes: int
+    record_words: int
+
+
+class Replay(Message, frozen=True):
+    """Replays the clean kernel and the variants in turn, each from the memory that the launch found."""
+
+    variants: tuple[Probed, ...] = ()
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """`totals` has the column sums of several replays' records, and `records` is the median one's buffer."""
+
+    durations_ns: tuple[float, ...] = ()
+    digests: tuple[tuple[int, ...], ...] = ()
+    totals: tuple[tuple[int, ...], ...] = ()
+    records: bytes = b""
+    ctas_per_sm: int = 0
+
+
+class Replayed(Message, frozen=True):
+    allocations: tuple[Allocation, ...]
+    event_ns: float
+    clean: Outcome
+    variants: tuple[Outcome, ...]
+
+
+class RunProbed(Message, frozen=True):
+    """Makes the program's own launch with a variant, for a launch that can't be replayed."""
+
+    variant: Probed
+
+
+class RunCounted(Message, frozen=True):
+    """Makes the program's own launch inside `COUNTED_RANGE`, and inside a range with this label."""
+
+    label: str
+
+
+class Ran(Message, frozen=True):
+    allocations: tuple[Allocation, ...] = ()
+
+
+class Refused(Message, frozen=True):
+    """A command failed. The launch's memory is as it was."""
+
+    reason: str
+
+
+class Proceed(Message, frozen=True):
+    pass
+
+
+Event = Seen | Tuned | Reached | Ended | Broken
+Command = Describe | Reserve | Replay | RunProbed | RunCounted
+Reply = Code | Reserved | Replayed | Ran | Refused
+AnyMessage = Settings | Event | Command | Reply | Proceed
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+
+class Site(Protocol):
+    """A launch at which the program has stopped."""
+
+    def execute(self, command: Command) -> Reply: ...
+
+
+class Link(Protocol):
+    """The agent's way to Argus. `site` is given with `Reached`, and may be used until `send` returns."""
+
+    def send(self, event: Event, site: Site | None = None) -> None: ...

@@ -1,0 +1,92 @@
+"""Replays one launch, clean and probed in turn, and leaves its memory as it was."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+import numpy as np
+
+from argus.model.launches import Allocation, Shape
+from argus.target.device import Device
+from argus.target.memory import Range, Snapshot
+from argus.target.protocol import Outcome, Probed, Replayed
+from argus.toolchain.triton_internals import Call
+
+MOST_ROUNDS = 21
+FEWEST_ROUNDS = 3
+_ROUNDS_BUDGET_NS = 1e9
+_RECORDED_ROUNDS = 5
+
+
+@dataclass
+class Contender:
+    """The clean kernel or a variant, with what has been seen of it."""
+
+    function: int
+    probed: Probed | None
+    durations_ns: list[float] = field(default_factory=list)
+    digests: list[tuple[int, ...]] = field(default_factory=list)
+    recordings: list[tuple[tuple[int, ...], bytes]] = field(default_factory=list)
+
+    def record(self, device: Device) -> None:
+        if self.probed:
+            records = device.read_buffer(self.probed.buffer_bytes)
+            sums = np.frombuffer(records, "<u4").reshape(-1, self.probed.record_words).sum(axis=0, dtype=np.uint64)
+            self.recordings.append((tuple(int(total) for total in sums[1:]), records))
+
+    def outcome(self, device: Device, shape: Shape) -> Outcome:
+        ranked = sorted(self.recordings, key=lambda recording: sum(recording[0]))
+        return Outcome(
+            tuple(self.durations_ns),
+            tuple(self.digests),
+            tuple(totals for totals, _ in self.recordings),
+            ranked[len(ranked) // 2][1] if ranked else b"",
+            device.ctas_per_sm(self.function, shape),
+        )
+
+
+def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], variants: Sequence[Probed]) -> Replayed:
+    stream = call.stream
+    clean = Contender(call.function, None)
+    contenders = [clean, *(Contender(device.function(call.compiled, probed.image), probed) for probed in variants)]
+    buffer_bytes = max((probed.buffer_bytes for probed in variants), default=0)
+    before = device.digests(ranges, stream)
+    dirty: set[int] = set()
+    snapshot = Snapshot(ranges, stream)
+
+    def run(contender: Contender) -> float:
+        snapshot.restore(dirty)
+        if buffer_bytes:  # for the clean kernel too, so that all find the same cache
+            device.clear_buffer(buffer_bytes, stream)
+        return device.time_ns(functools.partial(call.replay, contender.function), stream)
+
+    def check(contender: Contender) -> float:
+        duration_ns = run(contender)
+        contender.digests.append(device.digests(ranges, stream))
+        dirty.update(number for number, digest in enumerate(contender.digests[-1]) if digest != before[number])
+        return duration_ns
+
+    try:
+        first_ns = min([check(contender) for contender in contenders])
+        rounds = max(FEWEST_ROUNDS, min(MOST_ROUNDS, int(_ROUNDS_BUDGET_NS / max(first_ns, 1) / len(contenders))))
+        event_ns = median(device.time_ns(lambda: None, stream) for _ in range(FEWEST_ROUNDS))
+        run(clean)
+        for number in range(rounds):
+            shift = number % len(contenders)
+            for contender in contenders[shift:] + contenders[:shift]:
+                contender.durations_ns.append(max(run(contender) - event_ns, 0.0))
+                if number >= rounds - _RECORDED_ROUNDS:
+                    contender.record(device)
+        for contender in [*contenders, clean]:
+            check(contender)
+    finally:
+        try:
+            snapshot.restore(range(len(ranges)))
+        finally:
+            snapshot.close()
+    allocations = tuple(map(Allocation, (size for _, size in ranges), before, clean.digests[0]))
+    outcomes = [contender.outcome(device, shape) for contender in contenders]
+    return Replayed(allocations, event_ns, outcomes[0], tuple(outcomes[1:]))

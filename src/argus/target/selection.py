@@ -1,0 +1,74 @@
+"""Counts a process's launches, gives each its key, and picks those to measure."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from argus.capture.manifest import Coverage
+from argus.model.launches import Launch, LaunchKey, Shape
+from argus.target.protocol import Settings
+
+LAUNCHES_PER_SUBJECT = 3
+SUBJECTS_PER_KERNEL = 8
+
+
+@dataclass(frozen=True)
+class Pick:
+    launch: Launch
+    warm_up: bool
+
+
+def scalars_of(arguments: Iterable[object]) -> str:
+    def flat(values: Iterable[object]) -> Iterator[str]:
+        for value in values:
+            if isinstance(value, bool | int | float | str):
+                yield repr(value)
+            elif isinstance(value, tuple):
+                yield from flat(value)
+
+    return ",".join(flat(arguments))
+
+
+class Selector:
+    def __init__(self, settings: Settings) -> None:
+        self._observations = settings.observations
+        self._keys = None if settings.keys is None else set(settings.keys)
+        self._ordinals: Counter[LaunchKey] = Counter()
+        self._subjects: dict[str, Counter[object]] = {}
+        self._streams: dict[int, int] = {}
+        self._counts: dict[str, Counter[str]] = {}
+
+    @property
+    def coverage(self) -> dict[str, Coverage]:
+        return {kernel: Coverage(**counts) for kernel, counts in self._counts.items()}
+
+    def count(self, kernel: str, what: str) -> int:
+        """Adds one to a field of the kernel's `Coverage`, and returns what it was."""
+        counts = self._counts.setdefault(kernel, Counter())
+        counts[what] += 1
+        return counts[what] - 1
+
+    def pick(self, key: LaunchKey, stream: int, shape: Shape, code_hash: str) -> Pick | None:
+        """`key` comes with ordinal 0."""
+        index = self.count(key.kernel, "launches")
+        stream = self._streams.setdefault(stream, len(self._streams))
+        wanting = [observation for observation in self._observations if observation.wants_kernel(key.kernel)]
+        if not wanting:
+            return None
+        self._ordinals[key] += 1
+        launch = Launch(replace(key, ordinal=self._ordinals[key] - 1), index, stream, shape, code_hash)
+        if self._keys is not None:
+            return Pick(launch, False) if launch.key in self._keys else None
+        scopes = [observation.scope for observation in wanting if launch.within(observation.scope)]
+        if any(dimension.name == "launch" and dimension.selects for scope in scopes for dimension in scope):
+            return Pick(launch, False)
+        if not scopes:
+            return None
+        subjects, subject = self._subjects.setdefault(key.kernel, Counter()), (key.device, key.host, shape, code_hash)
+        if subject not in subjects and len(subjects) == SUBJECTS_PER_KERNEL:
+            self.count(key.kernel, "beyond_limit")
+            return None
+        subjects[subject] += 1
+        return Pick(launch, subjects[subject] == 1) if subjects[subject] <= 1 + LAUNCHES_PER_SUBJECT else None

@@ -1,0 +1,70 @@
+"""Carries out commands at a launch."""
+
+from __future__ import annotations
+
+import functools
+
+import nvtx
+
+from argus.model.errors import ArgusError
+from argus.model.launches import Allocation, Shape
+from argus.target import memory
+from argus.target import protocol as p
+from argus.target.device import Device
+from argus.target.replay import Contender, replay
+from argus.toolchain import cuda
+from argus.toolchain.triton_internals import Call
+
+
+class LaunchSite:
+    """`launched` says whether a command has made the program's own launch."""
+
+    def __init__(self, call: Call, device: Device, shape: Shape) -> None:
+        self._call, self._device, self._shape = call, device, shape
+        self.launched = False
+
+    def execute(self, command: p.Command) -> p.Reply:
+        try:
+            return self._execute(command)
+        except (ArgusError, RuntimeError, MemoryError) as error:  # Triton reports the driver's errors as RuntimeError
+            return p.Refused(str(error))
+
+    def _execute(self, command: p.Command) -> p.Reply:
+        match command:
+            case p.Describe():
+                compiled = self._call.compiled
+                return p.Code(compiled.cubin, compiled.ptx, compiled.sources(), compiled.makes_pointers)
+            case p.Reserve(size_bytes):
+                return p.Reserved(self._device.reserve(size_bytes))
+            case p.Replay(variants):
+                ranges = memory.reached(self._call.arguments, self._device.index)
+                cuda.call("cuCtxSynchronize")
+                return replay(self._call, self._device, self._shape, ranges, variants)
+            case p.RunProbed(variant):
+                return self._run_probed(variant)
+            case p.RunCounted(label):
+                return self._run_counted(label)
+
+    def _proceed(self, function: int | None = None) -> None:
+        self._call.proceed(function)
+        self.launched = True
+
+    def _run_probed(self, probed: p.Probed) -> p.Replayed:
+        device, stream = self._device, self._call.stream
+        contender = Contender(device.function(self._call.compiled, probed.image), probed)
+        device.clear_buffer(probed.buffer_bytes, stream)
+        contender.durations_ns.append(device.time_ns(functools.partial(self._proceed, contender.function), stream))
+        contender.record(device)
+        clean = Contender(self._call.function, None)
+        return p.Replayed((), 0.0, clean.outcome(device, self._shape), (contender.outcome(device, self._shape),))
+
+    def _run_counted(self, label: str) -> p.Ran:
+        try:
+            ranges = memory.reached(self._call.arguments, self._device.index)
+        except ArgusError:
+            ranges = []
+        before = self._device.digests(ranges, self._call.stream)
+        with nvtx.annotate(p.COUNTED_RANGE), nvtx.annotate(label):
+            self._proceed()
+        after = self._device.digests(ranges, self._call.stream)
+        return p.Ran(tuple(map(Allocation, (size for _, size in ranges), before, after)))

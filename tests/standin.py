@@ -1,0 +1,81 @@
+"""A stand-in for a program on a GPU, to test Argus's side of a job without one.
+
+It speaks the agent's protocol with a really compiled kernel. Its durations and cycles are made up, and only test
+how runs are planned, matched and stored.
+
+python standin.py CUBIN [key=value ...]
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from argus.binary.elf import Cubin
+from argus.binary.kernel import code_hash
+from argus.model.launches import Allocation, LaunchKey, Shape
+from argus.target import protocol as p
+from argus.target.channel import SocketLink
+from argus.target.selection import Selector
+from argus.toolchain.cuda import Gpu
+
+SHAPE = Shape((4, 2, 1), (256, 1, 1), 128 * 1024)
+CLEAN_NS = 100_000.0
+MEMORY = (Allocation(4096, 1, 1), Allocation(1024, 2, 3))
+
+
+class Site:
+    def __init__(self, cubin, options):
+        self.cubin, self.options = cubin, options
+
+    def execute(self, command):
+        match command:
+            case p.Describe():
+                ptx = self.cubin.with_suffix(".ptx").read_text()
+                return p.Code(self.cubin.read_bytes(), ptx, (), "pointers" in self.options)
+            case p.Reserve():
+                return p.Reserved(0x7F00_0000_0000)
+            case p.Replay(variants):
+                clean = p.Outcome((CLEAN_NS,) * 5, ((1, 3),) * 3, ctas_per_sm=1)
+                return p.Replayed(MEMORY, 2000.0, clean, tuple(map(self.outcome, variants)))
+            case p.RunProbed(variant):
+                return p.Replayed((), 0.0, p.Outcome(ctas_per_sm=1), (self.outcome(variant),))
+            case p.RunCounted():
+                return p.Ran(MEMORY)
+
+    def outcome(self, variant):
+        records = np.full((SHAPE.warps, variant.record_words), 100, "<u4")
+        reads = variant.image.count(bytes.fromhex("00500100"))  # CS2R ..., SR_CLOCKLO
+        duration_ns = CLEAN_NS * (1 + float(self.options.get("cost_per_probe", 0)) * reads)
+        digests = ((1, 4 if "corrupt" in self.options else 3),) * 2
+        return p.Outcome((duration_ns,) * 5, digests, (tuple(records.sum(axis=0)[1:].tolist()),), records.tobytes(), 1)
+
+
+def main(cubin, options):
+    link = SocketLink(os.environ[p.SOCKET_VARIABLE])
+    selector, again = Selector(link.settings), link.settings.keys is not None
+    parsed = Cubin(cubin.read_bytes())
+    name = parsed.kernels[0].name
+    code = "edited" if again and "recompile" in options else code_hash(parsed, name)
+    print(f"the program's output, with pins {link.settings.tuning}", flush=True)
+    link.send(p.Tuned("problem", "second choice" if again else "first choice"))
+    link.send(p.Seen(name))
+    for number in range(int(options.get("launches", 6))):
+        if options.get("crash_at") == str(number):
+            raise ValueError("the user's own mistake")
+        if options.get("kill_at") == str(number):
+            os.kill(os.getpid(), signal.SIGKILL)
+        while options.get("hang_at") == str(number):
+            time.sleep(1)
+        scalars = "other" if again and "drift" in options else "2048"
+        key = LaunchKey(0, 0, options.get("host", ""), name, SHAPE.grid, scalars, 0)
+        if pick := selector.pick(key, 0, SHAPE, code):
+            link.send(p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0"), "0"), Site(cubin, options))
+    link.send(p.Ended(selector.coverage, ()))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), dict(word.partition("=")[::2] for word in sys.argv[2:]))
