@@ -11,6 +11,8 @@ import triton.profiler as proton
 import triton.profiler.language as proton_language
 from harness import ROOT, Held, example, interleaved_us, load_module, write_result
 
+import argus
+
 ROUNDS_PER_MODE = 15
 PROTON_MODES = {
     "default": {},
@@ -22,7 +24,9 @@ PROTON_MODES = {
 def with_proton_scopes(name, mode, folder):
     source = (ROOT / "examples" / f"{name}.py").read_text()
     path = folder / f"{name}_{mode}.py"
-    path.write_text(source.replace("import argus", "import triton.profiler.language as pl").replace("argus.region", "pl.scope"))
+    path.write_text(
+        source.replace("import argus", "import triton.profiler.language as pl").replace("argus.region", "pl.scope")
+    )
     return load_module(path)
 
 
@@ -30,7 +34,10 @@ def measure(name, folder):
     module = example(name)
     inputs = module.make_inputs()
     held = Held(lambda: module.launch(*inputs))
-    probed = held.probed()
+    # Argus picks the kind of probe from replays of its own. The figures below come from other launches, and from CUPTI.
+    report = argus.measure(lambda: module.launch(*inputs), argus.observe(signals="time"), max_overhead=0.99)
+    (kind,) = (run.variant for run in report.runs if run.collector == "probes")
+    probed = held.probed(uniform=kind.startswith("uniform"))
     clean_us, argus_us, proton_slowdowns = [], [], {}
     for mode, options in PROTON_MODES.items():
         proton.start(str(folder / f"{name}_{mode}"), backend="instrumentation", mode=proton.mode.Default(**options))
@@ -50,6 +57,7 @@ def measure(name, folder):
     return {
         "slowdown": round(median(argus_us) / median(clean_us), 4),
         "proton_slowdowns": proton_slowdowns,
+        "probes": kind,
         "clean_us": round(median(clean_us), 2),
         "windows_timed": list(probed.patch.columns),
         "instructions": len(labels),
@@ -63,7 +71,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         kernels = {name: measure(name, Path(folder)) for name in ("attention", "gemm")}
     result = {f"{name}_slowdown": figures["slowdown"] for name, figures in kernels.items()}
-    result |= {f"proton_{name}_slowdown": min(figures["proton_slowdowns"].values()) for name, figures in kernels.items()}
+    result |= {
+        f"proton_{name}_slowdown": min(figures["proton_slowdowns"].values()) for name, figures in kernels.items()
+    }
     write_result("example_overhead", {**result, "launches": ROUNDS_PER_MODE * len(PROTON_MODES), "kernels": kernels})
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from argus.binary.elf import Cubin
-from argus.binary.kernel import code_hash
+from argus.binary.kernel import code_hash, kernels_of
 from argus.model.launches import Allocation, LaunchKey, Shape
 from argus.target import protocol as p
 from argus.target.channel import SocketLink
@@ -48,7 +48,12 @@ class Site:
 
     def outcome(self, variant):
         records = np.full((SHAPE.warps, variant.record_words), 100, "<u4")
-        reads = variant.image.count(bytes.fromhex("00500100"))  # CS2R ..., SR_CLOCKLO
+        (kernel,) = kernels_of(Cubin(variant.image))
+        reads = sum("SR_CLOCKLO" in instruction.operands for instruction in kernel.instructions)
+        if "vector_is_dear" in self.options and any(
+            i.text.startswith("CS2R") and "CLOCK" in i.text for i in kernel.instructions
+        ):
+            reads *= 2
         duration_ns = CLEAN_NS * (1 + float(self.options.get("cost_per_probe", 0)) * reads)
         digests = ((1, 4 if "corrupt" in self.options else 3),) * 2
         return p.Outcome((duration_ns,) * 5, digests, (tuple(records.sum(axis=0)[1:].tolist()),), records.tobytes(), 1)
@@ -73,7 +78,9 @@ def main(cubin, options):
         scalars = "other" if again and "drift" in options else "2048"
         key = LaunchKey(0, 0, options.get("host", ""), name, SHAPE.grid, scalars, 0)
         if pick := selector.pick(key, 0, SHAPE, code):
-            link.send(p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0"), "0"), Site(cubin, options))
+            link.send(
+                p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0"), "0"), Site(cubin, options)
+            )
     link.send(p.Ended(selector.coverage, ()))
 
 

@@ -38,6 +38,14 @@ def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
                 f"and PC samples {timing.sampled_shares[worst]:.1%}. The bounds hold both. Caches are often the cause.",
                 stored.id,
             )
+    issuers = sorted({row.owner.region for row in join.listing if row.instruction.is_warpgroup_tensor})
+    if join.timings and issuers:
+        yield finding(
+            "asynchronous",
+            "note",
+            f"{', '.join(issuers)}: `wgmma` runs on after it is issued, while warps are in other regions and slowed by "
+            "it. Shares say where warps are, not how busy the tensor cores are.",
+        )
     if join.timings and all(timing.sampled_shares is None for timing in join.timings.values()):
         yield finding(
             "wide_bounds",

@@ -1,42 +1,60 @@
-"""Puts PC samples on the instruction that they are about."""
+"""Puts PC samples on the instruction that they are about.
+
+A sample has the address of the instruction that the warp will issue next. So a warp that waits because of one
+instruction is seen at a later one, which may be another region's.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from argus.analysis.counts import Values
 from argus.binary.flow import reachable
 from argus.capture.instructions import Listed
 
 SAMPLES = "pc.samples"
-# A sample has the address of the instruction that the warp will issue next. After these instructions it stalls for
-# these reasons, by then a little further on, where the code may be another region's.
-_CAUSES = {"pc.stall.barrier": ("BAR",)}
-_MOST_STEPS = 8
+DRAIN = "pc.stall.drain"
+_BARRIER = "pc.stall.barrier"
+_WGMMA_WAIT = "pc.wgmma_wait"
 
 
-def _cause(listing: Sequence[Listed], index: int, mnemonics: tuple[str, ...]) -> int | None:
-    def earlier(state: tuple[int, int]) -> list[tuple[int, int]]:
-        at, steps = state
-        if steps == _MOST_STEPS or (steps and listing[at].instruction.mnemonic in mnemonics):
-            return []
-        return [(before, steps + 1) for before in listing[at].predecessors]
+def _barrier_before(listing: Sequence[Listed], index: int) -> int | None:
+    """`BAR.SYNC.DEFER_BLOCKING` lets a warp go on with arithmetic, so it may block dozens of instructions later."""
+    if listing[index].instruction.mnemonic == "WARPGROUP":  # Nsight Compute calls a wait for `wgmma` a barrier too
+        return None
 
-    found = {
-        at for at, steps in reachable([(index, 0)], earlier) if steps and listing[at].instruction.mnemonic in mnemonics
-    }
-    return min(found) if len({(listing[at].owner.candidates, listing[at].windows) for at in found}) == 1 else None
+    def is_barrier(at: int) -> bool:
+        return listing[at].instruction.mnemonic == "BAR"
+
+    earlier = reachable(listing[index].predecessors, lambda at: () if is_barrier(at) else listing[at].predecessors)
+    barriers = sorted(filter(is_barrier, earlier))
+    return barriers[0] if len({(listing[at].owner, listing[at].windows) for at in barriers}) == 1 else None
+
+
+def _copy_wait_before(listing: Sequence[Listed], index: int) -> int | None:
+    follows = index and listing[index - 1].instruction.mnemonic == "DEPBAR"
+    return index - 1 if follows and not listing[index].instruction.waits_scoreboards else None
+
+
+def _exit_before(listing: Sequence[Listed], index: int) -> int | None:
+    return index - 1 if index and listing[index - 1].instruction.mnemonic == "EXIT" else None
+
+
+_CAUSES = {_BARRIER: _barrier_before, "pc.stall.long_scoreboard": _copy_wait_before, DRAIN: _exit_before}
 
 
 def settled(listing: Sequence[Listed], counted: Mapping[str, Values]) -> dict[str, Values]:
     """Samples only move, so every total stays Nsight Compute's."""
     columns = {signal: values.copy() for signal, values in counted.items()}
-    for signal, mnemonics in _CAUSES.items():
-        if signal not in counted or SAMPLES not in counted:
-            continue
-        for index in map(int, counted[signal][:-1].nonzero()[0]):
-            if (cause := _cause(listing, index, mnemonics)) is not None:
+    for signal, cause_of in _CAUSES.items():
+        for index in map(int, counted[signal][:-1].nonzero()[0] if signal in counted else ()):
+            if (cause := cause_of(listing, index)) is not None:
                 for name in (signal, SAMPLES):
                     columns[name][index] -= counted[signal][index]
                     columns[name][cause] += counted[signal][index]
+    if _BARRIER in columns:
+        at_wgmma = np.array([row.instruction.mnemonic == "WARPGROUP" for row in listing] + [False])
+        columns[_WGMMA_WAIT] = columns[_BARRIER] * at_wgmma
     return columns

@@ -87,7 +87,9 @@ class SubjectJoin:
         if not self.counted or len(visits) != len(launches) or launches & set(self.other_work):
             return Evidence()
         columns = self._summed(self.counted, visits)
-        return Evidence(columns.get(samples.SAMPLES), columns.get("executed.instructions"), len(visits))
+        # A warp drains its stores after it has exited, where no probe can be.
+        alive = columns[samples.SAMPLES] - columns.get(samples.DRAIN, 0) if samples.SAMPLES in columns else None
+        return Evidence(alive, columns.get("executed.instructions"), len(visits))
 
     def _cycles(self, run: StoredRun, visits: Sequence[Visit]) -> NDArray[np.int64]:
         assert run.variant

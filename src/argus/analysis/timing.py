@@ -14,7 +14,7 @@ from argus.capture.instructions import Listed
 from argus.model.regions import AMBIGUOUS
 from argus.model.runs import Attribution, StoredRun
 
-# What one probe adds to the window that it opens, at most: its three instructions, and waiting for the clock's read.
+# What one probe adds to the window that it opens, at most: its instructions, and waiting for the clock's read.
 PROBE_CYCLES = {"vector": 12, "uniform": 48}
 # Beyond this difference in a window's share, probes and PC samples are said to disagree.
 AGREEMENT = 0.03
@@ -22,7 +22,7 @@ AGREEMENT = 0.03
 
 @dataclass(frozen=True)
 class Evidence:
-    """Per-instruction counts from the untouched binary doing the same work, for one launch on average."""
+    """Per-instruction counts from the untouched binary doing the same work, summed over `launches`."""
 
     samples: Values | None = None
     executed: Values | None = None

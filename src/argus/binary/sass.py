@@ -10,8 +10,8 @@ INSTRUCTION_BYTES = 16
 NO_SCOREBOARD = 7
 SCOREBOARDS = range(6)
 WAIT_ALL = 0b111111
-# `BAR.SYNC.DEFER_BLOCKING` lets the warp issue for this long before it blocks: ptxas keeps memory accesses as far off.
-BARRIER_SHADOW_CYCLES = 6
+# A barrier takes this long to block its warp. ptxas keeps memory accesses and clock reads as far behind it.
+BARRIER_SHADOW_CYCLES = 8
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Instruction:
 
     @property
     def is_wait(self) -> bool:
-        return self.mnemonic in _WAITS
+        return self.mnemonic in _WAITS and self.opcode != "WARPGROUP.ARRIVE"
 
     @property
     def is_conditional(self) -> bool:

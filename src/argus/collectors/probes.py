@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -24,6 +25,8 @@ OVERHEAD = "percent of slowdown"
 _MAX_BUFFER_BYTES = 1 << 30
 # Totals have 32 bits, and no sm_90 GPU runs above 2.5 GHz.
 _LONGEST_NS = 2**32 / 2.5
+# Vector probes resolve shorter windows, so uniform ones must be lighter by this much to be chosen.
+_UNIFORM_MARGIN = 0.003
 _PATCHING = Traits(frozenset({Effect.PATCHES_CODE}), {Effect.CHANGES_SCHEDULE: "the kernel's own schedule"})
 
 
@@ -32,6 +35,7 @@ class _Group:
     """The tasks of one run. A patch holds the buffer's address, so it is made again if the buffer moves."""
 
     tasks: tuple[Task, ...]
+    uniform: bool = False
     run: str | None = None
     patched: tuple[int, Patch] | None = None
 
@@ -69,7 +73,9 @@ class Probes(Collector):
 
     def visit(self, work: Work, reached: p.Reached, site: p.Site) -> None:
         if work.subject not in self._groups:
-            self._groups[work.subject] = [_Group(tasks) for tasks in plan_runs(self.demand(work))[0]]
+            self._groups[work.subject] = [
+                self._lighter(work, tasks, reached, site) for tasks in plan_runs(self.demand(work))[0]
+            ]
         groups = self._groups[work.subject]
         runs = self.capture.manifest.runs
         # Runs are divided only before any has a launch, so that all of them cover the same launches.
@@ -99,6 +105,18 @@ class Probes(Collector):
                     groups[at : at + 1] = parts
                     pending += parts
 
+    def _lighter(self, work: Work, tasks: tuple[Task, ...], reached: p.Reached, site: p.Site) -> _Group:
+        """Tries both kinds of probe. Which disturbs less depends on what the kernel is short of."""
+        vector, uniform = _Group(tasks), _Group(tasks, uniform=True)
+        with contextlib.suppress(Unavailable):
+            probed = self._variants(work, [vector], site)
+            if not work.no_replay and vector.patched and not vector.patched[1].uniform:
+                replayed = ask(site, p.Replay((*probed, *self._variants(work, [uniform], site))), p.Replayed)
+                first, second = (_visit(reached, replayed, outcome).slowdown or 1.0 for outcome in replayed.variants)
+                if second < first - _UNIFORM_MARGIN:
+                    return uniform
+        return vector
+
     def _variants(self, work: Work, groups: list[_Group], site: p.Site) -> list[p.Probed]:
         size = max(record.buffer_bytes(work.shape, len(columns_for(work.windows, group.names))) for group in groups)
         if size > _MAX_BUFFER_BYTES:
@@ -110,7 +128,10 @@ class Probes(Collector):
         for group in groups:
             if not group.patched or group.patched[0] != address:
                 try:
-                    group.patched = address, splice(work.kernel, work.windows, group.names, work.shape, address)
+                    group.patched = (
+                        address,
+                        splice(work.kernel, work.windows, group.names, work.shape, address, uniform=group.uniform),
+                    )
                 except Declined as error:
                     raise Unavailable(f"probes can't be spliced into it, because {error}") from error
             patch = group.patched[1]
@@ -126,7 +147,7 @@ class Probes(Collector):
         scale = (slowdown - 1) / sum(weights[name] for name in group.names)
         tasks = tuple(replace(task, uses={OVERHEAD: 100 * scale * weights[task.name]}) for task in group.tasks)
         runs, _ = plan_runs(Demand(self.spec, tasks, {OVERHEAD: 100 * budget}))
-        return [_Group(tasks) for tasks in runs] if len(runs) > 1 else []
+        return [_Group(tasks, group.uniform) for tasks in runs] if len(runs) > 1 else []
 
     def _store(
         self,

@@ -72,6 +72,7 @@ GROUPS = {
             (
                 Signal("pc.samples", "samples", "times that a sampled warp was at one of the region's instructions"),
                 Signal("pc.stall.<REASON>", "samples", "those by the warp's state; `selected` means issuing"),
+                Signal("pc.wgmma_wait", "samples", "those of `pc.stall.barrier` that wait for a `wgmma`"),
                 Signal("pc.line.<FILE:LINE>", "samples", "those on one source line"),
             ),
         ),

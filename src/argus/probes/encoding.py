@@ -90,10 +90,13 @@ def add_difference(total: int, later: int, earlier: int, *, uniform: bool = Fals
 
 
 def copy(to: int, source: int, *, uniform: bool = False) -> int:
-    """`UMOV`, or `IMAD.MOV`, which takes another pipe than the `IADD3` beside it."""
+    """`MOV`, or `UIADD3` with zeros: `UMOV` would write before an earlier `UIADD3` had read.
+
+    Not `IMAD.MOV`: its pipe is starved while a `wgmma` runs.
+    """
     if uniform:
-        return _word(0xC82, 0x8000000, (DESTINATION, to), (SOURCE_B, source))
-    return _word(0x224, 0x78E0000, (DESTINATION, to), (SOURCE_A, RZ), (SOURCE_B, RZ), (SOURCE_C, source))
+        return _word(0x290, 0xFFFE000, (DESTINATION, to), (SOURCE_A, source), (SOURCE_B, URZ), (SOURCE_C, URZ))
+    return _word(0x202, 0xF00, (DESTINATION, to), (SOURCE_B, source))
 
 
 def copy_from_uniform(to: int, source: int) -> int:

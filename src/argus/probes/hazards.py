@@ -14,12 +14,12 @@ from argus.probes.encoding import RESULT_LATENCY_CYCLES, SCOREBOARD_LATENCY_CYCL
 _Register = tuple[str, int]
 # Each allowed opcode, with the widths of its result and of its last source. None writes a predicate.
 _IN_BODY = {"NOP": (0, 1), "BRA": (0, 1), "BRA.U": (0, 1), "CS2R": (2, 1), "S2UR": (1, 1)} | dict.fromkeys(
-    ("IADD3", "UIADD3", "IMAD.MOV.U32", "UMOV"), (1, 1)
+    ("IADD3", "UIADD3", "MOV"), (1, 1)
 )
 _IN_ENDING = (
     _IN_BODY
     | {"EXIT": (0, 1), "STG.E.128": (0, 4), "IMAD.WIDE.U32": (2, 2)}
-    | dict.fromkeys(("S2R", "MOV", "IMAD", "IMAD.IADD", "SHF.R.U32.HI"), (1, 1))
+    | dict.fromkeys(("S2R", "IMAD", "IMAD.IADD", "SHF.R.U32.HI"), (1, 1))
 )
 _LATE_RESULT = {"S2R", "S2UR"}
 
@@ -98,7 +98,7 @@ def _registers(parent: Kernel, patched: Kernel, effects: dict[int, _Effect], end
     free = {("R", n) for n in range(first_vector, top)} | {
         ("UR", n) for n in range(resources.first_free_uniform(parent), URZ)
     }
-    late = {("R", n) for i in code if i.index not in effects for n in resources.reads_unguarded(i)}
+    late = {("R", n) for i in code if i.index not in effects for n in resources.unguarded(i)}
 
     def drains(index: int) -> bool:
         return WAIT_MASK.get(code[index].word) == WAIT_ALL
@@ -113,7 +113,7 @@ def _registers(parent: Kernel, patched: Kernel, effects: dict[int, _Effect], end
             elif index in undrained and not drains(index):
                 yield f"{name} without waiting for the kernel's scoreboards"
             elif (file, number) in late:
-                yield f"{name}, which a store with no read scoreboard may still be reading"
+                yield f"{name}, which an instruction with no scoreboard may still be using"
     written = frozenset().union(*(effect.writes for effect in effects.values()))
     for index, effect in effects.items():
         if effect.reads - written:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from argus.binary.kernel import MAX_REGISTERS, Kernel
 from argus.binary.occupancy import ctas_per_sm
-from argus.binary.sass import READ_SCOREBOARD, SCOREBOARDS, Instruction
+from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, SCOREBOARDS, WRITE_SCOREBOARD, Field, Instruction
 from argus.model.launches import Shape
 from argus.probes.addresses import Declined
 from argus.probes.encoding import URZ
@@ -35,15 +35,35 @@ _LATE_READERS = (
     "NANOSLEEP",
     "ARRIVES",
 )
+# Their result arrives after a time that isn't fixed.
+_LATE_WRITERS = {
+    *(
+        "LD",
+        "LDC",
+        "LDG",
+        "LDL",
+        "LDS",
+        "LDSM",
+        "ATOM",
+        "ATOMG",
+        "ATOMS",
+        "SULD",
+        "SUATOM",
+        "TEX",
+        "TLD",
+        "TLD4",
+        "TXD",
+    ),
+    *("S2R", "B2R", "SHFL", "MATCH", "MOVM", "MUFU", "F2F", "F2I", "I2F", "FRND", "POPC", "FLO", "BREV"),
+}
 
 
 @dataclass(frozen=True)
 class Registers:
-    """Where probes keep the clock, its last reading, and one total for each timed window."""
+    """Where probes keep the last two readings of the clock, and one total for each timed window."""
 
     uniform: bool
-    now: int
-    last: int
+    clocks: tuple[int, int]
     totals: tuple[int, ...]
     kernel_count: int
 
@@ -82,22 +102,22 @@ def _vector_room(kernel: Kernel, shape: Shape) -> range:
 
 def capacity(kernel: Kernel, shape: Shape) -> int:
     """How many totals one variant can keep."""
-    return max(len(_vector_room(kernel, shape)) - 3, URZ - first_free_uniform(kernel) - 2, 0)
+    return max(len(_vector_room(kernel, shape)) - 4, URZ - first_free_uniform(kernel) - 2, 0)
 
 
 def allocate(kernel: Kernel, shape: Shape, totals: int, *, uniform: bool = False) -> Registers:
     """Spare vector registers if occupancy allows, else uniform ones, of which every warp has 63 anyway."""
     smallest = RECORD_WRITER_REGISTERS + RESERVED_REGISTERS
     vector, first = _vector_room(kernel, shape), first_free_uniform(kernel)
-    if not uniform and len(vector) >= totals + 3:
-        # The clock fills a pair, and the record writer needs registers below the totals.
-        now = max(vector.start, RECORD_WRITER_REGISTERS)
-        count = now + 3 + totals + RESERVED_REGISTERS
+    if not uniform and len(vector) >= totals + 4:
+        # A reading fills a pair, and the record writer needs registers below the totals.
+        clock = max(vector.start, RECORD_WRITER_REGISTERS)
+        count = clock + 4 + totals + RESERVED_REGISTERS
         if count <= vector.stop + RESERVED_REGISTERS:
-            return Registers(False, now, now + 2, tuple(range(now + 3, now + 3 + totals)), count)
+            return Registers(False, (clock, clock + 2), tuple(range(clock + 4, clock + 4 + totals)), count)
     if first + 2 + totals <= URZ:
         totals_at = tuple(range(first + 2, first + 2 + totals))
-        return Registers(True, first, first + 1, totals_at, max(kernel.registers, smallest))
+        return Registers(True, (first, first + 1), totals_at, max(kernel.registers, smallest))
     raise Declined(f"it leaves no {totals + 2} registers free at its occupancy")
 
 
@@ -113,24 +133,31 @@ def usable_scoreboards(kernel: Kernel) -> list[int]:
     return sorted(set(SCOREBOARDS) - counted, key=lambda number: (uses[number], -number))
 
 
-def reads_unguarded(instruction: Instruction) -> set[int]:
-    """Vector registers that an instruction may still be reading with no scoreboard to say so, as a last store does."""
-    if not instruction.mnemonic.startswith(_LATE_READERS) or instruction.sets_scoreboards:
-        return set()
-    operands = (number for file, number, _ in instruction.named_registers() if file == "R")
-    return {number + offset for number in operands for offset in range(_WIDEST_OPERAND)}
+def unguarded(instruction: Instruction) -> set[int]:
+    """Vector registers that an instruction may go on using after issue, with no scoreboard to say for how long.
+
+    ptxas sets none where nothing of its own will touch them again: on the last stores, or on a load that is never used.
+    """
+    operands = [number for file, number, _ in instruction.named_registers() if file == "R"]
+    if guard_field(instruction) is WRITE_SCOREBOARD:
+        is_guarded = WRITE_SCOREBOARD.get(instruction.word) != NO_SCOREBOARD
+    else:
+        is_guarded = bool(instruction.sets_scoreboards) or not instruction.mnemonic.startswith(_LATE_READERS)
+    return set() if is_guarded else {number + offset for number in operands for offset in range(_WIDEST_OPERAND)}
 
 
-def guarded(word: int, scoreboard: int) -> int:
-    return READ_SCOREBOARD.put(word, scoreboard)
+def guard_field(instruction: Instruction) -> Field:
+    """The scoreboard field that would tell when an unguarded instruction is done with its registers."""
+    writes = instruction.mnemonic in _LATE_WRITERS and not re.match(r"(P\w, )?RZ", instruction.operands)
+    return WRITE_SCOREBOARD if writes else READ_SCOREBOARD
 
 
 def record_writer_registers(kernel: Kernel, registers: Registers) -> range:
-    """Eight of the kernel's registers to reuse at its exit: those that the fewest and coldest stores read."""
+    """Eight of the kernel's registers to reuse at its exit: those that the fewest and coldest unguarded instructions use."""
     limit = registers.kernel_count - RESERVED_REGISTERS if registers.uniform else registers.totals[0]
     if has_roles(kernel):
         limit = min(limit, SMALLEST_ROLE_REGISTERS - RESERVED_REGISTERS)
-    readers = [(reads, kernel.flow.loop_depths[i.index]) for i in kernel.instructions if (reads := reads_unguarded(i))]
+    readers = [(reads, kernel.flow.loop_depths[i.index]) for i in kernel.instructions if (reads := unguarded(i))]
     choices = [
         range(first, first + RECORD_WRITER_REGISTERS) for first in range(0, limit - RECORD_WRITER_REGISTERS + 1, 4)
     ]

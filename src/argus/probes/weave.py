@@ -1,7 +1,8 @@
 """Weaves clock probes between a kernel's instructions.
 
-A probe is `now = clock; total += now - last; last = now`. Only the read stays at the window's edge. The other two
-follow once its result is ready, in the shadow of the kernel's own instructions, so the warp seldom waits for them.
+A probe is `now = clock; total += now - last`. Only the read stays at the window's edge. The addition follows once the
+reading is ready, in the shadow of the kernel's own instructions, so the warp seldom waits for it. Two registers take
+turns as `now` and `last`; wherever control flow forks or joins, the first of them is `last`.
 """
 
 from __future__ import annotations
@@ -21,7 +22,10 @@ from argus.probes.windows import Windows, closed_sites
 
 # How long `S2UR` is given before its scoreboard is waited for. Waiting sooner is safe, but stalls.
 _UNIFORM_READ_CYCLES = 40
+_UNIFORM_ISSUE_CYCLES = 2
 _BRANCH_CYCLES = 5
+_CACHE_LINE_INSTRUCTIONS = 8
+_LONG_LOOP_INSTRUCTIONS = 32
 _CONTROL_FLOW = {"BRA", "BRX", "BRXU", "CALL", "EXIT", "BSYNC", "BREAK", "WARPSYNC", "YIELD", "BPT", "USETMAXREG"}
 
 
@@ -54,18 +58,26 @@ class Weaver:
         self._scoreboards = resources.usable_scoreboards(kernel)
         if not self._scoreboards:
             raise Declined("every scoreboard counts asynchronous copies")
+        self._issue_cycles = _UNIFORM_ISSUE_CYCLES if registers.uniform else 1
         self._scratch = resources.record_writer_registers(kernel, registers)
         self._closed = closed_sites(kernel)
+        flow = kernel.flow
+        loops = [(head, index) for index in range(flow.body_end) for head in flow.jumps(index) if head <= index]
+        long = [(head, end) for head, end in loops if end - head >= _LONG_LOOP_INSTRUCTIONS and flow.loop_depths[head]]
+        self._innermost_heads = {
+            head for head, end in long if not any(head < other <= end for other, _ in long)
+        } - self._closed
         self._out = Woven()
         self._reading: _Reading | None = None
-        self._since_barrier_cycles = BARRIER_SHADOW_CYCLES
+        self._now, self._last = registers.clocks
+        self._since_barrier_cycles: int | None = None
         self._exits: dict[int, list[int]] = {}
 
     def weave(self, shape: Shape, address: int) -> Woven:
         flow, out = self._kernel.flow, self._out
         for total in self._registers.totals:
             zero = op.URZ if self._registers.uniform else op.RZ
-            self._insert(scheduled(op.copy(total, zero, uniform=self._registers.uniform), 1))
+            self._insert(scheduled(op.copy(total, zero, uniform=self._registers.uniform), self._issue_cycles))
         self._read(None, 0)
         for instruction in self._kernel.instructions[: flow.body_end]:
             self._before(instruction)
@@ -73,7 +85,6 @@ class Weaver:
                 self._exits.setdefault(self._totals[instruction.index], []).append(len(out.words))
                 self._insert(op.branch_instead_of(instruction.word, conditional=instruction.is_conditional))
             self._keep(instruction)
-        self._settle()
         self._ending(shape, address)
         for instruction in self._kernel.instructions[flow.body_end :]:
             self._keep(instruction)
@@ -85,32 +96,54 @@ class Weaver:
         if index in self._landing_totals:
             if current not in (None, self._landing_totals[index]):
                 self._read(current, index)
-            self._settle()
+            self._normalise()
+            if index in self._innermost_heads:
+                self._align(index)
             self._out.landings[index] = len(self._out.words)
             current = self._landing_totals[index]
         if current not in (None, self._totals[index]):
             self._read(current, index)
-        if (reading := self._reading) and index not in self._closed:
+        if index in self._closed:
+            return
+        # Up to the next place where something may be inserted, nothing may branch or take the reading's scoreboard.
+        ahead = [instruction]
+        while ahead[-1].index + 1 in self._closed:
+            ahead.append(self._kernel.instructions[ahead[-1].index + 1])
+        if any(i.mnemonic in _CONTROL_FLOW for i in ahead):
+            self._after_barrier()
+            self._normalise()
+        elif reading := self._reading:
             ripe = reading.age_cycles >= (_UNIFORM_READ_CYCLES if self._registers.uniform else RESULT_LATENCY_CYCLES)
-            # Up to the next place where something may be inserted, nothing may branch or take the scoreboard.
-            ahead = [instruction]
-            while ahead[-1].index + 1 in self._closed:
-                ahead.append(self._kernel.instructions[ahead[-1].index + 1])
-            if ripe or any(i.mnemonic in _CONTROL_FLOW or reading.scoreboard in i.sets_scoreboards for i in ahead):
+            if ripe or any(reading.scoreboard in i.sets_scoreboards for i in ahead):
                 self._settle()
+
+    def _align(self, index: int) -> None:
+        """Keeps a loop's place in its instruction-cache lines: moving that alone can change a kernel's time by 1%."""
+        for _ in range((index - len(self._out.words)) % _CACHE_LINE_INSTRUCTIONS):
+            self._insert(scheduled(op.nop(), 1))
 
     def _read(self, total: int | None, index: int) -> None:
         self._settle()
-        if self._since_barrier_cycles < BARRIER_SHADOW_CYCLES:
-            self._insert(scheduled(op.nop(), BARRIER_SHADOW_CYCLES - self._since_barrier_cycles))
+        self._after_barrier()
         if self._registers.uniform:
             scoreboard = self._quietest_scoreboard(index)
-            word = op.read_special(self._registers.now, Special.CLOCKLO, uniform=True)
+            word = op.read_special(self._now, Special.CLOCKLO, uniform=True)
             self._reading = _Reading(total, scoreboard, 0)
             self._insert(scheduled(word, 1, write=scoreboard))
+            self._insert(scheduled(op.nop(), 1))  # as ptxas does after every such read
         else:
             self._reading = _Reading(total, None, 0)
-            self._insert(scheduled(op.read_clock(self._registers.now), 1))
+            self._insert(scheduled(op.read_clock(self._now), 1))
+
+    def _after_barrier(self) -> None:
+        """A warp that must wait at a barrier goes on with arithmetic, and with `CS2R`. It stops at a `NOP`."""
+        if self._since_barrier_cycles is None:
+            return
+        if self._since_barrier_cycles < BARRIER_SHADOW_CYCLES:
+            self._insert(scheduled(op.nop(), BARRIER_SHADOW_CYCLES - self._since_barrier_cycles))
+        if not self._registers.uniform:
+            self._insert(scheduled(op.nop(), 1))
+        self._since_barrier_cycles = None
 
     def _quietest_scoreboard(self, index: int) -> int:
         """Sharing a scoreboard is safe, but a probe would then wait for the kernel's loads."""
@@ -131,17 +164,27 @@ class Weaver:
         if reading.age_cycles < RESULT_LATENCY_CYCLES:
             self._insert(scheduled(op.nop(), RESULT_LATENCY_CYCLES - reading.age_cycles))
         self._reading = None
-        words = [op.copy(registers.last, registers.now, uniform=registers.uniform)]
+        wait = 0 if reading.scoreboard is None else 1 << reading.scoreboard
         if reading.total is not None:
-            words.insert(0, op.add_difference(reading.total, registers.now, registers.last, uniform=registers.uniform))
-        for word in words:
-            self._insert(scheduled(word, 1, wait=0 if reading.scoreboard is None else 1 << reading.scoreboard))
+            word = op.add_difference(reading.total, self._now, self._last, uniform=registers.uniform)
+            self._insert(scheduled(word, self._issue_cycles, wait=wait))
+        elif wait:
+            self._insert(scheduled(op.nop(), 1, wait=wait))
+        self._now, self._last = self._last, self._now
+
+    def _normalise(self) -> None:
+        self._settle()
+        first, second = self._registers.clocks
+        if self._last != first:
+            self._insert(scheduled(op.copy(first, second, uniform=self._registers.uniform), self._issue_cycles))
+            self._last, self._now = first, second
 
     def _ending(self, shape: Shape, address: int) -> None:
         """Each exit closes its window and then joins the one record writer."""
         out, onward = self._out, []
         for number, (total, branches) in enumerate(self._exits.items(), 1):
             out.branches |= dict.fromkeys(branches, len(out.words))
+            self._last, self._now = self._registers.clocks
             self._read(total, out.origins[branches[0] + 1] or 0)
             self._settle()
             if number < len(self._exits):
@@ -157,11 +200,13 @@ class Weaver:
 
     def _keep(self, instruction: Instruction) -> None:
         word = instruction.word
-        if resources.reads_unguarded(instruction).intersection(self._scratch):
-            word = resources.guarded(word, self._scoreboards[0])
+        if resources.unguarded(instruction).intersection(self._scratch):
+            word = resources.guard_field(instruction).put(word, self._scoreboards[0])
         self._out.positions.append(len(self._out.words))
         if instruction.mnemonic == "BAR":
             self._since_barrier_cycles = 0
+        elif instruction.mnemonic.startswith(("LD", "ST")) and instruction.mnemonic != "LDC":  # it stops there too
+            self._since_barrier_cycles = None
         self._append(word, instruction.index)
 
     def _insert(self, word: int) -> None:
@@ -173,6 +218,7 @@ class Weaver:
         self._out.words.append(word)
         self._out.origins.append(origin)
         cycles = max(STALL.get(word), 1)
-        self._since_barrier_cycles += cycles
+        if self._since_barrier_cycles is not None:
+            self._since_barrier_cycles += cycles
         if self._reading:
             self._reading.age_cycles += cycles

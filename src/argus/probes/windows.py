@@ -17,13 +17,16 @@ from argus.binary.kernel import Kernel
 from argus.binary.sass import Instruction
 from argus.model.regions import AMBIGUOUS, UNMARKED, Owner
 
-PROBE_CYCLES = 6.0
+# What a probe is taken to cost. While a `wgmma` holds the register file, one instruction can wait this long.
+PROBE_CYCLES = 24.0
 _ITERATIONS = 16.0
 _MAX_DEPTH = 4
 _NEVER = 1e6
 _GLOBAL_WAIT_CYCLES = 200.0
 _SHORT_WAIT_CYCLES = 4.0
 _GLOBAL_LOADS = {"LDG", "LD", "LDL", "ATOM", "ATOMG", "TEX", "TLD"}
+_SHADOW_CYCLES = 24.0
+_STOPS_AT_BARRIER = ("LD", "ST", "ATOM", "RED", "SYNCS", "SHFL", "S2", "UTMA", "ULDC", "UMOV", "NOP", "BRA", "EXIT")
 _Costs = NDArray[np.float64]
 
 
@@ -102,14 +105,27 @@ def closed_sites(kernel: Kernel) -> set[int]:
     return closed
 
 
+def _barrier_shadows(kernel: Kernel) -> set[int]:
+    """The arithmetic that a warp does while it waits at a barrier. A probe before it would stop the warp sooner."""
+    shadowed, is_open = set(), False
+    for instruction in kernel.instructions:
+        is_open = is_open and not (instruction.is_tensor or instruction.mnemonic.startswith(_STOPS_AT_BARRIER))
+        if is_open and instruction.index not in kernel.flow.landings:
+            shadowed.add(instruction.index)
+        is_open = is_open or instruction.mnemonic == "BAR"
+    return shadowed
+
+
 def cheapest(kernel: Kernel, names: Sequence[str], costs: _Costs) -> Windows:
     """`costs[i, n]` is the price of labelling instruction `i` with `names[n]`."""
     flow, frequency, closed = kernel.flow, frequencies(kernel), closed_sites(kernel)
+    shadowed = _barrier_shadows(kernel)
     nodes: list[tuple[int, bool]] = []
     switch: list[float] = []
     for index in range(flow.body_end):
         falls = index > 0 and flow.falls_through(index - 1)
-        entering = PROBE_CYCLES * min(frequency[index - 1], frequency[index]) if falls else 0.0
+        cycles = PROBE_CYCLES + _SHADOW_CYCLES * (index in shadowed)
+        entering = cycles * min(frequency[index - 1], frequency[index]) if falls else 0.0
         nodes.append((index, index in flow.landings))
         switch.append(np.inf if falls and index in closed else entering)
         if index in flow.landings:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
 from argus.model.runs import Measurement
@@ -60,8 +61,11 @@ def stalls(signals: Signals) -> str:
     total = signals["pc.samples"].value if "pc.samples" in signals else 0
     if total < _FEWEST_SAMPLES:
         return "too few samples" if total else ""
-    top = [(name, value / total) for name, value in _top(signals, "pc.stall.", 3) if name != "selected"][:2]
-    return ", ".join(f"{name} {part:.0%}" for name, part in top if part >= _SMALLEST_SHARE)
+    reasons = Counter({name: int(value) for name, value in _top(signals, "pc.stall.", len(signals))})
+    reasons["wgmma_wait"] = int(signals["pc.wgmma_wait"].value) if "pc.wgmma_wait" in signals else 0
+    reasons["barrier"] -= reasons["wgmma_wait"]
+    del reasons["selected"]
+    return ", ".join(f"{name} {n / total:.0%}" for name, n in reasons.most_common(2) if n / total >= _SMALLEST_SHARE)
 
 
 def executed(signals: Signals) -> str:

@@ -1,0 +1,49 @@
+"""Records, on a GPU with Nsight Compute, the captures that the demo shows and the tests replay.
+
+    python scripts/record_fixtures.py
+
+Cubins and captures embed the paths of sources, Triton's included, so everything is run from one neutral folder.
+"""
+
+import gzip
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+NEUTRAL = Path("/tmp/argus-fixtures")
+RECORDED = ROOT / "tests/recorded/captures"
+SMALL_LAYER_NORM = """import argus, layer_norm
+inputs = layer_norm.make_inputs(rows=2048)
+for _ in range(2):
+    with argus.region("forward"):
+        layer_norm.launch(*inputs)
+"""
+CAPTURES = {
+    ROOT / "src/argus/cli/tour/capture": ["--", "python", "attention.py"],
+    RECORDED / "gemm": ["--", "python", "gemm.py"],
+    RECORDED / "layer_norm": ["--max-overhead", "50%", "--", "python", "small_layer_norm.py"],
+}
+
+
+def main():
+    shutil.rmtree(NEUTRAL, ignore_errors=True)
+    shutil.copytree(ROOT / "examples", NEUTRAL)
+    (NEUTRAL / "small_layer_norm.py").write_text(SMALL_LAYER_NORM)
+    triton = Path(importlib.util.find_spec("triton").origin).parent
+    shutil.copytree(triton, NEUTRAL / "triton", copy_function=os.symlink, ignore=shutil.ignore_patterns("__pycache__"))
+    environment = os.environ | {"TRITON_CACHE_DIR": str(NEUTRAL / "cache")}
+    for destination, arguments in CAPTURES.items():
+        command = [sys.executable, "-m", "argus", "run", "-o", "capture", "--force", *arguments]
+        subprocess.run(command, cwd=NEUTRAL, env=environment, check=True)
+        shutil.rmtree(destination, ignore_errors=True)
+        shutil.copytree(NEUTRAL / "capture", destination, ignore=shutil.ignore_patterns("raw"))
+    report = (NEUTRAL / "capture/raw/start-2.ncu-rep").read_bytes()
+    (RECORDED / "layer_norm.ncu-rep.gz").write_bytes(gzip.compress(report, mtime=0))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""Checks that hold for any capture with every signal, live or recorded."""
+
+import pytest
+
+import argus
+from argus.analysis.subject import SubjectJoin
+from argus.capture.store import Capture
+
+
+def total(report, signal):
+    return sum(m.value for m in report.measurements if m.signal == signal)
+
+
+def largest_share_difference(folder):
+    """Between probe time and PC samples, over the same windows."""
+    capture = Capture.open(folder)
+    timings = [
+        t for subject in capture.manifest.subjects.values() for t in SubjectJoin(capture, subject).timings.values()
+    ]
+    return max(abs(timing.shares - timing.sampled_shares).max() for timing in timings)
+
+
+def check_whole(folder):
+    report = argus.load(folder)
+    assert not report.partial, report.findings
+    visits = [v for run in Capture.open(folder).manifest.runs.values() if run.collector == "ncu" for v in run.visits]
+    assert total(report, "pc.samples") == sum(visit.facts["samples"] for visit in visits) > 1000
+    assert total(report, "executed.instructions") == sum(visit.facts["executed"] for visit in visits)
+    assert sum(m.value for m in report.measurements if m.signal.startswith("pc.stall.")) == total(report, "pc.samples")
+    assert total(report, "time.share") == pytest.approx(1, abs=0.02)
+    assert largest_share_difference(folder) <= 0.03
+    runs = {run.id: run for run in report.runs}
+    for m in report.measurements:
+        assert m.low <= m.value <= m.high, m
+        assert m.attribution != "exact" or m.low == m.high, m
+        assert not runs[m.run].superseded
+    assert {run.disturbance.outputs for run in report.runs if run.disturbance} == {"equal"}
+    assert len({run.code_hash for run in report.runs}) == 1
+    return report

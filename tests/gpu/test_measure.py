@@ -1,0 +1,141 @@
+import evidence
+import gluon_softmax
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.compiler.compiler import CompiledKernel
+from triton.runtime.autotuner import Autotuner
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import argus
+from argus.target import memory
+from argus.target.device import Device
+
+
+@triton.jit
+def bump(x_ptr):
+    with argus.region("bump"):
+        offsets = tl.program_id(0) * 256 + tl.arange(0, 256)
+        tl.store(x_ptr + offsets, tl.load(x_ptr + offsets) + 1)
+
+
+@triton.jit
+def bump_through_a_table(table_ptr):
+    with argus.region("bump"):
+        tl.atomic_add(tl.load(table_ptr).to(tl.pointer_type(tl.float32)), 1.0)
+
+
+@triton.jit
+def take_tickets(counter_ptr, out_ptr):
+    with argus.region("ticket"):
+        tl.store(out_ptr + tl.program_id(0), tl.atomic_add(counter_ptr, 1))
+
+
+@triton.jit
+def double_by_tma(descriptor):
+    with argus.region("load"):
+        tile = descriptor.load([tl.program_id(0) * 64, 0])
+    with argus.region("store"):
+        descriptor.store([tl.program_id(0) * 64, 0], tile * 2)
+
+
+@triton.jit
+def touch_nothing(n):
+    with argus.region("idle"):
+        tl.inline_asm_elementwise("mov.u32 $0, %clock;", "=r,r", [n], tl.int32, is_pure=False, pack=1)
+
+
+def probe_verdicts(report):
+    return [run.disturbance for run in report.runs if run.collector == "probes" and not run.superseded]
+
+
+def test_a_loaded_kernel_is_measured_by_warp_and_the_hooks_are_restored():
+    (x,) = gluon_softmax.make_inputs()
+    gluon_softmax.launch(x)
+    hooks = CompiledKernel.run, Autotuner.run, Autotuner._bench, Autotuner.prune_configs
+    report = argus.measure(lambda: gluon_softmax.launch(x), argus.observe("exp", signals=["time"], scope="warp"))
+    assert hooks == (CompiledKernel.run, Autotuner.run, Autotuner._bench, Autotuner.prune_configs)
+    rows = [m for m in report.measurements if m.signal == "time.cycles"]
+    assert [(m.region, m.context) for m in rows] == [("softmax/exp", {"warp": warp}) for warp in range(8)]
+    assert all(m.value > 0 for m in rows) and not report.partial
+
+
+@pytest.mark.parametrize("device_share", [0.5, 0.0], ids=["saved on the device", "spilled to the host"])
+def test_a_kernel_that_overwrites_its_input_takes_effect_once(monkeypatch, device_share):
+    monkeypatch.setattr(memory, "_DEVICE_SHARE", device_share)
+    x = torch.zeros(1 << 16, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        report = argus.measure(lambda: [bump[(256,)](x) for _ in range(2)])
+    torch.cuda.synchronize()
+    assert (x == 2).all()
+    assert {(d.outputs, d.outputs_bytes) for d in probe_verdicts(report)} == {("equal", x.nbytes)}
+
+
+def test_tensor_descriptors_are_followed():
+    x = torch.ones(4096, 64, device="cuda")
+    report = argus.measure(lambda: double_by_tma[(64,)](TensorDescriptor.from_tensor(x, [64, 64])))
+    assert (x == 2).all()
+    assert {(d.outputs, d.outputs_bytes) for d in probe_verdicts(report)} == {("equal", x.nbytes)}
+
+
+def test_memory_behind_a_pointer_table_is_never_replayed():
+    x = torch.zeros(1, device="cuda")
+    table = torch.tensor([x.data_ptr()], device="cuda")
+    report = argus.measure(lambda: bump_through_a_table[(1,)](table))
+    assert x.item() == 1 and evidence.total(report, "time.cycles") > 0
+    assert [(d.outputs, d.slowdown) for d in probe_verdicts(report)] == [("not checked", None)]
+
+
+def test_a_racing_kernel_is_non_deterministic():
+    counter, out = (torch.zeros(size, device="cuda", dtype=torch.int32) for size in (1, 8192))
+    report = argus.measure(lambda: take_tickets[(8192,)](counter, out))
+    assert counter.item() == 8192
+    assert {d.outputs for d in probe_verdicts(report)} == {"non-deterministic"}
+
+
+def test_comparing_nothing_is_not_equal():
+    report = argus.measure(lambda: touch_nothing[(1,)](3))
+    assert {d.outputs for d in probe_verdicts(report)} == {"not checked"}
+
+
+def test_hardware_signals_are_reported_missing_in_process():
+    x = torch.zeros(256, device="cuda")
+    report = argus.measure(lambda: bump[(1,)](x), argus.observe(signals=["time", "stalls"]))
+    assert report.partial and "argus run" in report.findings[0].message
+    assert evidence.total(report, "time.cycles") > 0
+
+
+def test_a_launch_in_a_graph_is_left_alone():
+    x, graph = torch.zeros(256, device="cuda"), torch.cuda.CUDAGraph()
+    bump[(1,)](x)
+
+    def step():
+        with torch.cuda.graph(graph):
+            bump[(1,)](x)
+        graph.replay()
+
+    assert "only_in_graphs" in {finding.kind for finding in argus.measure(step).findings}
+    assert (x == 2).all()
+
+
+def test_the_users_exception_passes_through():
+    hook = CompiledKernel.run
+    with pytest.raises(ZeroDivisionError):
+        argus.measure(lambda: 1 / 0)
+    assert CompiledKernel.run is hook
+
+
+@pytest.mark.parametrize(("start", "size"), [(0, 4096), (0, 4099), (3, 4090)])
+def test_a_digest_sees_every_byte_in_its_range_and_no_other(start, size):
+    data = torch.zeros(4200, dtype=torch.uint8, device="cuda")
+    device = Device(0)
+
+    def digest_with_one_at(index):
+        data.zero_()[index] = 1
+        return device.digests([(data.data_ptr() + start, size)], torch.cuda.current_stream().cuda_stream)
+
+    inside = [digest_with_one_at(index) for index in (start, start + 8, start + size - 1)]
+    outside = {digest_with_one_at(index) for index in (start - 1, start + size)}
+    device.close()
+    assert len(outside) == 1 and len({*inside, *outside}) == 4

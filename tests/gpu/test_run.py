@@ -1,0 +1,61 @@
+import json
+import sys
+import textwrap
+
+import evidence
+import pytest
+from harness import ROOT
+
+import argus
+from argus.capture.store import Capture
+
+PRELUDE = f"import sys; sys.path.insert(0, {str(ROOT / 'examples')!r})\nimport torch, gluon_softmax\n"
+
+
+def script(folder, body):
+    path = folder / "program.py"
+    path.write_text(PRELUDE + textwrap.dedent(body))
+    return sys.executable, path
+
+
+@pytest.mark.parametrize("name", ["attention", "gemm", "layer_norm", "gluon_softmax"])
+def test_one_command_gives_joined_evidence(cli, ncu, tmp_path, name):
+    status, out, err = cli("run", "-o", tmp_path / "capture", "--", sys.executable, ROOT / f"examples/{name}.py")
+    assert status == 0, out + err
+    assert err.count("matches PyTorch") == 2 and "matches PyTorch" not in out
+    print(out, "largest share difference", evidence.largest_share_difference(tmp_path / "capture"))
+    report = evidence.check_whole(tmp_path / "capture")
+    assert all(run.launches == (1, 2, 3) for run in report.runs if run.gpu and not run.superseded)
+    if name == "layer_norm":
+        manifest = Capture.open(tmp_path / "capture").manifest
+        assert len(manifest.tuning) == 1 and manifest.coverage["layer_norm"].autotuning > 0
+        assert {m.region.partition("/layer_norm/")[0] for m in report.measurements} == {"forward"}
+
+
+def test_a_crash_keeps_the_traceback_and_the_evidence(cli, tmp_path):
+    command = script(tmp_path, "gluon_softmax.launch(*gluon_softmax.make_inputs())\nraise KeyError('mine')")
+    status, out, err = cli("run", "-o", tmp_path / "capture", "--", *command)
+    assert status == 3 and "KeyError: 'mine'" in err and "exited with status 1" in out
+    assert evidence.total(argus.load(tmp_path / "capture"), "time.cycles") > 0
+
+
+def test_once_with_only_hardware_signals_runs_under_the_profiler(cli, ncu, tmp_path):
+    command = script(tmp_path, "for _ in range(9): gluon_softmax.launch(*gluon_softmax.make_inputs())\nprint('ran')")
+    options = "--once", "--signals", "instructions", "--scope", "launch=6:8", "--format", "json"
+    status, out, err = cli("run", "-o", tmp_path / "capture", *options, "--", *command)
+    assert status == 0 and err.count("ran\n") == 1, out + err
+    assert {m["context"]["launch"] for m in json.loads(out)["measurements"]} == {6, 7}
+
+
+def test_other_inputs_are_noticed(cli, ncu, tmp_path):
+    command = script(tmp_path, "torch.seed(); gluon_softmax.launch(torch.randn(8192, 4096, device='cuda'))")
+    status, out, err = cli("run", "-o", tmp_path / "capture", "--format", "json", "--", *command)
+    assert status == 0, err
+    report = json.loads(out)
+    assert "other_inputs" in {finding["kind"] for finding in report["findings"]}
+    assert next(run for run in report["runs"] if run["collector"] == "ncu")["disturbance"]["outputs"] == "not checked"
+
+
+def test_plan_runs_the_command_once(cli):
+    status, out, err = cli("plan", "--", sys.executable, ROOT / "examples/gluon_softmax.py")
+    assert status == 0 and err.count("matches PyTorch") == 1 and "are apart" in out
