@@ -22,7 +22,7 @@ def softmax(x_ptr, out_ptr, N: gl.constexpr):
         gl.store(out_ptr + offsets, weights / total)
 
 
-def make_inputs(rows=8192, width=4096):
+def make_inputs(rows=32768, width=4096):
     torch.manual_seed(0)
     return [torch.randn(rows, width, device="cuda")]
 

@@ -54,7 +54,7 @@ def layer_norm(x_ptr, weight_ptr, bias_ptr, out_ptr, M, N, eps, BLOCK: tl.conste
             tl.store(out_ptr + columns, (x - mean) * inverse_deviation * weight + bias, mask=inside)
 
 
-def make_inputs(rows=8192, width=8192):
+def make_inputs(rows=32768, width=4096):
     torch.manual_seed(0)
     return [torch.randn(*shape, device="cuda", dtype=torch.float16) for shape in [(rows, width), (width,), (width,)]]
 

@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 NEUTRAL = Path("/tmp/argus-fixtures")
 RECORDED = ROOT / "tests/recorded/captures"
 SMALL_LAYER_NORM = """import argus, layer_norm
-inputs = layer_norm.make_inputs(rows=2048)
+inputs = layer_norm.make_inputs(rows=2048, width=8192)
 for _ in range(2):
     with argus.region("forward"):
         layer_norm.launch(*inputs)

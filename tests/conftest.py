@@ -16,3 +16,16 @@ def cli(capfd):
         return status, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_triton_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
+        yield
+
+
+@pytest.fixture
+def fresh_triton_cache(monkeypatch, tmp_path_factory):
+    """Triton's cache is keyed by a kernel's text, so a hit would name another test's files."""
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))

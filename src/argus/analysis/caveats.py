@@ -16,6 +16,8 @@ def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
     def finding(kind: str, severity: Severity, message: str, run: str | None = None) -> Finding:
         return Finding(kind, severity, f"{kernel}: {message}", kernel, run=run)
 
+    for name, damage in join.damaged.items():
+        yield finding("damaged", "missing", f"run {name} is left out: {damage}", name)
     for run in join.runs.values():
         for kind, severity, message in _of_run(run, max_overhead):
             yield finding(kind, severity, message, run.id)
@@ -35,7 +37,8 @@ def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
                 "shares_disagree",
                 "warning",
                 f'probes give the windows of "{stored.variant.columns[worst]}" {timing.shares[worst]:.1%} of the time, '
-                f"and PC samples {timing.sampled_shares[worst]:.1%}. The bounds hold both. Caches are often the cause.",
+                f"and PC samples {timing.sampled_shares[worst]:.1%}. The bounds hold both. "
+                "Samples over-count what runs while an SM holds few warps, as in the last wave.",
                 stored.id,
             )
     issuers = sorted({row.owner.region for row in join.listing if row.instruction.is_warpgroup_tensor})

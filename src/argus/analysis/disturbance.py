@@ -33,11 +33,11 @@ def replayed_outputs(visit: Visit) -> _Verdict:
 
 
 def same_inputs(visit: Visit, reference: Visit) -> bool:
-    """Whether a launch in another start found the same data, in what neither launch changed."""
+    """Whether a launch in another start found the same data, but for what it overwrote with the same result."""
     if [a.size_bytes for a in visit.allocations] != [a.size_bytes for a in reference.allocations]:
         return False
     pairs = zip(visit.allocations, reference.allocations, strict=True)
-    return all(a.before == b.before for a, b in pairs if a.before == a.after and b.before == b.after)
+    return all(a.before == b.before or a.after == b.after for a, b in pairs)
 
 
 def restarted_outputs(visit: Visit, reference: Visit | None) -> _Verdict:

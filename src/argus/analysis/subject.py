@@ -14,6 +14,7 @@ from argus.analysis.timing import Evidence, Timing
 from argus.capture.manifest import visit_file
 from argus.capture.store import Capture
 from argus.model import signals
+from argus.model.errors import InputError
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.request import Observation
 from argus.model.runs import Measurement, Run, StoredRun, Subject, Visit
@@ -35,6 +36,9 @@ class SubjectJoin:
             for run in capture.manifest.runs.values()
             if run.subject == subject.id and (run.visits or run.start is None)
         ]
+        self._tables: dict[tuple[str, int], dict[str, Values]] = {}
+        self.damaged = {run.id: damage for run in self.stored if (damage := self._damage(run))}
+        self.stored = [run for run in self.stored if run.id not in self.damaged]
         self._reference = next((run for run in self.stored if run.collector == REFERENCE), None)
         budget = capture.manifest.request.max_overhead
         self.runs: dict[str, Run] = {
@@ -45,7 +49,15 @@ class SubjectJoin:
             dict.fromkeys([*(region.path for region in self.build.regions), *owned, UNMARKED, AMBIGUOUS])
         )
         self.answered: set[str] = set()
-        self._tables: dict[tuple[str, int], dict[str, Values]] = {}
+
+    def _damage(self, run: StoredRun) -> str | None:
+        """A table that can't be read costs its run, and no other."""
+        try:
+            for visit in run.visits if run.collector != REFERENCE and not run.superseded else ():
+                self._table(run, visit)
+        except InputError as error:
+            return str(error)
+        return None
 
     def _table(self, run: StoredRun, visit: Visit) -> dict[str, Values]:
         if (run.id, visit.launch) not in self._tables:

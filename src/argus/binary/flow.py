@@ -103,15 +103,15 @@ class Flow:
     def _loop(self, header: int, latches: list[int]) -> set[int]:
         return reachable(latches, lambda index: () if index == header else self.predecessors[index])
 
-    @cached_property
-    def pending_scoreboards(self) -> list[set[int]]:
-        """The scoreboards that may be counting an unfinished instruction when each instruction is reached."""
+    def pending_scoreboards(self, counts: Callable[[Instruction], bool]) -> list[set[int]]:
+        """The scoreboards that may be waiting for an instruction of one kind when each instruction is reached."""
         pending: list[set[int]] = [set() for _ in self.code]
         work = list(range(self.body_end))[::-1]
         while work:
-            index = work.pop()
-            after = pending[index] - self.code[index].waits_scoreboards | self.code[index].sets_scoreboards
-            for successor in self.successors[index]:
+            instruction = self.code[work.pop()]
+            after = pending[instruction.index] - instruction.waits_scoreboards
+            after |= instruction.sets_scoreboards if counts(instruction) else set()
+            for successor in self.successors[instruction.index]:
                 if not after <= pending[successor]:
                     pending[successor] |= after
                     work.append(successor)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from argus.binary import ptx as ptx_reader
 from argus.binary.disassembly import source_rows
 from argus.binary.flow import reachable
 from argus.binary.kernel import Kernel
+from argus.binary.lanes import Lanes
 from argus.binary.ptx import Ptx, Statement
 from argus.binary.sass import INSTRUCTION_BYTES
 from argus.binary.sources import locate
@@ -102,6 +102,7 @@ def _merged(owners: Sequence[Owner], method: Method) -> Owner:
 class _ThroughPtx:
     def __init__(self, kernel: Kernel, ptx: Ptx, regions: RegionMap) -> None:
         self._kernel, self._ptx, self._regions = kernel, ptx, regions
+        self._lanes = Lanes(ptx, regions)
         self._known: dict[int, Owner] = {}
 
     def owners(self) -> list[Owner]:
@@ -119,8 +120,17 @@ class _ThroughPtx:
 
     def _of(self, statement: Statement) -> Owner:
         if statement.index not in self._known:
-            self._known[statement.index] = self._located(statement) or self._by_data_flow(statement)
+            self._known[statement.index] = (
+                self._unpacked(statement) or self._located(statement) or self._by_data_flow(statement)
+            )
         return self._known[statement.index]
+
+    def _unpacked(self, statement: Statement) -> Owner | None:
+        if (chains := self._lanes.chains(statement)) is None:
+            return None
+        return _merged(
+            [_owner(self._regions.regions_of(c), "data flow", self._regions.user_line(c)) for c in chains], "data flow"
+        )
 
     def _located(self, statement: Statement) -> Owner | None:
         # Returns are merged into one, which keeps the line of whichever came first.
@@ -131,28 +141,12 @@ class _ThroughPtx:
             return _owner(regions, method, self._regions.user_line(statement.chain))
         return None
 
-    @cached_property
-    def _accesses(self) -> dict[tuple[str, str, bool], list[int]]:
-        accesses: dict[tuple[str, str, bool], list[int]] = {}
-        for statement in self._ptx.statements:
-            for registers, is_write in ((statement.reads, False), (statement.writes, True)):
-                for register in registers:
-                    accesses.setdefault((statement.function, register, is_write), []).append(statement.index)
-        return accesses
-
     def _by_data_flow(self, start: Statement) -> Owner:
         """A statement that was hoisted or merged has no line. It stands between what feeds it and what it feeds."""
         statements = self._ptx.statements
 
-        def neighbours(index: int, upstream: bool) -> list[int]:
-            statement = statements[index]
-            if self._located(statement):
-                return []
-            registers = statement.reads if upstream else statement.writes
-            return [i for r in registers for i in self._accesses.get((statement.function, r, upstream), ())]
-
-        users = reachable([start.index], lambda index: neighbours(index, upstream=False))
-        feeders = reachable([start.index], lambda index: neighbours(index, upstream=True))
+        users = reachable([start.index], lambda i: () if self._located(statements[i]) else self._ptx.users(i))
+        feeders = reachable([start.index], lambda i: () if self._located(statements[i]) else self._ptx.feeders(i))
         owners = {index: owner for index in users | feeders if (owner := self._located(statements[index]))}
         if not users & owners.keys():
             return _NOBODY

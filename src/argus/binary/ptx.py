@@ -53,6 +53,26 @@ class Ptx:
     def by_line(self) -> dict[int, Statement]:
         return {statement.line: statement for statement in reversed(self.statements)}
 
+    @cached_property
+    def _accesses(self) -> dict[tuple[str, str, bool], list[int]]:
+        accesses: dict[tuple[str, str, bool], list[int]] = {}
+        for statement in self.statements:
+            for registers, is_write in ((statement.reads, False), (statement.writes, True)):
+                for register in registers:
+                    accesses.setdefault((statement.function, register, is_write), []).append(statement.index)
+        return accesses
+
+    def feeders(self, index: int) -> list[int]:
+        """The statements that write a register which this one reads."""
+        statement = self.statements[index]
+        return [i for register in statement.reads for i in self._accesses.get((statement.function, register, True), ())]
+
+    def users(self, index: int) -> list[int]:
+        statement = self.statements[index]
+        return [
+            i for register in statement.writes for i in self._accesses.get((statement.function, register, False), ())
+        ]
+
     def successors(self, index: int) -> list[int]:
         """The statements that may run next. A function's end is the index past the last statement."""
         statement, end = self.statements[index], len(self.statements)

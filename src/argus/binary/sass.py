@@ -38,6 +38,7 @@ WAIT_MASK = Field(116, 6)
 REUSE = Field(122, 4)
 
 _WAITS = {"BAR", "DEPBAR", "WARPGROUP", "SYNCS", "MEMBAR", "UCGABAR_WAIT", "NANOSLEEP", "ACQBULK"}
+_GLOBAL_ACCESSES = {"LD", "LDG", "LDGSTS", "LDL", "ST", "STG", "STL", "ATOM", "ATOMG", "RED", "REDG", "TEX", "TLD"}
 _REGISTER = re.compile(r"\b(U?R)(\d+)(\.64)?")
 
 
@@ -92,6 +93,10 @@ class Instruction:
     @property
     def is_wait(self) -> bool:
         return self.mnemonic in _WAITS and self.opcode != "WARPGROUP.ARRIVE"
+
+    @property
+    def reaches_global_memory(self) -> bool:
+        return self.mnemonic in _GLOBAL_ACCESSES or self.mnemonic.startswith(("UTMA", "UBLK"))
 
     @property
     def is_conditional(self) -> bool:

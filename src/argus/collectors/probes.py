@@ -113,7 +113,7 @@ class Probes(Collector):
             if not work.no_replay and vector.patched and not vector.patched[1].uniform:
                 replayed = ask(site, p.Replay((*probed, *self._variants(work, [uniform], site))), p.Replayed)
                 first, second = (_visit(reached, replayed, outcome).slowdown or 1.0 for outcome in replayed.variants)
-                if second < first - _UNIFORM_MARGIN:
+                if second < first - _UNIFORM_MARGIN and uniform.patched and not uniform.patched[1].waits_for_loads:
                     return uniform
         return vector
 
@@ -166,6 +166,9 @@ class Probes(Collector):
             raise Unavailable(
                 f"it runs for over {_LONGEST_NS / 1e9:.1f} s, which overflows the probes. Use a smaller input"
             )
+        if patch.waits_for_loads:
+            message = "a probe shares a scoreboard with loads, so their wait may show in an earlier region."
+            self.note(work, "shared_scoreboard", "warning", f"{message} Compare with the PC samples.")
         if group.run is None:
             added = len(patch.origins) - len(work.kernel.instructions)
             variant = Variant(

@@ -51,7 +51,10 @@ def _enter(name: str) -> None:
 def _leave(name: str) -> None:
     names = _host.open
     if name not in names:
-        raise InputError(f'argus.end("{name}") has no argus.begin("{name}") before it on this thread.')
+        # Only while measuring: Triton's interpreter runs a kernel's markers here, in whatever order its loops give.
+        if listeners:
+            raise InputError(f'unbalanced markers: argus.end("{name}") has no argus.begin("{name}") on this thread.')
+        return
     del names[len(names) - 1 - names[::-1].index(name)]
     for listener in listeners:
         listener.leave(name)

@@ -52,11 +52,6 @@ class Function:
         ]
 
     @cached_property
-    def assignments(self) -> list[Position]:
-        kinds = ast.Assign | ast.AugAssign | ast.AnnAssign
-        return [(node.lineno, node.col_offset) for node in self._nodes if isinstance(node, kinds)]
-
-    @cached_property
     def foreign_calls(self) -> list[tuple[str, Position]]:
         """Calls of arguments, and of functions imported from outside Triton: they may lead to any code."""
         calls = []

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
+from argus.markers.assignments import Assignment, assignments
 from argus.markers.outline import Function, Outline
 from argus.markers.spans import END_OF_LINE, Position, Span, loop_spans
 from argus.model.regions import UNMARKED, Region
@@ -28,11 +29,12 @@ class RegionMap:
     """`files` gives, for each file name in the debug information, the sources that it may stand for."""
 
     def __init__(self, files: Mapping[str, Sequence[Outline]], marks: Sequence[Mark], entry: Frame) -> None:
-        self._files = files
+        self._files, self._entry = files, entry
         self._outlines = list(dict.fromkeys(itertools.chain.from_iterable(files.values())))
         self._marks = {outline: _marked_spans(outline, marks) for outline in self._outlines}
         self._root = next((function for _, function in self._places(entry)), None)
         self._paths: dict[tuple[Frame, ...], frozenset[str]] = {}
+        self._homes: dict[tuple[Frame, ...], Assignment | None] = {}
         self._by_loops = False
         reached = [function for function in self._reached if not is_library(function.outline.source.path)]
         self._by_loops = not any(self._spans(function.outline, function) for function in reached)
@@ -47,11 +49,28 @@ class RegionMap:
     def is_complete(self, chain: Sequence[Frame]) -> bool:
         return any(function is self._root for _, function in self._places(self._trusted(chain)[-1]))
 
+    @cached_property
+    def assignments(self) -> list[Assignment]:
+        """Those of the kernel's own function."""
+        return assignments(self._root.node) if self._root else []
+
+    def assignment_of(self, chain: tuple[Frame, ...]) -> Assignment | None:
+        if chain not in self._homes:
+            self._homes[chain] = None
+            if self._root and chain and self.is_complete(chain):
+                at = (chain[-1].line, (chain[-1].column or 0) + self._root.node.col_offset)
+                self._homes[chain] = next((a for a in self.assignments if a.first <= at <= a.last), None)
+        return self._homes[chain]
+
+    def frame_of(self, assignment: Assignment) -> Frame:
+        assert self._root
+        return Frame(self._entry.file, assignment.first[0], assignment.first[1] - self._root.node.col_offset)
+
     def regions_between(self, first_line: int, last_line: int) -> frozenset[str]:
         """The regions of the kernel's own statements strictly between two of its lines."""
         if self._root is None:
             return frozenset()
-        starts = (at for at in self._root.assignments if first_line < at[0] < last_line)
+        starts = (a.first for a in self.assignments if a.targets and first_line < a.first[0] < last_line)
         return _named(self._local(self._root.outline, self._root, at) for at in starts)
 
     def user_line(self, chain: Sequence[Frame]) -> str | None:

@@ -153,7 +153,7 @@ def guard_field(instruction: Instruction) -> Field:
 
 
 def record_writer_registers(kernel: Kernel, registers: Registers) -> range:
-    """Eight of the kernel's registers to reuse at its exit: those that the fewest and coldest unguarded instructions use."""
+    """Eight of the kernel's registers to reuse at its exit: those that unguarded instructions use least."""
     limit = registers.kernel_count - RESERVED_REGISTERS if registers.uniform else registers.totals[0]
     if has_roles(kernel):
         limit = min(limit, SMALLEST_ROLE_REGISTERS - RESERVED_REGISTERS)

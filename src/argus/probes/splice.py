@@ -19,7 +19,10 @@ REST = "(rest)"
 
 @dataclass(frozen=True)
 class Patch:
-    """`columns` name the totals of a warp's record. The windows that aren't timed share one, `REST`."""
+    """`columns` name the totals of a warp's record. The windows that aren't timed share one, `REST`.
+
+    `waits_for_loads` says that a probe has to share a scoreboard with global accesses, and so may wait for them early.
+    """
 
     image: bytes
     origins: tuple[int | None, ...]
@@ -27,6 +30,7 @@ class Patch:
     uniform: bool
     registers: int
     buffer_bytes: int
+    waits_for_loads: bool
 
 
 def columns_for(windows: Windows, timed: Sequence[str]) -> tuple[str, ...]:
@@ -46,4 +50,6 @@ def splice(
     if faults := verify(kernel, image, woven.origins, shape):
         raise Declined(f"the verifier rejected the patch: {faults[0]}")
     size = record.buffer_bytes(shape, len(columns))
-    return Patch(image, tuple(woven.origins), columns, registers.uniform, registers.kernel_count, size)
+    return Patch(
+        image, tuple(woven.origins), columns, registers.uniform, registers.kernel_count, size, woven.waits_for_loads
+    )

@@ -18,7 +18,8 @@ from argus.probes import record, resources
 from argus.probes.addresses import Declined
 from argus.probes.encoding import RESULT_LATENCY_CYCLES, Special, scheduled
 from argus.probes.resources import Registers
-from argus.probes.windows import Windows, closed_sites
+from argus.probes.sites import closed_sites, slow_scoreboards
+from argus.probes.windows import Windows
 
 # How long `S2UR` is given before its scoreboard is waited for. Waiting sooner is safe, but stalls.
 _UNIFORM_READ_CYCLES = 40
@@ -39,6 +40,7 @@ class Woven:
     landings: dict[int, int] = field(default_factory=dict)
     branches: dict[int, int] = field(default_factory=dict)
     exit_at: int | None = None
+    waits_for_loads: bool = False
 
 
 @dataclass
@@ -67,6 +69,7 @@ class Weaver:
         self._innermost_heads = {
             head for head, end in long if not any(head < other <= end for other, _ in long)
         } - self._closed
+        self._slow, self._pending = slow_scoreboards(kernel), flow.pending_scoreboards(lambda _: True)
         self._out = Woven()
         self._reading: _Reading | None = None
         self._now, self._last = registers.clocks
@@ -129,6 +132,9 @@ class Weaver:
             scoreboard = self._quietest_scoreboard(index)
             word = op.read_special(self._now, Special.CLOCKLO, uniform=True)
             self._reading = _Reading(total, scoreboard, 0)
+            self._out.waits_for_loads |= (
+                scoreboard in self._slow[index] and self._kernel.instructions[index].mnemonic != "EXIT"
+            )
             self._insert(scheduled(word, 1, write=scoreboard))
             self._insert(scheduled(op.nop(), 1))  # as ptxas does after every such read
         else:
@@ -147,14 +153,14 @@ class Weaver:
 
     def _quietest_scoreboard(self, index: int) -> int:
         """Sharing a scoreboard is safe, but a probe would then wait for the kernel's loads."""
-        pending = self._kernel.flow.pending_scoreboards[index]
+        slow, pending = self._slow[index], self._pending[index]
         ahead = self._kernel.instructions[index : index + _UNIFORM_READ_CYCLES]
 
         def free_for(scoreboard: int) -> int:
             users = (n for n, i in enumerate(ahead) if scoreboard in i.sets_scoreboards | i.waits_scoreboards)
             return next(users, len(ahead))
 
-        return min(self._scoreboards, key=lambda scoreboard: (scoreboard in pending, -free_for(scoreboard)))
+        return min(self._scoreboards, key=lambda number: (number in slow, number in pending, -free_for(number)))
 
     def _settle(self) -> None:
         """Finishes the probe whose clock was read last."""

@@ -14,19 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argus.binary.kernel import Kernel
-from argus.binary.sass import Instruction
+from argus.binary.sass import WRITE_SCOREBOARD, Instruction
 from argus.model.regions import AMBIGUOUS, UNMARKED, Owner
+from argus.probes.sites import closed_sites, probe_costs_cycles
 
-# What a probe is taken to cost. While a `wgmma` holds the register file, one instruction can wait this long.
-PROBE_CYCLES = 24.0
 _ITERATIONS = 16.0
 _MAX_DEPTH = 4
 _NEVER = 1e6
 _GLOBAL_WAIT_CYCLES = 200.0
 _SHORT_WAIT_CYCLES = 4.0
-_GLOBAL_LOADS = {"LDG", "LD", "LDL", "ATOM", "ATOMG", "TEX", "TLD"}
-_SHADOW_CYCLES = 24.0
-_STOPS_AT_BARRIER = ("LD", "ST", "ATOM", "RED", "SYNCS", "SHFL", "S2", "UTMA", "ULDC", "UMOV", "NOP", "BRA", "EXIT")
 _Costs = NDArray[np.float64]
 
 
@@ -76,61 +72,32 @@ def _weights(body: Sequence[Instruction]) -> list[float]:
         weight = float(instruction.stall_cycles)
         for scoreboard in instruction.waits_scoreboards:
             if setter := setters.pop(scoreboard, None):
-                is_pinned = setter.mnemonic == "SYNCS"
-                weight += (
-                    _NEVER
-                    if is_pinned
-                    else _GLOBAL_WAIT_CYCLES
-                    if setter.mnemonic in _GLOBAL_LOADS
-                    else _SHORT_WAIT_CYCLES
-                )
+                is_load = setter.reaches_global_memory and WRITE_SCOREBOARD.get(setter.word) == scoreboard
+                weight += _GLOBAL_WAIT_CYCLES if is_load else _SHORT_WAIT_CYCLES
+                weight += _NEVER * (setter.mnemonic == "SYNCS")  # the branch of an mbarrier wait
         if instruction.is_wait or instruction.is_tensor:
             weight += _NEVER
-        elif instruction.mnemonic == "CALL" or instruction.mnemonic.startswith(("LDG", "STG", "UTMA", "UBLK")):
+        elif instruction.mnemonic == "CALL" or instruction.reaches_global_memory:
             weight += _GLOBAL_WAIT_CYCLES / 4
         setters |= dict.fromkeys(instruction.sets_scoreboards, instruction)
         weights.append(weight)
     return weights
 
 
-def closed_sites(kernel: Kernel) -> set[int]:
-    """The instructions before which nothing may be inserted."""
-    closed, collective = set(), False
-    for instruction in kernel.instructions:
-        collective = collective or instruction.opcode.startswith("WARPSYNC.COLLECTIVE")
-        collective = collective and instruction.mnemonic != "ENDCOLLECTIVE"
-        # ptxas pads some copies with instructions that never execute, for the hardware's sake: keep them together.
-        if collective or instruction.guard == "@!PT":
-            closed.add(instruction.index + 1)
-    return closed
-
-
-def _barrier_shadows(kernel: Kernel) -> set[int]:
-    """The arithmetic that a warp does while it waits at a barrier. A probe before it would stop the warp sooner."""
-    shadowed, is_open = set(), False
-    for instruction in kernel.instructions:
-        is_open = is_open and not (instruction.is_tensor or instruction.mnemonic.startswith(_STOPS_AT_BARRIER))
-        if is_open and instruction.index not in kernel.flow.landings:
-            shadowed.add(instruction.index)
-        is_open = is_open or instruction.mnemonic == "BAR"
-    return shadowed
-
-
 def cheapest(kernel: Kernel, names: Sequence[str], costs: _Costs) -> Windows:
     """`costs[i, n]` is the price of labelling instruction `i` with `names[n]`."""
     flow, frequency, closed = kernel.flow, frequencies(kernel), closed_sites(kernel)
-    shadowed = _barrier_shadows(kernel)
+    price = probe_costs_cycles(kernel)
     nodes: list[tuple[int, bool]] = []
     switch: list[float] = []
     for index in range(flow.body_end):
         falls = index > 0 and flow.falls_through(index - 1)
-        cycles = PROBE_CYCLES + _SHADOW_CYCLES * (index in shadowed)
-        entering = cycles * min(frequency[index - 1], frequency[index]) if falls else 0.0
+        entering = price[index] * min(frequency[index - 1], frequency[index]) if falls else 0.0
         nodes.append((index, index in flow.landings))
         switch.append(np.inf if falls and index in closed else entering)
         if index in flow.landings:
             nodes.append((index, False))
-            switch.append(np.inf if index in closed else PROBE_CYCLES * frequency[index])
+            switch.append(np.inf if index in closed else price[index] * frequency[index])
     number = {node: at for at, node in enumerate(nodes)}
     prices = np.array([np.zeros(len(names)) if is_landing else costs[index] for index, is_landing in nodes])
 

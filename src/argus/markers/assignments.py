@@ -1,0 +1,80 @@
+"""A function's assignments, and which of them can feed which."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from argus.markers.spans import Position
+
+
+@dataclass(eq=False)
+class Assignment:
+    """One value that a statement computes. Those with the same `block` run straight after one another."""
+
+    value: ast.expr
+    first: Position
+    last: Position
+    targets: set[str]
+    reads: set[str]
+    block: int
+    sources: set[Assignment] = field(default_factory=set)
+
+    @cached_property
+    def shape(self) -> str:
+        """Its operators and callees. Two assignments of one shape do the same to other values."""
+        nodes = list(ast.walk(self.value))
+        callees = sorted(ast.unparse(node.func).rpartition(".")[2] for node in nodes if isinstance(node, ast.Call))
+        return " ".join(callees or [type(node).__name__ for node in nodes if isinstance(node, ast.operator)])
+
+    @cached_property
+    def literals(self) -> set[float]:
+        constants = (node.value for node in ast.walk(self.value) if isinstance(node, ast.Constant))
+        return {abs(constant) for constant in constants if isinstance(constant, int | float)}
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+
+
+def _assignment(target: ast.AST | None, value: ast.expr, extent: ast.stmt | ast.expr, block: int) -> Assignment:
+    last = (extent.end_lineno or extent.lineno, extent.end_col_offset or 0)
+    return Assignment(
+        value, (extent.lineno, extent.col_offset), last, _names(target) if target else set(), _names(value), block
+    )
+
+
+def _of_block(statements: list[ast.stmt], block: int) -> Iterator[Assignment]:
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+                yield from (
+                    _assignment(target, value, value, block) for target, value in zip(targets, values, strict=True)
+                )
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                yield _assignment(target, value, statement, block)
+            case ast.AugAssign(target, operator, value):
+                yield _assignment(target, ast.BinOp(target, operator, value), statement, block)
+            case ast.Expr(value):
+                yield _assignment(None, value, statement, block)
+            case ast.With():
+                yield from _of_block(statement.body, block)
+            case ast.For() | ast.While() | ast.If():
+                if isinstance(statement, ast.For):
+                    yield _assignment(statement.target, statement.iter, statement.iter, id(statement))
+                yield from _of_block(statement.body, id(statement.body))
+                yield from _of_block(statement.orelse, id(statement.orelse))
+
+
+def assignments(function: ast.FunctionDef) -> list[Assignment]:
+    """`sources` goes by names, whatever their order, so it holds every assignment that can feed one, itself too."""
+    found = list(_of_block(function.body, id(function)))
+    for assignment in found:
+        pending = [assignment]
+        while pending:
+            if (source := pending.pop()) not in assignment.sources:
+                assignment.sources.add(source)
+                pending += [other for other in found if other.targets & source.reads]
+    return found

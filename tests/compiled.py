@@ -1,0 +1,86 @@
+"""Kernels compiled for sm_90 without a GPU, each once for all tests."""
+
+import functools
+import importlib.util
+import itertools
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from argus.binary.elf import Cubin
+from argus.binary.kernel import kernels_of
+from argus.binary.ownership import resolve
+from argus.model.launches import Shape
+from argus.toolchain.triton_internals import Compiled, compile_for
+
+ROOT = Path(__file__).parent.parent
+HEADER = "import triton\nimport triton.language as tl\nimport argus\n"
+# The file and kernel, the type of its pointers, its constants, and compiler options.
+EXAMPLES = {
+    "attention": ("examples/attention.py", "attention", "*bf16", {"D": 128, "BM": 128, "BN": 64}, {"num_warps": 8}),
+    "gemm": ("examples/gemm.py", "gemm", "*bf16", {"BM": 128, "BN": 256, "BK": 64, "SMS": 132}, {"num_warps": 8}),
+    "layer_norm": ("examples/layer_norm.py", "layer_norm", "*fp16", {"BLOCK": 2048}, {}),
+    "gluon_softmax": ("examples/gluon_softmax.py", "softmax", "*fp32", {"N": 4096}, {"num_warps": 8}),
+}
+HARD = {
+    name: ("tests/kernels/hard.py", name, "*fp32", constants, options)
+    for name, constants, options in [
+        ("division", {"BLOCK": 128}, {}),
+        ("outlined", {}, {}),
+        ("asserting", {"BLOCK": 128}, {"debug": True}),
+        ("specialised", {"BLOCK": 128}, {"maxnreg": 128}),
+        ("some_lanes_exit", {}, {"num_warps": 1}),
+    ]
+}
+_numbers = itertools.count()
+
+
+@dataclass
+class Built:
+    compiled: Compiled
+
+    @functools.cached_property
+    def kernel(self):
+        return kernels_of(Cubin(self.compiled.cubin))[0]
+
+    @functools.cached_property
+    def ownership(self):
+        return resolve(self.kernel, self.compiled.ptx, loaded=self.compiled.sources())
+
+    @property
+    def shape(self):
+        return Shape((16, 2, 3), self.kernel.block, self.compiled.shared_bytes)
+
+    def regions_of(self, opcode, ownership=None):
+        """The region of each instruction whose text holds `opcode`, in order."""
+        pairs = zip(self.kernel.instructions, (ownership or self.ownership).owners, strict=True)
+        return [owner.region for instruction, owner in pairs if opcode in instruction.text]
+
+    def save(self, folder, ptx=True):
+        cubin = folder / "kernel.cubin"
+        cubin.write_bytes(self.compiled.cubin)
+        if ptx:
+            cubin.with_suffix(".ptx").write_text(self.compiled.ptx)
+        return cubin
+
+
+def from_file(path, name, pointers="*fp32", constants=None, options=None):
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{next(_numbers)}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    function = getattr(module, name)
+    types = {a: pointers if a.endswith("_ptr") else "i32" if a.isupper() else "fp32" for a in function.arg_names}
+    return Built(compile_for(function, types, constants or {}, **(options or {})))
+
+
+def from_source(folder, source, *details, file="kernels.py", header=HEADER):
+    """Compiles the function `kernel`. Its line numbers start at 4, after the header."""
+    (folder / file).write_text(header + textwrap.dedent(source).lstrip("\n"))
+    return from_file(folder / file, "kernel", *details)
+
+
+@functools.cache
+def built(name):
+    file, *details = (EXAMPLES | HARD)[name]
+    return from_file(ROOT / file, *details)

@@ -1,0 +1,155 @@
+"""Captures recorded on a GPU by scripts/record_fixtures.py."""
+
+import csv
+import gzip
+import io
+import json
+import shutil
+from pathlib import Path
+
+import evidence
+import pytest
+
+import argus
+from argus.capture.manifest import visit_file
+from argus.capture.store import Capture
+from argus.cli.demo import RECORDED as ATTENTION
+from argus.importers import ncu_report
+from argus.reports import text
+from argus.toolchain import nsight, tools
+
+CAPTURES = Path(__file__).parent / "captures"
+
+
+def by_region(report, signal):
+    return {m.region.rpartition("/")[2]: m for m in report.measurements if m.signal == signal}
+
+
+@pytest.mark.parametrize("folder", [ATTENTION, CAPTURES / "gemm"], ids=["attention", "gemm"])
+def test_the_evidence_adds_up_and_agrees(folder):
+    assert {run.collector for run in evidence.check_whole(folder).runs} == {"compiler", "reference", "probes", "ncu"}
+
+
+def test_attention_has_the_counts_that_its_source_implies():
+    report = argus.load(ATTENTION)
+    warps, iterations, launches = 16 * 32 * 8, 2048 // 64, 3
+    tensor = by_region(report, "executed.opcode.HGMMA")
+    assert {name: m.value for name, m in tensor.items()} == {
+        "qk": 8 * warps * iterations * launches,
+        "pv": 4 * warps * iterations * launches,
+    }
+    assert by_region(report, "memory.global.sectors")["store"].value == 32 * 2048 * 128 * 2 // 32 * launches
+    assert by_region(report, "time.warps")["softmax"].value == warps * launches
+
+
+def test_the_table_has_a_row_for_each_region_and_needs_no_tools(cli, monkeypatch):
+    monkeypatch.setattr(tools, "_places", lambda _: [])
+    status, out, _ = cli("report", ATTENTION)
+    header, _, *rows = out.split("\n\n")[0].splitlines()[1:]
+    assert status == 0 and [row.split()[0] for row in rows][:7] == [
+        "load_q",
+        "load_kv",
+        "qk",
+        "softmax",
+        "pv",
+        "store",
+        "(unmarked)",
+    ]
+    assert all(
+        name in header
+        for name in ("cycles/warp", "share", "bounds", "p5-p95", "stalls", "executed", "memory", "mix", "source")
+    )
+    assert "wgmma_wait" in rows[2] and "HGMMA 8" in rows[2] and "attention.py:25-26" in rows[2]
+
+
+def test_a_narrow_terminal_loses_no_column(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    out = text.render(argus.load(ATTENTION)._joined, terminal=True)
+    assert "attention.py:25-26" in out and "wgmma_wait" in out and "…" not in out
+
+
+def test_every_format_has_the_same_numbers(cli):
+    report = argus.load(ATTENTION)
+    expected = [(m.region, m.signal, m.value) for m in report.measurements]
+    as_json = json.loads(cli("report", ATTENTION, "--format", "json")[1])["measurements"]
+    as_csv = csv.DictReader(io.StringIO(cli("report", ATTENTION, "--format", "csv")[1]))
+    for rows in (as_json, as_csv, report.to_arrow().to_pylist(), report.to_pandas().to_dict("records")):
+        assert [(row["region"], row["signal"], float(row["value"])) for row in rows] == expected
+    assert "<td>softmax</td>" in report._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("signal", "scope", "groups"),
+    [
+        ("time.cycles", "warp", 8),
+        ("time.cycles", "launch,cta", 3 * 512),
+        ("time.cycles", "sm", 132),
+        ("pc.samples", "launch", 3),
+    ],
+)
+def test_groups_add_up_to_the_total(signal, scope, groups):
+    whole, grouped = (argus.load(ATTENTION, argus.observe("softmax", signals=[signal], scope=s)) for s in (None, scope))
+    assert len(grouped.measurements) == groups and evidence.total(grouped, signal) == evidence.total(whole, signal)
+    assert set(grouped.to_pandas().columns) >= set(scope.split(","))
+
+
+def test_a_selection_that_the_capture_lacks_is_partial(cli):
+    status, out, _ = cli("report", ATTENTION, "--signals", "time", "--scope", "launch=7")
+    assert status == 3 and "has no time for this selection" in out
+    assert cli("report", ATTENTION, "--region", "sofmax")[0] == 2
+
+
+def test_a_short_kernels_last_wave_biases_the_samples_and_the_report_says_so():
+    report = argus.load(CAPTURES / "layer_norm")
+    assert "shares_disagree" in {finding.kind for finding in report.findings}
+    assert "forward/layer_norm/statistics/mean" in {m.region for m in report.measurements}
+    sampled = by_region(report, "pc.samples")["normalise"].value / evidence.total(report, "pc.samples")
+    share = by_region(report, "time.share")["normalise"]
+    assert share.value + 0.03 < sampled <= share.high + 0.02
+
+
+def test_nsight_computes_own_report_gives_the_stored_table(tmp_path):
+    (tmp_path / "r.ncu-rep").write_bytes(gzip.decompress((CAPTURES / "layer_norm.ncu-rep.gz").read_bytes()))
+    (launch,) = ncu_report.read(nsight.report_reader(), tmp_path / "r.ncu-rep")
+    capture = Capture.open(CAPTURES / "layer_norm")
+    run = next(run for run in capture.manifest.runs.values() if run.collector == "ncu")
+    assert launch.ranges == ("argus.counted", "argus.s1.1")
+    assert launch.columns["pc.samples"].tolist() == capture.read_table(visit_file(run.id, 1))["pc.samples"].to_pylist()
+    assert launch.columns["pc.samples"].sum() == launch.facts["samples"]
+
+
+def test_a_capture_can_be_planned_again(cli):
+    status, out, _ = cli("plan", CAPTURES / "gemm", "--signals", "time", "--region", "mma", "--format", "json")
+    assert status == 0 and [run["tasks"] for run in json.loads(out)["plans"][0]["runs"]] == [["clean"], ["mma"]]
+
+
+def rewrite(path, old, new):
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("damage", "status", "message"),
+    [
+        (lambda f: rewrite(f / "manifest.json", b'"format":1', b'"format":2'), 2, "has format 2"),
+        (lambda f: rewrite(f / "manifest.json", b'"runs":{', b'"runs":['), 2, "is damaged"),
+        (lambda f: rewrite(f / "manifest.json", b'"id":"r3"', b'"id":"../../r3"'), 3, "lies outside"),
+        (lambda f: rewrite(f / "manifest.json", b'"finished":true', b'"finished":false'), 3, "didn't finish"),
+        (lambda f: (f / "runs/r3/launch-1.parquet").unlink(), 3, "launch-1.parquet"),
+        (lambda f: (f / "runs/r4/launch-2.parquet").write_bytes(b"PAR1"), 3, "is damaged"),
+    ],
+)
+def test_a_damaged_capture_says_what_is_wrong_and_gives_the_rest(cli, tmp_path, damage, status, message):
+    damage(shutil.copytree(ATTENTION, tmp_path / "capture"))
+    got, out, err = cli("report", tmp_path / "capture")
+    assert got == status and message in out + err
+    assert ("softmax" in out) == (status == 3)
+
+
+@pytest.mark.parametrize("folder", [ATTENTION, CAPTURES])
+def test_fixtures_name_only_the_neutral_folder(folder):
+    for path in folder.rglob("*"):
+        if path.suffix in (".json", ".ptx", ".cubin"):
+            assert not any(
+                root in path.read_bytes() for root in (b"/home/", b"/root/", b"/opt/", b"/usr/", b"site-packages")
+            ), path

@@ -1,0 +1,216 @@
+import csv
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+
+import compiled
+import pytest
+from compiled import built, from_source
+
+from argus.model.errors import ArgusError
+from argus.model.signals import GROUPS
+from argus.toolchain import cuda
+from argus.toolchain.tools import nvdisasm
+
+pytestmark = pytest.mark.usefixtures("fresh_triton_cache")
+SMALL = """
+@triton.jit
+def kernel(x_ptr):
+    with argus.region("read"):
+        x = tl.load(x_ptr)
+    with argus.region({name!r}):
+        tl.store(x_ptr, x + 1)
+"""
+
+
+def values(out, signal):
+    return {m["region"]: m["value"] for m in json.loads(out)["measurements"] if m["signal"] == signal}
+
+
+@pytest.mark.parametrize("ptx", [True, False])
+@pytest.mark.parametrize("name", [*compiled.EXAMPLES, "division"])
+def test_rows_add_up_to_the_kernels_instruction_count(cli, tmp_path, name, ptx):
+    cubin = built(name).save(tmp_path, ptx)
+    status, out, _ = cli("inspect", cubin, "--format", "json")
+    count = len(re.findall(r"/\*[0-9a-f]{4}\*/", nvdisasm(12).run("-c", cubin)))
+    assert status == 0 and sum(values(out, "sass.instructions").values()) == count
+    rows = json.loads(out)["measurements"]
+    assert sum(m["value"] for m in rows if m["signal"].startswith("sass.opcode.")) == count
+    assert all((m["low"] == m["high"]) == (m["attribution"] == "exact") for m in rows)
+
+
+def test_inspect_gives_the_contracts_fields(cli, tmp_path):
+    _, out, _ = cli("inspect", built("attention").save(tmp_path), "--format", "json")
+    report = json.loads(out)
+    assert list(report) == ["format", "runs", "measurements", "findings"] and report["format"] == 1
+    assert values(out, "sass.opcode.HGMMA") == {"attention/qk": 8, "attention/pv": 4}
+    fields = ["region", "kernel", "signal", "value", "unit", "low", "high", "attribution", "context", "run"]
+    assert list(report["measurements"][0]) == fields and report["measurements"][0]["run"] == report["runs"][0]["id"]
+
+
+def test_without_ptx_inspect_gives_bounds_and_says_why(cli, tmp_path):
+    status, out, _ = cli("inspect", built("attention").save(tmp_path, ptx=False), "--format", "json")
+    report = json.loads(out)
+    tensor = {m["region"]: (m["low"], m["high"]) for m in report["measurements"] if m["signal"] == "sass.opcode.HGMMA"}
+    assert status == 0 and tensor == dict.fromkeys(["attention/qk", "attention/pv", "attention/(ambiguous)"], (0, 12))
+    assert "there is no PTX" in report["findings"][0]["message"]
+
+
+def test_a_mark_is_echoed_and_used(cli, tmp_path):
+    cubin, source = built("layer_norm").save(tmp_path), compiled.ROOT / "examples/layer_norm.py"
+    status, out, err = cli("inspect", cubin, "--mark", f"sum={source}:row_mean", "--format", "json")
+    assert status == 0 and "tl.sum(values, 0)" in err
+    assert set(values(out, "sass.opcode.SHFL")) == {
+        "layer_norm/statistics/mean/sum",
+        "layer_norm/statistics/variance/sum",
+    }
+    assert cli("inspect", cubin, "--mark", f"host={source}:main")[0] == 3
+
+
+def test_a_changed_source_is_not_believed(cli, tmp_path):
+    cubin, source = from_source(tmp_path, SMALL.format(name="write")).save(tmp_path), tmp_path / "kernels.py"
+    text = source.read_text()
+    os.utime(source, (1, 1))
+    assert json.loads(cli("inspect", cubin, "--format", "json")[1])["findings"] == []
+    source.write_text(text + "# more\n")
+    status, out, _ = cli("inspect", cubin)
+    assert status == 0 and "has changed since it was compiled" in out and "write" in out
+    source.write_text("\n" + text)
+    status, out, err = cli("inspect", cubin, "--format", "json")
+    assert status == 3 and "Compile again" in err
+    assert set(values(out, "sass.instructions")) == {"kernel/(ambiguous)", "kernel/(unmarked)"}
+
+
+def test_a_moved_source_is_found_beside_the_cubin_or_by_option(cli, tmp_path):
+    for folder in ("old", "new", "cubins"):
+        (tmp_path / folder).mkdir()
+    cubin = from_source(tmp_path / "old", SMALL.format(name="write")).save(tmp_path / "cubins")
+    (tmp_path / "old/kernels.py").rename(tmp_path / "new/kernels.py")
+    status, out, _ = cli("inspect", cubin)
+    assert status == 3 and "was not found" in out
+    assert cli("inspect", cubin, "--source", tmp_path / "new")[0] == 0
+    (tmp_path / "new/kernels.py").rename(tmp_path / "cubins/kernels.py")
+    assert cli("inspect", cubin)[0] == 0
+
+
+def test_sources_as_people_save_them(cli, tmp_path):
+    folder = tmp_path / "mes noyaux"
+    folder.mkdir()
+    text = compiled.HEADER + SMALL.format(name="écrire").replace("    ", "\t")
+    (folder / "mon noyau.py").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    cubin = compiled.from_file(folder / "mon noyau.py", "kernel").save(tmp_path)
+    ptx = cubin.with_suffix(".ptx")
+    ptx.write_bytes(ptx.read_bytes().replace(b"\n", b"\r\n"))
+    status, out, _ = cli("inspect", cubin, "--format", "json")
+    assert status == 0 and values(out, "sass.opcode.STG") == {"kernel/écrire": 1} and not json.loads(out)["findings"]
+
+
+def test_unbalanced_markers_exit_with_2(cli, tmp_path):
+    kernel = from_source(tmp_path, '@triton.jit\ndef kernel(x_ptr):\n    argus.begin("w")\n    tl.store(x_ptr, 1.0)\n')
+    status, _, err = cli("inspect", kernel.save(tmp_path))
+    assert status == 2 and "kernels.py:6: unbalanced markers" in err
+
+
+def test_a_removed_region_is_a_gap_only_if_asked_for(cli, tmp_path):
+    cubin = from_source(tmp_path, SMALL.format(name="write").replace("x + 1", "1.0")).save(tmp_path)
+    status, out, _ = cli("inspect", cubin)
+    assert status == 0 and 'region "read" owns no instructions' in out
+    assert cli("inspect", cubin, "--region", "read")[0] == 3
+    assert cli("inspect", cubin, "--region", "write")[0] == 0
+
+
+def test_no_line_information_names_the_setting(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")
+    status, out, _ = cli("inspect", from_source(tmp_path, SMALL.format(name="write")).save(tmp_path))
+    assert status == 3 and "TRITON_DISABLE_LINE_INFO" in out
+
+
+def test_names_stay_text(cli, tmp_path):
+    cubin = from_source(tmp_path, SMALL.format(name='[bold]"a,b"\x1b')).save(tmp_path)
+    assert '[bold]"a,b"\\x1b' in cli("inspect", cubin)[1]
+    rows = csv.DictReader(io.StringIO(cli("inspect", cubin, "--format", "csv")[1]))
+    assert 'kernel/[bold]"a,b"\x1b' in {row["region"] for row in rows}
+
+
+@pytest.mark.parametrize("keep", [0, 3, 64, 2000, -900])
+def test_a_damaged_cubin_exits_with_2(cli, tmp_path, keep):
+    (tmp_path / "k.cubin").write_bytes(built("division").compiled.cubin[:keep])
+    status, _, err = cli("inspect", tmp_path / "k.cubin")
+    assert status == 2 and "not a cubin" in err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("inspect", "gone.cubin"),
+        ("inspect", "."),
+        ("inspect", sys.executable),
+        ("report", "."),
+        ("plan",),
+        ("run",),
+        ("rnu",),
+        ("run", "--", "script.py"),
+    ],
+)
+def test_bad_usage_exits_with_2(cli, words):
+    status, out, err = cli(*words)
+    assert (status, out) == (2, "") and err.startswith("argus: ")
+
+
+def test_the_sass_listing_says_how_each_owner_was_found(cli, tmp_path):
+    out = cli("inspect", built("gemm").save(tmp_path), "--sass")[1]
+    assert len(re.findall(r"mma +tensor alignment +gemm.py:\d+ +mma +HGMMA", out)) == 4
+
+
+def test_plan_says_why_each_two_runs_are_apart(cli, tmp_path):
+    cubin = built("attention").save(tmp_path)
+    status, out, _ = cli("plan", cubin, "--format", "json")
+    (planned,) = json.loads(out)["plans"]
+    assert status == 0 and [(run["collector"], run["start"]) for run in planned["runs"]] == [
+        ("compiler", None),
+        ("reference", 1),
+        ("probes", 1),
+        ("ncu", 2),
+    ]
+    assert len(planned["apart"]) == 6 and "ncu needs the untouched binary" in planned["apart"][-1]["reasons"][0]
+    status, out, _ = cli("plan", cubin, "--once")
+    assert status == 3 and "The command runs once" in out and "no stalls, instructions, memory" in out
+
+
+def test_plan_steps_down_to_pc_samples_where_probes_are_declined(cli, tmp_path):
+    kernel = from_source(tmp_path, SMALL.format(name="write"), "*fp32", {}, {"sm": 80})
+    status, out, _ = cli("plan", kernel.save(tmp_path))
+    assert status == 3 and "compiled for sm_80" in out and "PC samples" in out and " ncu " in out
+
+
+def test_signals_and_the_docs_list_the_catalogue(cli):
+    out, docs = cli("signals")[1], (compiled.ROOT / "docs/signals.md").read_text()
+    assert all(
+        signal.name in out and f"`{signal.name}`" in docs for group in GROUPS.values() for signal in group.signals
+    )
+
+
+def test_without_a_gpu_run_fails_and_doctor_says_what_works(tmp_path):
+    def argus(*words):
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        return subprocess.run(
+            [sys.executable, "-m", "argus", *words], env=environment, cwd=tmp_path, capture_output=True, text=True
+        )
+
+    run, doctor = argus("run", "-o", "capture", "--", sys.executable, "-V"), argus("doctor")
+    assert run.returncode == 1 and "no GPU" in run.stderr and "Traceback" not in run.stderr and not os.listdir(tmp_path)
+    assert doctor.returncode == 3 and "this machine can give: compiler." in doctor.stdout
+
+
+def test_the_demo_without_a_gpu_compiles_and_says_what_is_recorded(cli, monkeypatch):
+    def none():
+        raise ArgusError("no GPU")
+
+    monkeypatch.setattr(cuda, "gpus", none)
+    status, out, _ = cli("demo")
+    compiled_part, recorded_part = out.split("== 3.")
+    assert status == 0 and "HGMMA 8" in compiled_part and "are apart" in compiled_part and "cycles" not in compiled_part
+    assert "recorded on an NVIDIA" in recorded_part and "cycles/warp" in recorded_part

@@ -1,0 +1,213 @@
+"""Whole jobs, with a stand-in for the program on the GPU."""
+
+import json
+import os
+import sys
+import textwrap
+
+import compiled
+import pytest
+
+import argus
+from argus.capture.store import Capture
+from argus.model.errors import ArgusError
+from argus.toolchain import cuda, nsight
+from argus.toolchain.tools import Tool
+
+
+@pytest.fixture(scope="module")
+def cubin(tmp_path_factory):
+    return compiled.built("attention").save(tmp_path_factory.mktemp("attention"))
+
+
+@pytest.fixture
+def job(cli, cubin, tmp_path, monkeypatch):
+    def no_ncu():
+        raise ArgusError("Nsight Compute (`ncu`) was not found.")
+
+    monkeypatch.setattr(cuda, "gpus", lambda: ["stand-in"])
+    monkeypatch.setattr(nsight, "ncu", no_ncu)
+    monkeypatch.chdir(tmp_path)
+
+    def run(options, behaviour="launches=2"):
+        program = [sys.executable, compiled.ROOT / "tests/standin.py", cubin, *behaviour.split()]
+        return cli("run", "-o", "capture", *options.split(), "--", *program)
+
+    return run
+
+
+@pytest.fixture
+def fake_ncu(tmp_path, monkeypatch, job):
+    """An `ncu` that runs the program, logs what it is told to, and writes no report."""
+
+    def install(log=""):
+        script = f"""\
+            #!{sys.executable}
+            import subprocess, sys
+            at = sys.argv.index("--log-file")
+            open(sys.argv[at + 1], "w").write({log!r})
+            open("ncu-arguments", "w").write(" ".join(sys.argv))
+            sys.exit(subprocess.call(sys.argv[at + 2 :]) or {int(bool(log))})
+        """
+        (tmp_path / "ncu").write_text(textwrap.dedent(script))
+        (tmp_path / "ncu").chmod(0o755)
+        monkeypatch.setattr(nsight, "ncu", lambda: Tool(tmp_path / "ncu", "2025.3.1"))
+
+    return install
+
+
+def probe_runs(superseded=False):
+    return [run for run in argus.load("capture").runs if run.collector == "probes" and run.superseded == superseded]
+
+
+def kinds():
+    return {finding.kind for finding in argus.load("capture").findings if finding.severity == "missing"}
+
+
+def test_results_go_to_stdout_and_the_rest_to_stderr(job):
+    status, out, err = job("--signals time --format json", "launches=9 host=step")
+    assert status == 0 and "the program's output" in err
+    assert err.index("the command will run once") < err.index("the program's output")
+    report = json.loads(out)
+    assert {tuple(run["launches"]) for run in report["runs"]} == {(1, 2, 3)}
+    assert "step/attention/softmax" in {m["region"] for m in report["measurements"]}
+    assert sorted(os.listdir(f"capture/runs/{probe_runs()[0].id}")) == [f"launch-{n}.parquet" for n in (1, 2, 3)]
+
+
+def test_a_single_launch_is_measured_though_it_is_the_first(job):
+    assert job("--signals time", "launches=1")[0] == 0
+    assert probe_runs()[0].launches == (0,)
+
+
+def test_a_scope_selects_launches_and_groups_by_them(job):
+    status, out, _ = job(
+        "--signals time.cycles --region qk --scope launch=200:202,warp=3 --format json", "launches=300"
+    )
+    rows = json.loads(out)["measurements"]
+    assert status == 0 and [m["context"] for m in rows] == [{"launch": 200, "warp": 3}, {"launch": 201, "warp": 3}]
+    assert {(m["region"], m["value"]) for m in rows} == {("attention/qk", 8 * 100)}
+
+
+def test_probes_over_the_budget_are_spread_over_more_runs(job):
+    status, _, err = job("--signals time --region qk --region pv --region store", "launches=3 cost_per_probe=0.0024")
+    assert status == 0 and "spreading them over" in err
+    assert probe_runs(superseded=True)[0].disturbance.verdict == "over budget"
+    assert len(probe_runs()) > 1 and sorted(task for run in probe_runs() for task in run.tasks) == ["pv", "qk", "store"]
+    assert {(run.disturbance.verdict, run.launches) for run in probe_runs()} == {("within budget", (1, 2))}
+    timed = [m.region for m in argus.load("capture").measurements if m.signal == "time.cycles"]
+    assert sorted(timed) == ["attention/pv", "attention/qk", "attention/store"]
+
+
+def test_a_larger_budget_keeps_one_run_and_the_lighter_probes_are_chosen(job):
+    job("--signals time --max-overhead 50%", "launches=1 cost_per_probe=0.0024 vector_is_dear")
+    assert [run.variant for run in probe_runs()] == ["uniform-register probes"] and not probe_runs(superseded=True)
+
+
+def test_one_region_over_the_budget_is_reported_so(job):
+    status, out, _ = job("--signals time --region qk", "launches=1 cost_per_probe=0.05")
+    assert status == 0 and "over the budget of 2.0%" in out
+
+
+def test_times_of_a_variant_with_other_outputs_are_left_out(job):
+    status, out, _ = job("--signals time,compiler", "launches=1 corrupt")
+    assert status == 3 and "gave other outputs" in out
+    assert {m.signal.partition(".")[0] for m in argus.load("capture").measurements} == {"sass"}
+
+
+def test_a_launch_that_cannot_be_replayed_is_not_called_equal(job):
+    assert job("--signals time", "launches=2 pointers")[0] == 0
+    (run,) = probe_runs()
+    assert (run.disturbance.outputs, run.disturbance.slowdown) == ("not checked", None)
+
+
+def test_without_ncu_the_rest_is_given(job):
+    status, out, _ = job("")
+    assert status == 3 and "no stalls, instructions, memory: Nsight Compute" in out and probe_runs()
+
+
+def test_without_counter_permission_the_rest_is_given(job, fake_ncu):
+    fake_ncu(
+        "==ERROR== ERR_NVGPUCTRPERM - The user does not have permission to access NVIDIA GPU Performance Counters\n"
+    )
+    status, out, err = job("")
+    assert status == 3 and "NVreg_RestrictProfilingToAdminUsers=0" in out and probe_runs()
+    assert kinds() == {"no_counters"} and "the command will run 2 times" in err
+    assert "with pins {'problem': 'first choice'}" in err
+    assert "--clock-control none" in open("ncu-arguments").read()  # noqa: SIM115
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "cause"), [("drift", "same host region, grid and scalars"), ("recompile", "other code")]
+)
+def test_unmatched_launches_are_reported(job, fake_ncu, behaviour, cause):
+    fake_ncu()
+    status, out, _ = job("--signals stalls", f"launches=3 {behaviour}")
+    assert status == 3 and "launch 1, 2 has no match in start 2" in out and cause in out
+
+
+def test_once_runs_once(job, fake_ncu):
+    fake_ncu()
+    status, _, err = job("--once")
+    assert status == 3 and err.count("the program's output") == 1 and kinds() == {"once"} and probe_runs()
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "options", "message", "trace"),
+    [
+        ("crash_at=2", "", "exited with status 1", "ValueError: the user's own mistake"),
+        ("kill_at=2", "", "killed by SIGKILL", ""),
+        ("hang_at=2", "--timeout 12", "time limit of 12 s", 'standin.py", line'),
+    ],
+)
+def test_a_program_that_fails_keeps_its_traceback_and_the_evidence(job, behaviour, options, message, trace):
+    status, out, err = job(f"--signals time --region qk {options}", behaviour)
+    assert status == 3 and message in out and trace in err
+    assert probe_runs()[0].launches == (1,)
+
+
+def test_a_program_that_fails_before_any_launch_leaves_no_capture(job):
+    status, out, err = job("--signals time", "crash_at=0")
+    assert (status, out) == (1, "") and "the user's own mistake" in err and not os.path.exists("capture")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--region sofmax", 'no region matches "sofmax". Did you mean "softmax"?'),
+        ("--kernel atention", 'no kernel matches "atention". Did you mean "attention"?'),
+        ("--signals stals", 'unknown signal "stals". Did you mean "stalls"?'),
+        ("--signals stalls --scope warp", "It can have: kernel, rank, device, launch"),
+        ("--scope wrap", 'Did you mean "warp"?'),
+        ("--scope launch=5:2", "selects nothing"),
+        ("--scope launch=50", "attention 2 times"),
+        ("--max-overhead 2", "write 2%"),
+    ],
+)
+def test_bad_requests_exit_with_2(job, options, message):
+    status, out, err = job(options)
+    assert (status, out) == (2, "") and message in err
+
+
+def test_a_capture_is_replaced_only_by_force_and_other_folders_never(job):
+    job("--signals compiler")
+    assert job("--signals compiler")[0] == 2
+    assert job("--signals compiler --region qk --force")[0] == 0
+    assert Capture.open(compiled.Path("capture")).manifest.request.observations[0].regions == ("qk",)
+    os.remove("capture/manifest.json")
+    assert job("--signals compiler --force")[0] == 2 and os.listdir("capture/kernels")
+
+
+def test_the_agent_hooks_triton_and_keeps_the_programs_sitecustomize(job, cli, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('my own')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    program = "from triton.compiler import CompiledKernel as K; print(K.run.fget.__module__)"
+    status, _, err = cli("run", "--", sys.executable, "-c", program)
+    assert status == 1 and "launched no Triton or Gluon kernel" in err
+    assert "my own\nargus.toolchain.triton_internals\n" in err
+
+
+def test_no_process_outlives_a_job(job, cli):
+    status, _, err = cli("run", "--timeout", "1", "--", "sh", "-c", "trap '' USR2 TERM; sleep 60 & echo $! > pid; wait")
+    state = compiled.Path(f"/proc/{compiled.Path('pid').read_text().strip()}/status")
+    assert status == 1 and "time limit" in err
+    assert not state.exists() or "zombie" in state.read_text()

@@ -1,0 +1,115 @@
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from argus.collectors.registry import COLLECTORS
+from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
+from argus.planner.plan import START_COST_S, plan, plan_runs, plan_starts, why_apart
+
+effects = st.frozensets(st.sampled_from(Effect), max_size=2)
+traits = st.builds(Traits, effects, effects.map(lambda spoilers: dict.fromkeys(spoilers, "peace")))
+
+
+@st.composite
+def demands(draw, most_collectors, most_tasks):
+    found = []
+    for number in range(draw(st.integers(1, most_collectors))):
+        name = "reference" if number == 1 else f"c{number}"
+        spec = CollectorSpec(name, (name,), draw(traits), draw(st.booleans()) or number < 2, draw(st.integers(1, 9)))
+        uses = st.fixed_dictionaries({"registers": st.integers(0, 7), "passes": st.integers(0, 4)})
+        tasks = [
+            Task(f"{name}.{n}", draw(traits), draw(uses), draw(st.integers(0, 3)))
+            for n in range(draw(st.integers(1, most_tasks)))
+        ]
+        found.append(Demand(spec, tuple(tasks), {"registers": draw(st.integers(4, 12)), "passes": 6}))
+    return found
+
+
+def bear_each_other(all_traits):
+    return not any(a.effects & b.spoilt_by.keys() for a, b in itertools.permutations(all_traits, 2))
+
+
+def is_valid_run(tasks, limits):
+    within = all(sum(task.uses[name] for task in tasks) <= limit for name, limit in limits.items())
+    return len(tasks) == 1 or (within and bear_each_other([task.traits for task in tasks]))
+
+
+def partitions(items):
+    if not items:
+        yield []
+        return
+    for rest in partitions(items[1:]):
+        yield [[items[0]], *rest]
+        for n in range(len(rest)):
+            yield [*rest[:n], [items[0], *rest[n]], *rest[n + 1 :]]
+
+
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@given(demands(5, 12), st.booleans())
+def test_no_plan_breaks_a_conflict_or_leaves_a_request_unanswered(asked, once):
+    planned = plan(asked, once=once)
+    for demand in asked:
+        runs = [run for run in planned.runs if run.collector is demand.collector]
+        placed = sorted(task.name for run in runs for task in run.tasks)
+        assert placed == ([] if demand in planned.left_out else sorted(task.name for task in demand.tasks))
+        assert all(is_valid_run(run.tasks, demand.limits) for run in runs)
+        assert all((run.start is not None) == demand.collector.needs_program for run in runs)
+    assert len(planned.starts) == 1 if once else not planned.left_out
+    assert all(bear_each_other([collector.process for collector in start]) for start in planned.starts)
+    for run in planned.runs:
+        assert run.start is None or run.collector in planned.starts[run.start - 1]
+        assert all(earlier < run.number for earlier in run.after)
+    assert all(why_apart(*pair) for pair in itertools.combinations(planned.runs, 2))
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(demands(3, 4))
+def test_small_plans_cost_what_brute_force_finds(asked):
+    divisions = [
+        [
+            [(d.collector, run) for run in runs]
+            for runs in partitions(d.tasks)
+            if all(is_valid_run(run, d.limits) for run in runs)
+        ]
+        for d in asked
+    ]
+    needing = [demand.collector for demand in asked if demand.collector.needs_program]
+    cheapest = min(
+        len(starts) * START_COST_S
+        + sum(collector.run_cost_s + sum(task.cost_s for task in run) for runs in choice for collector, run in runs)
+        for choice in itertools.product(*divisions)
+        for starts in partitions(needing)
+        if all(bear_each_other([collector.process for collector in start]) for start in starts)
+    )
+    planned = plan(asked)
+    assert planned.is_cheapest and planned.cost_s == pytest.approx(cheapest)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(demands(1, 8))
+def test_one_collectors_runs_are_as_few_as_brute_force_finds(asked):
+    (demand,) = asked
+    fewest = min(
+        len(runs) for runs in partitions(demand.tasks) if all(is_valid_run(run, demand.limits) for run in runs)
+    )
+    assert len(plan_runs(demand)[0]) == fewest
+
+
+def test_it_beats_first_fit():
+    tasks = tuple(Task(str(n), uses={"x": size}) for n, size in enumerate([5, 4, 3, 3, 3, 2]))
+    assert len(plan_runs(Demand(CollectorSpec("c", ()), tasks, {"x": 10}))[0]) == 2
+
+
+def test_a_search_that_is_cut_short_says_so():
+    tasks = tuple(Task(str(n), uses={"x": 34 + n % 7}) for n in range(60))
+    runs, proven = plan_runs(Demand(CollectorSpec("c", ()), tasks, {"x": 100}))
+    assert len(runs) == 30 and not proven
+
+
+def test_nsight_compute_keeps_clear_of_probes_and_of_a_timeline():
+    needs = dict.fromkeys((Effect.SUBSCRIBES, Effect.REPLAYS, Effect.SERIALISES), "the program as it runs")
+    timeline = CollectorSpec("timeline", ("timeline",), Traits(frozenset({Effect.SUBSCRIBES}), needs))
+    starts = plan_starts([timeline, *(collector.spec for collector in COLLECTORS.values())])
+    assert [[c.name for c in start] for start in starts] == [["reference", "probes"], ["timeline"], ["ncu"]]
