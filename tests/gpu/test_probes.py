@@ -69,7 +69,7 @@ def test_vector_and_uniform_probes_agree():
 def test_lanes_that_exit_early_do_not_cut_the_warp_short(uniform):
     cycles = mean_cycles(launches.hold("some_lanes_exit").probed(uniform=uniform))
     assert cycles["work"] > 2000 * 4  # dependent FMAs
-    assert cycles["leave"] < 500
+    assert sum(cycles.values()) - cycles["work"] < 500
 
 
 def test_compute_sanitizer_is_clean_on_the_probed_examples(sanitizer):
