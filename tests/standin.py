@@ -79,7 +79,7 @@ def main(cubin, options):
         key = LaunchKey(0, 0, options.get("host", ""), name, SHAPE.grid, scalars, 0)
         if pick := selector.pick(key, 0, SHAPE, code):
             link.send(
-                p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0"), "0"), Site(cubin, options)
+                p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0", 4), "0"), Site(cubin, options)
             )
     link.send(p.Ended(selector.coverage, ()))
 

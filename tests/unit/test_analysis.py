@@ -53,7 +53,7 @@ def cycles_of(evidence, slowdown=1.0):
     variant = Variant("vector", ("a", "b", "c"), 0, 1, 1, 0)
     run = StoredRun("r", "probes", "s", (), variant=variant, visits=(Visit(0, totals=(tuple(cycles[0]),)),))
     timing = Timing(MIXED, run, cycles, evidence, slowdown)
-    return {region: next(timing.rows(region, cycles)) for region in "abcd"}
+    return {region: next(timing.rows(region, cycles, np.array([0]))) for region in "abcd"}
 
 
 def test_samples_weigh_the_foreign_instructions_of_a_window():

@@ -41,6 +41,13 @@ def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
                 "Samples over-count what runs while an SM holds few warps, as in the last wave.",
                 stored.id,
             )
+    for name, timing in join.timings.items():
+        for region, cycles in timing.too_short.items():
+            if region in join.runs[name].tasks:
+                message = f'"{region}" is too short to measure: {cycles:.0f} cycles an entry, of which a probe may be'
+                yield finding(
+                    "too_short", "note", f"{message} half or more. Its PC samples are the better guide.", name
+                )
     issuers = sorted({row.owner.region for row in join.listing if row.instruction.is_warpgroup_tensor})
     if join.timings and issuers:
         yield finding(

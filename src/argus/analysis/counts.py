@@ -21,6 +21,7 @@ _EFFICIENCIES = {
     "memory.global.efficiency": ("memory.global.ideal_sectors", "memory.global.sectors"),
     "memory.shared.efficiency": ("memory.shared.ideal_wavefronts", "memory.shared.wavefronts"),
 }
+_WAITING = ("pc.stall.long_scoreboard", "pc.stall.barrier", "pc.stall.gmma")
 _SIGMAS = 2
 
 
@@ -65,6 +66,9 @@ def hardware_columns(listing: Sequence[Listed], counted: Mapping[str, Values]) -
     columns = dict(counted)
     if "pc.samples" in counted:
         columns |= _split("pc.line", [row.owner.line for row in listing], counted["pc.samples"])
+        waiting = sum((counted[reason] for reason in _WAITING if reason in counted), 0 * counted["pc.samples"])
+        awaited = ["|".join(row.waits_for) or AMBIGUOUS for row in listing]
+        columns |= {"pc.waiting": waiting, **_split("pc.waits_for", awaited, waiting)}
     if "executed.instructions" in counted:
         mnemonics = [row.instruction.mnemonic for row in listing]
         columns |= _split("executed.opcode", mnemonics, counted["executed.instructions"])
@@ -90,6 +94,13 @@ def tally(listing: Sequence[Listed], regions: Sequence[str], columns: Mapping[st
                 yield Row(
                     region, signal, ratio, a.low / b.high, max(ratio, min(a.high / max(b.low, 1), 1.0)), "derived"
                 )
+
+
+def register_pressure(listing: Sequence[Listed], regions: Sequence[str]) -> Iterator[Row]:
+    for region in regions:
+        if sure := [row.live_registers for row in listing if row.owner.region == region]:
+            high = max([*sure, *(row.live_registers for row in listing if row.owner.may_be(region))])
+            yield _row(region, "sass.live_registers", max(sure), max(sure), high)
 
 
 def _row(region: str, signal: str, value: int, low: int, high: int) -> Row:

@@ -34,6 +34,7 @@ class Section:
     overview: Sequence[Measurement]
     grouped: Sequence[Measurement]
     answered: set[str]
+    waves: float | None
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     overview,
                     grouped,
                     joined.answered,
+                    joined.waves,
                 )
             )
             findings += caveats(joined, manifest.request.max_overhead)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from argus.analysis import counts, disturbance, samples
+from argus.analysis.audit import audit
 from argus.analysis.counts import Row, Values
 from argus.analysis.timing import Evidence, Timing
 from argus.capture.manifest import visit_file
@@ -42,7 +44,10 @@ class SubjectJoin:
         self._reference = next((run for run in self.stored if run.collector == REFERENCE), None)
         budget = capture.manifest.request.max_overhead
         self.runs: dict[str, Run] = {
-            run.id: disturbance.describe(run, self.build, self._reference, budget) for run in self.stored
+            run.id: replace(
+                disturbance.describe(run, self.build, self._reference, budget), audit=audit(self.listing, run)
+            )
+            for run in self.stored
         }
         owned = sorted({name for row in self.listing for name in row.owner.candidates} - {UNMARKED})
         self.regions = list(
@@ -73,6 +78,12 @@ class SubjectJoin:
     @cached_property
     def counted(self) -> StoredRun | None:
         return next((run for run in self.stored if run.collector == "ncu"), None)
+
+    @property
+    def waves(self) -> float | None:
+        """How many times over the grid fills the GPU."""
+        slots = (run.sms * run.variant.clean_ctas_per_sm for run in self.stored if run.variant and run.sms)
+        return self.subject.shape.ctas / count if (count := next(slots, 0)) and self.subject.shape else None
 
     @cached_property
     def other_work(self) -> list[int]:
@@ -139,7 +150,8 @@ class SubjectJoin:
     ) -> Iterator[tuple[_Context, Iterable[Row]]]:
         scope = tuple(dimension for dimension in observation.scope if dimension.name != "kernel")
         if run.start is None and "compiler" in observation.groups:
-            yield {}, counts.tally(self.listing, regions, counts.compiler_columns(self.listing))
+            rows = counts.tally(self.listing, regions, counts.compiler_columns(self.listing))
+            yield {}, [*rows, *counts.register_pressure(self.listing, regions)]
         elif run is self.counted and observation.groups & set(run.tasks):
             for context, visits in self._by_launch(run, scope, grouped):
                 yield (
@@ -151,10 +163,10 @@ class SubjectJoin:
         elif run.id in self.timings and "time" in observation.groups:
             answered = [region for region in regions if self._timed_by(region) == run.id]
             for outer, visits in self._by_launch(run, scope, grouped):
-                for inner, cycles in self._by_warp(run, visits, scope, grouped):
+                for inner, cycles, ctas in self._by_warp(run, visits, scope, grouped):
                     yield (
                         outer | inner,
-                        [row for region in answered for row in self.timings[run.id].rows(region, cycles)],
+                        [row for region in answered for row in self.timings[run.id].rows(region, cycles, ctas)],
                     )
 
     def _timed_by(self, region: str) -> str | None:
@@ -176,21 +188,27 @@ class SubjectJoin:
 
     def _by_warp(
         self, run: StoredRun, visits: Sequence[Visit], scope: Scope, grouped: bool
-    ) -> Iterator[tuple[_Context, NDArray[np.int64]]]:
+    ) -> Iterator[tuple[_Context, Values, Values]]:
+        """The warps of each group: their cycles, and numbers that tell their CTAs apart across launches."""
         cycles = self._cycles(run, visits)
+        ctas = np.concatenate([self._table(run, visit)["cta"] * len(visits) + n for n, visit in enumerate(visits)])
         dimensions = [dimension for dimension in scope if dimension.name in _WARP_COORDINATES]
         keys = np.zeros((len(cycles), len(dimensions)), np.int64)
         keep = np.ones(len(cycles), bool)
         for column, dimension in enumerate(dimensions):
             keys[:, column] = np.concatenate([self._table(run, visit)[dimension.name] for visit in visits])
             keep &= (keys[:, column] >= dimension.first) & (dimension.stop is None or keys[:, column] < dimension.stop)
-        cycles, keys = cycles[keep], keys[keep]
+        cycles, ctas, keys = cycles[keep], ctas[keep], keys[keep]
         if not len(cycles):
             return
         if not grouped or not dimensions:
-            yield {}, cycles
+            yield {}, cycles, ctas
             return
         order = np.lexsort(keys.T[::-1])
         distinct, starts = np.unique(keys[order], axis=0, return_index=True)
-        for key, part in zip(distinct, np.split(cycles[order], starts[1:]), strict=True):
-            yield {dimension.name: int(value) for dimension, value in zip(dimensions, key, strict=True)}, part
+        for key, part in zip(distinct, np.split(order, starts[1:]), strict=True):
+            yield (
+                {dimension.name: int(value) for dimension, value in zip(dimensions, key, strict=True)},
+                cycles[part],
+                ctas[part],
+            )

@@ -30,7 +30,10 @@ class Evidence:
 
 
 class Timing:
-    """`cycles` has a row for each warp of each launch of the run, and a column for each window."""
+    """`cycles` has a row for each warp of each launch of the run, and a column for each window.
+
+    `too_short` has the windows whose mean entry is under twice a probe's own cycles, with that mean.
+    """
 
     def __init__(
         self,
@@ -53,9 +56,14 @@ class Timing:
         disturbance = abs(slowdown - 1) if slowdown else 0.0
         self._below = sum(replay.min(axis=0) for replay in replays) / totals - disturbance
         self._above = np.maximum(sum(replay.max(axis=0) for replay in replays) / totals, 1) + disturbance
+        self.too_short: dict[str, float] = {}
         if evidence.executed is not None:
             entered = np.array([bounds.entries(listing, window, evidence.executed) for window in self._inside])
-            self._below -= entered * len(run.visits) / evidence.launches * PROBE_CYCLES[run.variant.probes] / totals
+            probe_cycles = PROBE_CYCLES[run.variant.probes]
+            each = totals / np.maximum(entered * len(run.visits) / evidence.launches, 1)
+            self._below -= probe_cycles / each
+            lengths = zip(self._columns, each.tolist(), entered, strict=True)
+            self.too_short = {name: length for name, length, count in lengths if count and length < 2 * probe_cycles}
         else:  # any window may hold all the time that the probes added
             self._below -= disturbance / self.shares
         if self.sampled_shares is not None:
@@ -78,8 +86,8 @@ class Timing:
         noise = 2 * np.sqrt(self.shares * (1 - self.shares) / self._evidence.samples.sum())
         return np.asarray(np.abs(self.shares - self.sampled_shares) - noise)
 
-    def rows(self, region: str, cycles: NDArray[np.int64]) -> Iterator[Row]:
-        """The signals of a region, over the warps in `cycles`."""
+    def rows(self, region: str, cycles: Values, ctas: Values) -> Iterator[Row]:
+        """The signals of a region, over the warps in `cycles`. `ctas` has each warp's CTA."""
         if region not in self._mixings:
             samples, executed = self._evidence.samples, self._evidence.executed
             self._mixings[region] = bounds.mixing(self._listing, self._columns, self._inside, region, samples, executed)
@@ -97,10 +105,28 @@ class Timing:
             region, "time.share", value / lifetime, float(low / lifetime), float(min(high / lifetime, 1)), "derived"
         )
         if column is not None and value:
-            entered = cycles[:, column][cycles[:, column] > 0]
-            yield Row(region, "time.warps", len(entered), len(entered), len(entered), "exact")
-            p5, p95 = np.percentile(entered, (5, 95)) if len(entered) > 1 else (value, value)
-            for signal, each in (("time.mean", value / len(entered)), ("time.p5", p5), ("time.p95", p95)):
-                yield Row(
-                    region, signal, float(each), float(each * (low / value)), float(each * (high / value)), "derived"
-                )
+            for signal, each in _distribution(cycles[:, column], ctas):
+                if signal == "time.warps":
+                    yield Row(region, signal, int(each), int(each), int(each), "exact")
+                elif signal == "time.imbalance":  # both means have the same foreign share, if it is even over CTAs
+                    yield Row(region, signal, each, max(each * low / high, 1.0), each * high / max(low, 1), "derived")
+                else:
+                    yield Row(
+                        region, signal, each, float(each * (low / value)), float(each * (high / value)), "derived"
+                    )
+
+
+def _distribution(cycles: Values, ctas: Values) -> Iterator[tuple[str, float]]:
+    entered, ctas = cycles[cycles > 0], ctas[cycles > 0]
+    mean = float(entered.mean())
+    yield "time.warps", len(entered)
+    yield "time.mean", mean
+    if len(entered) > 1:
+        yield from zip(
+            ("time.p5", "time.median", "time.p95"), np.percentile(entered, (5, 50, 95)).tolist(), strict=True
+        )
+    if ctas.min() != ctas.max():
+        warps = np.bincount(ctas)
+        slowest = max(float((np.bincount(ctas, entered)[warps > 0] / warps[warps > 0]).max()), mean)
+        yield "time.slowest_cta", slowest
+        yield "time.imbalance", slowest / mean

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from argus.binary.elf import Cubin
+from argus.binary.elf import Cubin, Symbol
 from argus.binary.sass import INSTRUCTION_BYTES, Instruction
 from argus.model.errors import ArgusError
 from argus.toolchain.tools import nvdisasm
@@ -29,9 +29,10 @@ def _listings(cubin: Cubin, *flags: str) -> Iterator[tuple[str, list[str]]]:
         yield name, listing.splitlines()
 
 
-def disassemble(cubin: Cubin) -> dict[str, tuple[Instruction, ...]]:
-    """The instructions of each code section, by function name."""
+def disassemble(cubin: Cubin, only: Symbol | None = None) -> dict[str, tuple[Instruction, ...]]:
+    """The instructions of each code section, by function name. A library's cubin may hold hundreds."""
     flags = ["--print-line-info-ptx"] if cubin.data(".nv_debug_line_sass") else []
+    flags += ["--cuda-function-index", str(only.index)] if only and len(cubin.kernels) > 1 else []
     return {name: _read(lines, cubin.data(f".text.{name}")) for name, lines in _listings(cubin, *flags)}
 
 

@@ -12,6 +12,7 @@ from argus.binary.elf import Cubin, Symbol
 from argus.binary.flow import Flow
 from argus.binary.nvinfo import Attribute, Kind
 from argus.binary.sass import INSTRUCTION_BYTES, Instruction
+from argus.model.errors import InputError
 
 MAX_REGISTERS = 255
 
@@ -64,6 +65,13 @@ class Kernel:
 def kernels_of(cubin: Cubin) -> list[Kernel]:
     code = disassemble(cubin)
     return [Kernel(cubin, symbol, code[symbol.name]) for symbol in cubin.kernels]
+
+
+def kernel_named(cubin: Cubin, name: str) -> Kernel:
+    symbol = next((symbol for symbol in cubin.kernels if symbol.name == name), None)
+    if symbol is None:
+        raise InputError(f"the cubin has no kernel {name}.")
+    return Kernel(cubin, symbol, disassemble(cubin, symbol)[name])
 
 
 def code_hash(cubin: Cubin, name: str) -> str:

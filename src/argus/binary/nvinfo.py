@@ -37,6 +37,7 @@ class Kind(IntEnum):
     KPARAM_INFO_V2 = 0x45
     SYSCALL_OFFSETS = 0x46
     ANNOTATIONS = 0x55
+    LANGUAGE = 0x66
 
 
 _WITHOUT_OFFSETS = {
@@ -52,6 +53,7 @@ _WITHOUT_OFFSETS = {
     Kind.CUDA_API_VERSION,
     Kind.CTA_PER_CLUSTER,
     Kind.MAX_CLUSTER_RANK,
+    Kind.LANGUAGE,
 }
 # Words in an entry, and which of them is an instruction's offset.
 _ENTRY_LAYOUTS: dict[int, tuple[int, int]] = {

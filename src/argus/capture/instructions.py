@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from argus.binary.kernel import Kernel
+from argus.binary.liveness import live_before
 from argus.binary.sass import INSTRUCTION_BYTES, Instruction
-from argus.model.regions import Owner
+from argus.binary.waits import producers
+from argus.model.regions import AMBIGUOUS, Owner
 from argus.probes.windows import Windows
 
 FILE = "instructions.parquet"
@@ -25,18 +27,25 @@ _SCHEMA = pa.schema(
         "line": pa.string(),
         "windows": pa.list_(pa.string()),
         "predecessors": pa.list_(pa.int32()),
+        "live_registers": pa.int16(),
+        "waits_for": pa.list_(pa.string()),
     }
 )
 
 
 @dataclass(frozen=True)
 class Listed:
-    """`windows` are those in which it runs: one, but for a subroutine called from several, and none for padding."""
+    """`windows` are those in which it runs: one, but for a subroutine called from several, and none for padding.
+
+    `waits_for` has the regions whose work it may wait for.
+    """
 
     instruction: Instruction
     owner: Owner
     windows: tuple[str, ...]
     predecessors: tuple[int, ...]
+    live_registers: int = 0
+    waits_for: tuple[str, ...] = ()
 
 
 def listing(kernel: Kernel, owners: Sequence[Owner], windows: Windows) -> list[Listed]:
@@ -45,9 +54,17 @@ def listing(kernel: Kernel, owners: Sequence[Owner], windows: Windows) -> list[L
     for call, label in enumerate(windows.labels):
         for index in flow.called_from(call):
             running[index].add(label)
+    live, awaited = live_before(flow), producers(flow)
     return [
-        Listed(instruction, owner, tuple(sorted(labels)), tuple(before))
-        for instruction, owner, labels, before in zip(flow.code, owners, running, flow.predecessors, strict=True)
+        Listed(
+            instruction,
+            owners[index],
+            tuple(sorted(running[index])),
+            tuple(flow.predecessors[index]),
+            live[index].bit_count(),
+            tuple(sorted({name for at in awaited.get(index, ()) for name in owners[at].candidates or (AMBIGUOUS,)})),
+        )
+        for index, instruction in enumerate(flow.code)
     ]
 
 
@@ -55,7 +72,16 @@ def to_table(rows: Sequence[Listed]) -> pa.Table:
     def fields(row: Listed) -> tuple[object, ...]:
         i, owner = row.instruction, row.owner
         code = i.word.to_bytes(INSTRUCTION_BYTES, "little"), i.guard, i.opcode, i.operands, i.ptx_line
-        return *code, owner.candidates, owner.method, owner.line, row.windows, row.predecessors
+        return (
+            *code,
+            owner.candidates,
+            owner.method,
+            owner.line,
+            row.windows,
+            row.predecessors,
+            row.live_registers,
+            row.waits_for,
+        )
 
     return pa.table([list(column) for column in zip(*map(fields, rows), strict=True)], schema=_SCHEMA)
 
@@ -75,6 +101,8 @@ def from_table(table: pa.Table) -> list[Listed]:
             Owner(tuple(row["candidates"]), row["method"], row["line"]),
             tuple(row["windows"]),
             tuple(row["predecessors"]),
+            row.get("live_registers", 0),
+            tuple(row.get("waits_for", ())),
         )
         for index, row in enumerate(table.to_pylist())
     ]

@@ -89,7 +89,17 @@ class Collector:
     ) -> str:
         versions = {"triton": reached.triton, "driver": reached.gpu.driver, **tools}
         names = tuple(task.name for task in tasks)
-        run = StoredRun("", self.spec.name, work.subject, names, self.start, reached.gpu.name, versions, **details)
+        run = StoredRun(
+            "",
+            self.spec.name,
+            work.subject,
+            names,
+            self.start,
+            reached.gpu.name,
+            versions,
+            sms=reached.gpu.sms,
+            **details,
+        )
         return ledger.add_run(self.capture, run)
 
     def note(self, work: Work, kind: str, severity: Severity, message: str) -> None:

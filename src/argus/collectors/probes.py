@@ -178,6 +178,7 @@ class Probes(Collector):
                 outcome.ctas_per_sm,
                 replayed.clean.ctas_per_sm,
                 added,
+                sum(origin is not None for origin in patch.origins),
             )
             cache = "as the program left it" if unchecked else REPLAY_CACHE
             group.run = self.add_run(work, group.tasks, reached, {}, cache=cache, variant=variant)

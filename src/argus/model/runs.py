@@ -82,6 +82,7 @@ class Variant:
     ctas_per_sm: int
     clean_ctas_per_sm: int
     added_instructions: int
+    kept_instructions: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class StoredRun:
     variant: Variant | None = None
     superseded: bool = False
     visits: tuple[Visit, ...] = ()
+    sms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,26 @@ class Disturbance:
     outputs: Outputs
     outputs_bytes: int
     outputs_note: str
+
+
+@dataclass(frozen=True)
+class WindowAudit:
+    """`foreign` instructions in the windows are another region's; `stray` ones of the region lie in other windows."""
+
+    region: str
+    instructions: int
+    foreign: int
+    stray: int
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`kept` is the share of the kernel's instructions in the variant. `probe_cycles` is what bounds allow each probe."""
+
+    kept: float
+    added_instructions: int
+    probe_cycles: int
+    windows: tuple[WindowAudit, ...]
 
 
 @dataclass(frozen=True)
@@ -137,6 +159,7 @@ class Run:
     duration_ns: float | None
     superseded: bool
     disturbance: Disturbance | None
+    audit: Audit | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from argus.binary.flow import reachable
 from argus.binary.kernel import Kernel
 from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, WAIT_ALL, WAIT_MASK, WRITE_SCOREBOARD, Instruction
 from argus.probes import resources
-from argus.probes.encoding import RESULT_LATENCY_CYCLES, SCOREBOARD_LATENCY_CYCLES, URZ
+from argus.probes.encoding import RESULT_LATENCY_CYCLES, SCOREBOARD_LATENCY_CYCLES
 
 _Register = tuple[str, int]
 # Each allowed opcode, with the widths of its result and of its last source. None writes a predicate.
@@ -95,9 +95,7 @@ def _registers(parent: Kernel, patched: Kernel, effects: dict[int, _Effect], end
         top = min(top, resources.SMALLEST_ROLE_REGISTERS - resources.RESERVED_REGISTERS)
     named = {number for i in parent.instructions for file, number, _ in i.named_registers() if file == "R"}
     first_vector = max(resources.first_free_vector(parent), max(named, default=0) + 1)
-    free = {("R", n) for n in range(first_vector, top)} | {
-        ("UR", n) for n in range(resources.first_free_uniform(parent), URZ)
-    }
+    free = {("R", n) for n in range(first_vector, top)} | {("UR", n) for n in resources.free_uniform(parent)}
     late = {("R", n) for i in code if i.index not in effects for n in resources.unguarded(i)}
 
     def drains(index: int) -> bool:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
 from dataclasses import dataclass
 
 from argus.binary.kernel import MAX_REGISTERS, Kernel
 from argus.binary.occupancy import ctas_per_sm
+from argus.binary.operands import access, members
 from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, SCOREBOARDS, WRITE_SCOREBOARD, Field, Instruction
 from argus.model.launches import Shape
 from argus.probes.addresses import Declined
@@ -17,9 +20,6 @@ RESERVED_REGISTERS = 2
 # `setmaxnreg` can leave a warp as few as this.
 SMALLEST_ROLE_REGISTERS = 24
 RECORD_WRITER_REGISTERS = 8
-_WIDEST_OPERAND = 4
-# A tensor copy names the first of its uniform registers and reads up to this many.
-_WIDEST_UNIFORM_OPERAND = 12
 # They read registers some time after issue, and write none, so nothing else shows when they are done.
 _LATE_READERS = (
     "ST",
@@ -76,14 +76,10 @@ def first_free_vector(kernel: Kernel) -> int:
     return max(kernel.registers - RESERVED_REGISTERS, 2)
 
 
-def first_free_uniform(kernel: Kernel) -> int:
-    first = 4  # ptxas starts at UR4
-    for instruction in kernel.instructions:
-        wide = instruction.mnemonic.startswith(("UTMA", "UBLK"))
-        for file, number, _ in instruction.named_registers():
-            if file == "UR":
-                first = max(first, number + (_WIDEST_UNIFORM_OPERAND if wide else _WIDEST_OPERAND))
-    return first
+def free_uniform(kernel: Kernel) -> list[int]:
+    """The uniform registers that the kernel never touches. ptxas starts at UR4, so there are always four."""
+    touched = functools.reduce(operator.or_, (access(i, "UR").touches for i in kernel.instructions))
+    return sorted((number for number in range(URZ) if not touched >> number & 1), key=lambda number: number < 4)
 
 
 def register_ceiling(kernel: Kernel, shape: Shape) -> int:
@@ -102,22 +98,21 @@ def _vector_room(kernel: Kernel, shape: Shape) -> range:
 
 def capacity(kernel: Kernel, shape: Shape) -> int:
     """How many totals one variant can keep."""
-    return max(len(_vector_room(kernel, shape)) - 4, URZ - first_free_uniform(kernel) - 2, 0)
+    return max(len(_vector_room(kernel, shape)) - 4, len(free_uniform(kernel)) - 2, 0)
 
 
 def allocate(kernel: Kernel, shape: Shape, totals: int, *, uniform: bool = False) -> Registers:
     """Spare vector registers if occupancy allows, else uniform ones, of which every warp has 63 anyway."""
     smallest = RECORD_WRITER_REGISTERS + RESERVED_REGISTERS
-    vector, first = _vector_room(kernel, shape), first_free_uniform(kernel)
+    vector, spare = _vector_room(kernel, shape), free_uniform(kernel)
     if not uniform and len(vector) >= totals + 4:
         # A reading fills a pair, and the record writer needs registers below the totals.
         clock = max(vector.start, RECORD_WRITER_REGISTERS)
         count = clock + 4 + totals + RESERVED_REGISTERS
         if count <= vector.stop + RESERVED_REGISTERS:
             return Registers(False, (clock, clock + 2), tuple(range(clock + 4, clock + 4 + totals)), count)
-    if first + 2 + totals <= URZ:
-        totals_at = tuple(range(first + 2, first + 2 + totals))
-        return Registers(True, (first, first + 1), totals_at, max(kernel.registers, smallest))
+    if len(spare) >= totals + 2:
+        return Registers(True, (spare[0], spare[1]), tuple(spare[2 : 2 + totals]), max(kernel.registers, smallest))
     raise Declined(f"it leaves no {totals + 2} registers free at its occupancy")
 
 
@@ -138,12 +133,11 @@ def unguarded(instruction: Instruction) -> set[int]:
 
     ptxas sets none where nothing of its own will touch them again: on the last stores, or on a load that is never used.
     """
-    operands = [number for file, number, _ in instruction.named_registers() if file == "R"]
+    registers = access(instruction, "R")
     if guard_field(instruction) is WRITE_SCOREBOARD:
-        is_guarded = WRITE_SCOREBOARD.get(instruction.word) != NO_SCOREBOARD
-    else:
-        is_guarded = bool(instruction.sets_scoreboards) or not instruction.mnemonic.startswith(_LATE_READERS)
-    return set() if is_guarded else {number + offset for number in operands for offset in range(_WIDEST_OPERAND)}
+        return set(members(registers.touches)) if WRITE_SCOREBOARD.get(instruction.word) == NO_SCOREBOARD else set()
+    is_late = instruction.mnemonic.startswith(_LATE_READERS) and not instruction.sets_scoreboards
+    return set(members(registers.reads)) if is_late else set()
 
 
 def guard_field(instruction: Instruction) -> Field:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from argus.binary.elf import Cubin
-from argus.binary.kernel import MAX_REGISTERS, Kernel, kernels_of
+from argus.binary.kernel import MAX_REGISTERS, Kernel, kernel_named
 from argus.binary.nvinfo import Kind
 from argus.binary.occupancy import ctas_per_sm
 from argus.binary.sass import INSTRUCTION_BYTES, NO_SCOREBOARD, REUSE, Instruction
@@ -19,9 +19,9 @@ from argus.probes.encoding import IMMEDIATE, with_distance
 def verify(parent: Kernel, image: bytes, origins: Sequence[int | None], shape: Shape) -> list[str]:
     """The patch's faults. `origins` claims each instruction's index in the parent, and is itself checked."""
     try:
-        patched = next(kernel for kernel in kernels_of(Cubin(image)) if kernel.name == parent.name)
+        patched = kernel_named(Cubin(image), parent.name)
         addresses.find(patched)
-    except (ArgusError, StopIteration) as error:
+    except ArgusError as error:
         return [f"it doesn't read back as a kernel: {error}"]
     positions = [at for at, origin in enumerate(origins) if origin is not None]
     if [origins[at] for at in positions] != list(range(len(parent.instructions))):

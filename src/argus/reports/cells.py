@@ -53,6 +53,24 @@ def spread(signals: Signals) -> str:
     return f"{count(signals['time.p5'].value)}-{count(signals['time.p95'].value)}"
 
 
+def imbalance(signals: Signals) -> str:
+    return f"{signals['time.imbalance'].value - 1:+.0%}" if "time.imbalance" in signals else ""
+
+
+def registers(signals: Signals) -> str:
+    return _bounded(signals.get("sass.live_registers"))
+
+
+def waits(signals: Signals) -> str:
+    """Whose work the region's samples wait for most, as a part of all its samples."""
+    total = signals["pc.samples"].value if "pc.samples" in signals else 0
+    top = [(name, value / total) for name, value in _top(signals, "pc.waits_for.", 2) if total >= _FEWEST_SAMPLES]
+    names = [(name.split("|"), part) for name, part in top if part >= 2 * _SMALLEST_SHARE]
+    return ", ".join(
+        f"{' or '.join(each) if len(each) < 3 else f'{len(each)} regions'} {part:.0%}" for each, part in names
+    )
+
+
 def samples(signals: Signals) -> str:
     return count(signals["pc.samples"].value) if "pc.samples" in signals else ""
 

@@ -18,12 +18,15 @@ _COLUMNS: tuple[tuple[str, Callable[[cells.Signals], str]], ...] = (
     ("share", cells.share),
     ("bounds %", cells.share_bounds),
     ("warp p5-p95", cells.spread),
+    ("slowest CTA", cells.imbalance),
     ("samples", cells.samples),
     ("top stalls", cells.stalls),
+    ("waits for", cells.waits),
     ("executed", cells.executed),
     ("memory efficiency", cells.memory),
     ("SASS", cells.instructions),
     ("mix", cells.mix),
+    ("live registers", cells.registers),
     ("accesses", cells.accesses),
 )
 _ORIGINS = {"time": "time", "pc": "stalls", "executed": "executed", "memory": "memory", "sass": "SASS and mix"}
@@ -60,6 +63,8 @@ def title(section: Section) -> str:
     parts = [subject.path("")]
     if subject.shape:
         parts.append(f"grid {'x'.join(map(str, subject.shape.grid))}, {subject.shape.warps_per_cta} warps")
+    if section.waves:
+        parts[-1] += f", {section.waves:.2f} waves"
     parts.append(f"sm_{build.sm}, {build.registers} registers, {len(section.listing):,} instructions")
     if subject.launches and ((key := subject.launches[0].key).rank or key.device):
         parts.append(f"rank {key.rank}, device {key.device}")
@@ -91,7 +96,7 @@ def _regions(section: Section) -> Table:
         by_region.setdefault(measurement.region, {})[measurement.signal] = measurement
     locations = {region.path: region.location for region in section.build.regions}
     measured = any(run.gpu for run in section.runs)
-    columns = [(name, cell) for name, cell in _COLUMNS if not (measured and cell is cells.accesses)]
+    columns = [(name, cell) for name, cell in _COLUMNS if not (measured and cell in (cells.accesses, cells.registers))]
     rows = [
         [region, *(cell(signals) for _, cell in columns), locations.get(region, "")]
         for region in section.regions

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from argus.binary.elf import Cubin
-from argus.binary.kernel import Kernel, kernels_of
+from argus.binary.kernel import Kernel, kernel_named, kernels_of
 from argus.binary.ownership import Ownership
 from argus.capture import ledger
 from argus.capture.manifest import Manifest, build_file
@@ -61,7 +61,7 @@ def works_of(capture: Capture, request: Request) -> list[Work]:
     paths: list[str] = []
     for subject in capture.manifest.subjects.values():
         cubin = Cubin(capture.read(build_file(subject.build, ledger.CUBIN)))
-        kernel = next(kernel for kernel in kernels_of(cubin) if kernel.name == subject.kernel)
+        kernel = kernel_named(cubin, subject.kernel)
         owners = tuple(row.owner for row in capture.listing(subject.build))
         build = capture.manifest.builds[subject.build]
         ownership = Ownership(owners, build.regions, (), ())

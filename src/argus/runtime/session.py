@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from argus.binary.elf import Cubin
-from argus.binary.kernel import kernels_of
+from argus.binary.kernel import kernel_named
 from argus.capture import ledger
 from argus.capture.manifest import Coverage
 from argus.capture.store import Capture
@@ -118,7 +118,7 @@ class Session:
         self._progress(f"{name}: finding each instruction's region")
         try:
             code = ask(site, p.Describe(), p.Code)
-            kernel = next(kernel for kernel in kernels_of(Cubin(code.cubin)) if kernel.name == name)
+            kernel = kernel_named(Cubin(code.cubin), name)
             request = self.capture.manifest.request
             return preparing.prepare(
                 reached.build, kernel, code.ptx, request, loaded=code.sources, makes_pointers=code.makes_pointers

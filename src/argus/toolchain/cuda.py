@@ -41,6 +41,7 @@ class Gpu:
     name: str
     sm: int
     driver: str
+    sms: int
 
 
 def describe(device: int) -> Gpu:
@@ -48,9 +49,10 @@ def describe(device: int) -> Gpu:
     handle = call("cuDeviceGet", device)
     major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
     minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+    sms = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle)
     version = call("cuDriverGetVersion")
     name = call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
-    return Gpu(name, major * 10 + minor, f"{version // 1000}.{version % 1000 // 10}")
+    return Gpu(name, major * 10 + minor, f"{version // 1000}.{version % 1000 // 10}", sms)
 
 
 def gpus() -> list[Gpu]:

@@ -1,0 +1,22 @@
+"""How well a probe run's windows fit its regions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from argus.analysis.timing import PROBE_CYCLES
+from argus.capture.instructions import Listed
+from argus.model.runs import Audit, StoredRun, WindowAudit
+
+
+def audit(listing: Sequence[Listed], run: StoredRun) -> Audit | None:
+    if run.variant is None:
+        return None
+    windows = []
+    for name in run.tasks:
+        inside = [row for row in listing if name in row.windows]
+        foreign = sum(not row.owner.may_be(name) for row in inside)
+        stray = sum(row.owner.region == name and bool(row.windows) and name not in row.windows for row in listing)
+        windows.append(WindowAudit(name, len(inside), foreign, stray))
+    kept = run.variant.kept_instructions / len(listing)
+    return Audit(kept, run.variant.added_instructions, PROBE_CYCLES[run.variant.probes], tuple(windows))
