@@ -9,7 +9,8 @@ from statistics import median
 
 import triton.profiler as proton
 import triton.profiler.language as proton_language
-from harness import ROOT, Held, example, interleaved_us, load_module, write_result
+from harness import ROOT, Held, example, interleaved_us, load_module
+from results_file import write_result
 
 import argus
 

@@ -1,8 +1,6 @@
 """What the GPU benchmarks and tests share: holding a launch, probing it by hand, and timing kernels with CUPTI."""
 
 import importlib.util
-import json
-import platform
 import sys
 import time
 from dataclasses import dataclass
@@ -10,12 +8,11 @@ from pathlib import Path
 
 import torch
 
-import argus
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernels_of
 from argus.binary.ownership import resolve
 from argus.probes import record, windows
-from argus.probes.splice import Patch, splice
+from argus.probes.splice import Patch, columns_for, splice
 from argus.toolchain import cuda, triton_internals
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -57,14 +54,15 @@ class Held:
     def run_clean(self):
         self.call.replay(self.call.function)
 
-    def probed(self, chosen=None, *, uniform=False):
-        """All regions in one variant, as `argus run` makes it."""
+    def probed(self, chosen=None, *, timed=None, uniform=False):
+        """A variant as `argus run` makes it, by default with all regions."""
         chosen = chosen or self.windows
+        timed = timed or chosen.names
         # An allocation of its own, so that compute-sanitizer sees a store that misses it.
-        size = record.buffer_bytes(self.shape, len(chosen.names))
+        size = record.buffer_bytes(self.shape, len(columns_for(chosen, timed)))
         address = int(cuda.call("cuMemAlloc", size))
         cuda.call("cuMemsetD8", address, 0, size)
-        patch = splice(self.kernel, chosen, chosen.names, self.shape, address, uniform=uniform)
+        patch = splice(self.kernel, chosen, timed, self.shape, address, uniform=uniform)
         return Probed(self, patch, address, self.call.compiled.load(patch.image, torch.cuda.current_device())[1])
 
 
@@ -100,18 +98,3 @@ def interleaved_us(kernel_name, contenders, rounds):
     for name, event in zip(order, events, strict=True):
         times[name].append(event.device_time)
     return times
-
-
-def write_result(name, result):
-    gpu = cuda.gpus()[torch.cuda.current_device()]
-    versions = {
-        "argus": argus.__version__,
-        "triton": triton_internals.version(),
-        "torch": torch.__version__,
-        "cuda_driver": gpu.driver,
-        "python": platform.python_version(),
-    }
-    text = json.dumps({**result, "gpu": gpu.name, "versions": versions}, indent=2) + "\n"
-    (ROOT / "benchmarks/results").mkdir(exist_ok=True)
-    (ROOT / "benchmarks/results" / f"{name}.json").write_text(text)
-    print(text)

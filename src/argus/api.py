@@ -54,7 +54,10 @@ def measure(
     request = Request(tuple(asked), parsed, max_overhead)
     cuda.gpus()
     capture = Capture.create(None if output is None else Path(output), Manifest(request=request))
-    run_function(capture, step, progress=lambda _: None)
+    try:
+        run_function(capture, step, progress=lambda _: None)
+    finally:
+        capture.close()
     return Report(join(capture))
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from harness import Held
 
-from argus.probes import windows
+from argus.probes import resources, windows
 
 BOTH = pytest.mark.parametrize("uniform", [False, True], ids=["vector", "uniform"])
 
@@ -56,6 +56,16 @@ def test_planted_cycles_are_found_in_their_regions(uniform):
     assert cycles["barrier"][~first] == pytest.approx(40_000, rel=0.02)
     assert cycles["even"] == pytest.approx(10_000, rel=0.02)
     assert cycles["uneven"][~first].max() < 500 and cycles["barrier"][first].max() < 500
+
+
+def test_the_four_uniform_registers_that_ptxas_never_uses_are_enough(monkeypatch):
+    monkeypatch.setattr(resources, "free_uniform", lambda _: [0, 1, 2, 3])
+    out = torch.empty(128 * 8, device="cuda")
+    held = Held(lambda: planted.planted[(8,)](out, 40_000, 10_000, num_warps=4))
+    cycles = mean_cycles(held.probed(timed=["even"], uniform=True))
+    assert cycles == pytest.approx({"even": 10_000, "(rest)": 40_000}, rel=0.02)
+    held = launches.hold("attention")
+    assert torch.equal(output_of(held, held.probed(timed=["qk"], uniform=True).run), output_of(held, held.run_clean))
 
 
 def test_vector_and_uniform_probes_agree():

@@ -99,6 +99,36 @@ def test_a_selection_that_the_capture_lacks_is_partial(cli):
     assert cli("report", ATTENTION, "--region", "sofmax")[0] == 2
 
 
+def test_a_signal_that_counts_nothing_is_not_missing(cli):
+    status, out, _ = cli("report", ATTENTION, "--signals", "sass.spills,sass.opcode.HGMA")
+    assert status == 0 and '"sass.spills" counts nothing' in out and 'Did you mean "sass.opcode.HGMMA"?' in out
+    assert "Measured launch 2 of" in cli("report", ATTENTION, "--scope", "launch=2")[1]
+
+
+def test_waits_name_the_region_whose_work_they_are_for():
+    report = argus.load(ATTENTION)
+    waiting = by_region(report, "pc.waiting")
+    assert by_region(report, "pc.waits_for.pv|qk")["qk"].value > 0.9 * waiting["qk"].value
+    assert by_region(report, "pc.waits_for.load_kv")["(unmarked)"].value > 0.5 * waiting["(unmarked)"].value
+    parts = sum(m.value for m in report.measurements if m.signal.startswith("pc.waits_for."))
+    assert parts == evidence.total(report, "pc.waiting")
+
+
+def test_the_slowest_cta_is_the_highest_of_the_ctas_means():
+    whole = argus.load(ATTENTION, argus.observe("softmax", signals="time"))
+    each = argus.load(ATTENTION, argus.observe("softmax", signals="time.mean", scope="launch,cta"))
+    slowest = max(m.value for m in each.measurements)
+    assert evidence.total(whole, "time.slowest_cta") == pytest.approx(slowest)
+    assert evidence.total(whole, "time.imbalance") == pytest.approx(slowest / evidence.total(whole, "time.mean"))
+    assert "3.88 waves" in str(whole)
+
+
+def test_the_audit_counts_foreign_instructions():
+    (audit,) = (run.audit for run in argus.load(ATTENTION).runs if run.audit)
+    assert audit.kept == 1 and sum(window.instructions for window in audit.windows) == 917
+    assert 0 < sum(window.stray for window in audit.windows) <= sum(window.foreign for window in audit.windows) < 200
+
+
 def test_a_short_kernels_last_wave_biases_the_samples_and_the_report_says_so():
     report = argus.load(CAPTURES / "layer_norm")
     assert "shares_disagree" in {finding.kind for finding in report.findings}
@@ -135,6 +165,8 @@ def rewrite(path, old, new):
         (lambda f: rewrite(f / "manifest.json", b'"runs":{', b'"runs":['), 2, "is damaged"),
         (lambda f: rewrite(f / "manifest.json", b'"id":"r3"', b'"id":"../../r3"'), 3, "lies outside"),
         (lambda f: rewrite(f / "manifest.json", b'"finished":true', b'"finished":false'), 3, "didn't finish"),
+        (lambda f: shutil.copy(f / "runs/r3/launch-2.parquet", f / "runs/r3/launch-1.parquet"), 3, "not the table"),
+        (lambda f: shutil.copy(CAPTURES / "gemm/runs/r4/launch-1.parquet", f / "runs/r4"), 3, "not the table"),
         (lambda f: (f / "runs/r3/launch-1.parquet").unlink(), 3, "launch-1.parquet"),
         (lambda f: (f / "runs/r4/launch-2.parquet").write_bytes(b"PAR1"), 3, "is damaged"),
     ],

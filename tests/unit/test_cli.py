@@ -74,7 +74,7 @@ def test_a_changed_source_is_not_believed(cli, tmp_path):
     cubin, source = from_source(tmp_path, SMALL.format(name="write")).save(tmp_path), tmp_path / "kernels.py"
     text = source.read_text()
     os.utime(source, (1, 1))
-    assert json.loads(cli("inspect", cubin, "--format", "json")[1])["findings"] == []
+    assert [f["severity"] for f in json.loads(cli("inspect", cubin, "--format", "json")[1])["findings"]] == ["note"]
     source.write_text(text + "# more\n")
     status, out, _ = cli("inspect", cubin)
     assert status == 0 and "has changed since it was compiled" in out and "write" in out
@@ -82,6 +82,16 @@ def test_a_changed_source_is_not_believed(cli, tmp_path):
     status, out, err = cli("inspect", cubin, "--format", "json")
     assert status == 3 and "Compile again" in err
     assert set(values(out, "sass.instructions")) == {"kernel/(ambiguous)", "kernel/(unmarked)"}
+
+
+def test_the_ptx_of_an_earlier_compilation_is_not_believed(cli, tmp_path):
+    earlier = from_source(tmp_path, SMALL.format(name="write")).compiled.ptx
+    cubin = from_source(tmp_path, SMALL.format(name="write").replace("    with", "    # moved\n    with")).save(
+        tmp_path
+    )
+    cubin.with_suffix(".ptx").write_text(earlier)
+    out = cli("inspect", cubin, "--format", "json")[1]
+    assert "from another compilation" in out and values(out, "sass.opcode.STG") == {"kernel/write": 1}
 
 
 def test_a_moved_source_is_found_beside_the_cubin_or_by_option(cli, tmp_path):

@@ -193,6 +193,12 @@ def test_a_capture_is_replaced_only_by_force_and_other_folders_never(job):
     assert job("--signals compiler")[0] == 2
     assert job("--signals compiler --region qk --force")[0] == 0
     assert Capture.open(compiled.Path("capture")).manifest.request.observations[0].regions == ("qk",)
+    assert job("--signals compiler --force", "crash_at=0")[0] == 1
+    assert argus.load("capture").measurements and sorted(os.listdir("capture")) == [
+        "kernels",
+        "manifest.json",
+        "sources",
+    ]
     os.remove("capture/manifest.json")
     assert job("--signals compiler --force")[0] == 2 and os.listdir("capture/kernels")
 

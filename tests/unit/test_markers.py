@@ -46,7 +46,7 @@ def test_every_example_is_compiled_by_the_tests():
     assert {path.stem for path in (compiled.ROOT / "examples").glob("*.py")} == set(compiled.EXAMPLES)
 
 
-def regions_by_name(body, imports="import argus"):
+def regions_by_name(body, imports="import argus; NAME = 'global'"):
     """The region of each `name = 0` in a function's body."""
     text = f"{imports}\n@jit\ndef kernel():\n" + "".join(f"    {line}\n" for line in body.strip("\n").split("\n"))
     outline = Outline(Source("k.py", text))
@@ -93,6 +93,13 @@ d = 0
     assert regions_by_name(body) == {"a": "w", "b": "(unmarked)", "c": "w", "d": "(unmarked)"}
 
 
+def test_each_arm_of_an_if_may_end_a_region():
+    body = (
+        'argus.begin("w")\nif c:\n    a = 0\n    argus.end("w")\n    b = 0\nelse:\n    c = 0\n    argus.end("w")\nd = 0'
+    )
+    assert regions_by_name(body) == {"a": "w", "b": "(unmarked)", "c": "w", "d": "(unmarked)"}
+
+
 @pytest.mark.parametrize(("before", "after"), [("", ""), ('argus.begin("w")\n', 'argus.end("w")\n')])
 def test_a_span_may_cross_iterations(before, after):
     loop = 'for i in range(4):\n    a = 0\n    argus.end("w")\n    b = 0\n    argus.begin("w")\n    c = 0\n'
@@ -104,6 +111,7 @@ def test_a_span_may_cross_iterations(before, after):
     [
         ("import argus as a", 'a.region("x")'),
         ("from argus import region as r", 'r(name="x")'),
+        ("from library.names import stage", 'stage("x")'),
         ("from argus import *", 'region("x")'),
         ("import argus\nmark = argus.region\nNAME = tl.constexpr('x')", "mark(NAME)"),
         ("import triton.profiler.language as pl", 'pl.scope("x")'),
@@ -129,6 +137,7 @@ def test_lookalikes_are_not_markers():
         ('argus.begin("w")\nargus.begin("w")\nargus.end("w")', '"w" is still open from line 4'),
         ('argus.begin("w")\nargus.end("w")\nargus.end("w")', '"w" has already ended'),
         ('argus.region("w")', 'Write `with argus.region("w"):`'),
+        ("NAME = 1\nwith argus.region(NAME):\n    pass", "use a string literal"),
         ("with argus.region(name):\n    pass", "use a string literal"),
         ('with argus.region("a/b"):\n    pass', "k.py:4: 'a/b' can't name a region"),
     ],

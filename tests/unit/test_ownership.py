@@ -134,6 +134,78 @@ def kernel(x_ptr, y_ptr, p, q):
     assert not kernel.ownership.findings
 
 
+def test_packed_arithmetic_is_recovered_inside_a_helper_too(tmp_path):
+    source = HELPER.format(loop="tl.static_range(1)").replace("def kernel", "def body")
+    kernel = from_source(tmp_path, source + "\n@triton.jit\ndef kernel(x_ptr, y_ptr, N):\n    body(x_ptr, y_ptr, N)\n")
+    assert sorted(kernel.regions_of("FFMA")) == ["left"] * 4 + ["right"] * 4
+
+
+@pytest.mark.parametrize(("test", "candidates"), [("i < M", ("prefix", "suffix")), ("FLAG", ("prefix",))])
+def test_a_dot_that_both_arms_of_an_if_share_belongs_to_either(tmp_path, test, candidates):
+    source = f"""
+    @triton.jit
+    def kernel(a_ptr, b_ptr, c_ptr, N, M, FLAG: tl.constexpr):
+        tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        acc = tl.zeros((64, 64), tl.float32)
+        a = tl.load(a_ptr + tile)
+        for i in range(N):
+            if {test}:
+                with argus.region("prefix"):
+                    acc = tl.dot(a, tl.load(c_ptr + tile + i * 4096), acc)
+            else:
+                with argus.region("suffix"):
+                    acc = tl.dot(a, tl.load(b_ptr + tile + i * 4096), acc)
+        tl.store(a_ptr + tile, acc)
+    """
+    kernel = from_source(tmp_path, source, "*fp16", {"FLAG": True})
+    pairs = zip(kernel.kernel.instructions, kernel.ownership.owners, strict=True)
+    assert {owner.candidates for instruction, owner in pairs if instruction.is_tensor} == {candidates}
+
+
+def test_copies_that_warp_specialisation_rebuilds_keep_their_region(tmp_path):
+    source = """
+    @triton.jit
+    def kernel(a_ptr, b_ptr, N):
+        a = tl.make_tensor_descriptor(a_ptr, [N, N], [N, 1], [128, 64])
+        b = tl.make_tensor_descriptor(b_ptr, [N, N], [N, 1], [64, 128])
+        c = tl.make_tensor_descriptor(a_ptr, [N, N], [N, 1], [128, 128])
+        acc = tl.zeros((128, 128), tl.float32)
+        for k in tl.range(0, N, 64, warp_specialize=True):
+            with argus.region("load"):
+                x, y = a.load([0, k]), b.load([k, 0])
+            with argus.region("dot"):
+                acc = tl.dot(x, y, acc)
+        with argus.region("store"):
+            c.store([0, 0], acc.to(tl.float16))
+    """
+    kernel = from_source(tmp_path, source, "*fp16")
+    assert [set(kernel.regions_of(opcode)) for opcode in ("UTMALDG", "HGMMA", "UTMASTG")] == [
+        {"load"},
+        {"dot"},
+        {"store"},
+    ]
+
+
+def test_a_helper_that_is_passed_on_has_its_region_where_it_is_called(tmp_path):
+    source = """
+    @triton.jit
+    def power(x):
+        with argus.region("power"):
+            y = tl.exp2(x)
+        return y
+    @triton.jit
+    def apply(x, function: tl.constexpr):
+        with argus.region("apply"):
+            y = function(x)
+        return y
+    @triton.jit
+    def kernel(x_ptr):
+        tl.store(x_ptr, apply(tl.load(x_ptr), power))
+    """
+    ownership = from_source(tmp_path, source).ownership
+    assert {region.path for region in ownership.regions} == {"apply", "apply/power"} and not ownership.findings
+
+
 def test_without_ptx_a_helper_has_candidates_and_the_reason_is_given(tmp_path):
     kernel = from_source(tmp_path, HELPER.format(loop="tl.static_range(1)"))
     blind = resolve(kernel.kernel, None)

@@ -10,6 +10,8 @@ from argus.analysis.subject import SubjectJoin
 from argus.capture.instructions import Listed
 from argus.capture.manifest import Coverage
 from argus.capture.store import Capture
+from argus.model import signals
+from argus.model.errors import suggestion
 from argus.model.findings import Finding
 from argus.model.regions import matches
 from argus.model.request import Observation, Request
@@ -22,7 +24,7 @@ _SEVERITIES = ("missing", "warning", "note")
 class Section:
     """One subject. `overview` has its selected launches and warps together, and `grouped` has them as the scope asks.
 
-    `answered` has the signal groups for which a run had something in the selection.
+    `launches` are those in the selection.
     """
 
     subject: Subject
@@ -33,7 +35,7 @@ class Section:
     runs: Sequence[Run]
     overview: Sequence[Measurement]
     grouped: Sequence[Measurement]
-    answered: set[str]
+    launches: Sequence[int]
     waves: float | None
 
 
@@ -66,6 +68,8 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
     request = view or manifest.request
     observations = request.explicit
     sections, findings = [], [_as_asked(finding, request.observations) for finding in manifest.findings]
+    answered: set[str] = set()
+    present: set[str] = set()
     for subject in manifest.subjects.values():
         joined = SubjectJoin(capture, subject)
         grouped = _distinct(m for observation in observations for m in joined.measurements(observation))
@@ -73,7 +77,11 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         if any(observation.scope for observation in observations):
             whole = [replace(o, signals=tuple(o.groups)) for o in observations]
             overview = _distinct(m for observation in whole for m in joined.measurements(observation, grouped=False))
+        answered |= joined.answered
+        present |= joined.signals
         if grouped or view is None:
+            scopes = [o.scope for o in observations if o.groups != {"compiler"}] or [()]
+            launches = [launch.index for launch in subject.launches if any(map(launch.within, scopes))]
             coverage, runs = manifest.coverage.get(subject.kernel), list(joined.runs.values())
             sections.append(
                 Section(
@@ -85,7 +93,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     runs,
                     overview,
                     grouped,
-                    joined.answered,
+                    launches,
                     joined.waves,
                 )
             )
@@ -95,7 +103,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
             Finding("unfinished", "missing", "the job didn't finish. These are the runs that it had stored.")
         )
     if not any(finding.severity == "missing" for finding in findings):
-        findings += _unanswered(observations, sections)
+        findings += [*_unanswered(observations, answered), *_uncounted(observations, answered, present)]
     return Joined(sections, sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity)))
 
 
@@ -107,9 +115,8 @@ def _as_asked(finding: Finding, observations: Sequence[Observation]) -> Finding:
     return replace(finding, severity="missing") if finding.kind == "region_removed" and named else finding
 
 
-def _unanswered(observations: Sequence[Observation], sections: Sequence[Section]) -> list[Finding]:
+def _unanswered(observations: Sequence[Observation], answered: set[str]) -> list[Finding]:
     """The last guard: a group that was asked for is in the report, or the report says that it isn't."""
-    answered = set().union(*(section.answered for section in sections))
     return [
         Finding(
             "unanswered",
@@ -118,3 +125,18 @@ def _unanswered(observations: Sequence[Observation], sections: Sequence[Section]
         )
         for group in sorted({group for observation in observations for group in observation.groups} - answered)
     ]
+
+
+def _uncounted(observations: Sequence[Observation], answered: set[str], present: set[str]) -> list[Finding]:
+    """A signal with no row is zero. It may also be a slip in a mnemonic or a stall reason."""
+    findings = []
+    for name in sorted({name for observation in observations for name in observation.signals}):
+        if signals.group_of(name).name in answered and not any(signals.selects(name, signal) for signal in present):
+            hint = suggestion(
+                name, (signal for signal in present if signal.rpartition(".")[0] == name.rpartition(".")[0])
+            )
+            is_slip = name.count(".") > 1 and hint.startswith("Did")
+            findings.append(
+                Finding("zero", "note", f'"{name}" counts nothing in this selection. {hint * is_slip}'.strip())
+            )
+    return findings

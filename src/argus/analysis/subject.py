@@ -54,6 +54,7 @@ class SubjectJoin:
             dict.fromkeys([*(region.path for region in self.build.regions), *owned, UNMARKED, AMBIGUOUS])
         )
         self.answered: set[str] = set()
+        self.signals: set[str] = set()
 
     def _damage(self, run: StoredRun) -> str | None:
         """A table that can't be read costs its run, and no other."""
@@ -68,6 +69,13 @@ class SubjectJoin:
         if (run.id, visit.launch) not in self._tables:
             table = self._capture.read_table(visit_file(run.id, visit.launch))
             columns = {name: table[name].to_numpy().astype(np.int64) for name in table.column_names}
+            if run.variant:
+                totals = [int(columns.get(f"cycles_{n}", np.zeros(1)).sum()) for n in range(len(run.variant.columns))]
+                fits = any(list(replay[: len(totals)]) == totals for replay in visit.totals)
+            else:
+                fits = table.num_rows == len(self.listing) + 1
+            if not fits:
+                raise InputError(f"{visit_file(run.id, visit.launch)} is not the table that the manifest describes.")
             self._tables[run.id, visit.launch] = columns if run.variant else samples.settled(self.listing, columns)
         return self._tables[run.id, visit.launch]
 
@@ -130,6 +138,7 @@ class SubjectJoin:
                 if grouped and any(dimension.name == "kernel" for dimension in observation.scope):
                     context = {"kernel": self.subject.kernel, **context}
                 for row in rows:
+                    self.signals.add(row.signal)
                     if any(signals.selects(name, row.signal) for name in observation.signals):
                         path, unit = self.subject.path(row.region), signals.unit_of(row.signal)
                         yield Measurement(

@@ -20,7 +20,9 @@ _LABEL = re.compile(r"(\S+):$")
 _REFERENCE = re.compile(r'`\((.+?)\)|"BRANCH_TARGETS (.*?)"')
 
 
-def _listings(cubin: Cubin, *flags: str) -> Iterator[tuple[str, list[str]]]:
+def _listings(cubin: Cubin, only: Symbol | None, *flags: str) -> Iterator[tuple[str, list[str]]]:
+    if only and len(cubin.kernels) > 1:
+        flags += ("--cuda-function-index", str(only.index))
     with tempfile.TemporaryDirectory(prefix="argus-") as folder:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin.image)
@@ -32,8 +34,7 @@ def _listings(cubin: Cubin, *flags: str) -> Iterator[tuple[str, list[str]]]:
 def disassemble(cubin: Cubin, only: Symbol | None = None) -> dict[str, tuple[Instruction, ...]]:
     """The instructions of each code section, by function name. A library's cubin may hold hundreds."""
     flags = ["--print-line-info-ptx"] if cubin.data(".nv_debug_line_sass") else []
-    flags += ["--cuda-function-index", str(only.index)] if only and len(cubin.kernels) > 1 else []
-    return {name: _read(lines, cubin.data(f".text.{name}")) for name, lines in _listings(cubin, *flags)}
+    return {name: _read(lines, cubin.data(f".text.{name}")) for name, lines in _listings(cubin, only, *flags)}
 
 
 def _read(lines: list[str], code: bytes) -> tuple[Instruction, ...]:
@@ -62,11 +63,11 @@ def _read(lines: list[str], code: bytes) -> tuple[Instruction, ...]:
     return tuple(found)
 
 
-def source_rows(cubin: Cubin, function: str) -> list[tuple[str, int] | None]:
+def source_rows(cubin: Cubin, function: Symbol) -> list[tuple[str, int] | None]:
     """Each instruction's innermost source file and line, as the cubin's own line table has them."""
     rows: list[tuple[str, int] | None] = []
     row = None
-    for line in dict(_listings(cubin, "--print-line-info"))[function]:
+    for line in dict(_listings(cubin, function, "--print-line-info"))[function.name]:
         if _INSTRUCTION.match(line):
             rows.append(row)
         elif match := _ROW.match(line):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from argus.binary import ptx as ptx_reader
 from argus.binary.disassembly import source_rows
 from argus.binary.flow import reachable
 from argus.binary.kernel import Kernel
-from argus.binary.lanes import Lanes
+from argus.binary.merges import Merges
 from argus.binary.ptx import Ptx, Statement
 from argus.binary.sass import INSTRUCTION_BYTES
 from argus.binary.sources import locate
@@ -22,6 +23,13 @@ from argus.model.sources import Frame, Mark, Source, is_library
 
 _NOBODY = Owner((), "none")
 _FRAME = Owner((UNMARKED,), "frame")
+_PRODUCTS = ("dot", "dot_scaled", "warpgroup_mma")
+# The user's own work, as PTX, and the calls that it comes from.
+_WORK = {
+    ("wgmma.", "mma."): _PRODUCTS,
+    ("ld.global", "cp.async.c", "cp.async.bulk.tensor"): ("load", "gather", "async_copy_global_to_shared"),
+    ("st.global", "cp.async.bulk.tensor"): ("store", "scatter", "async_copy_shared_to_global"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,13 +54,13 @@ def resolve(
     if not kernel.cubin.data(".debug_line"):
         message = "has no line information, so nothing has a region. Unset TRITON_DISABLE_LINE_INFO, or pass -lineinfo."
         findings.append(Finding("no_line_info", "missing", f"{kernel.name} {message}"))
-    elif reason := _why_not(kernel, ptx_text):
+    elif reason := _why_not(kernel, ptx_text, from_disk=not loaded):
         message = (
             f"{kernel.name}: {reason}. The inline chains are only in the PTX, so the instructions of helpers have "
             "candidate regions, not one. Put the kernel's own .ptx file beside the cubin."
         )
         findings.append(Finding("no_ptx", "warning", message))
-        chains = [(Frame(*row),) if row else () for row in source_rows(kernel.cubin, kernel.name)]
+        chains = [(Frame(*row),) if row else () for row in source_rows(kernel.cubin, kernel.symbol)]
     else:
         ptx = ptx_reader.parse(ptx_text or "")
         chains = [ptx.first_chains.get(kernel.name, ()), *(statement.chain for statement in ptx.statements)]
@@ -67,7 +75,7 @@ def resolve(
         _charge_subroutines(kernel, owners)
     padding = kernel.flow.padding_start
     owners[padding:] = [_FRAME] * (len(owners) - padding)
-    marked = regions.regions if located.files.get(entry.file) else []
+    marked = _reconciled(regions.regions, owners) if located.files.get(entry.file) else []
     findings += _removed(marked, owners)
     sources = {o.source for outlines in located.files.values() for o in outlines if not is_library(o.source.path)}
     return Ownership(
@@ -78,12 +86,16 @@ def resolve(
     )
 
 
-def _why_not(kernel: Kernel, ptx_text: str | None) -> str | None:
+def _why_not(kernel: Kernel, ptx_text: str | None, *, from_disk: bool) -> str | None:
     embedded = kernel.cubin.data(".nv_debug_ptx_txt")
     if ptx_text is None:
         return "there is no PTX"
     if not embedded or not ptx_reader.same_program(ptx_text, embedded):
         return "the PTX is not the one that this cubin was assembled from"
+    if from_disk:  # markers emit no code, so an older PTX may differ in nothing but its lines
+        lines = {int(line) for line in re.findall(r"^\s*\.loc\s+\d+\s+(\d+)", ptx_text, re.MULTILINE)}
+        if any(row and row[1] not in lines for row in source_rows(kernel.cubin, kernel.symbol)):
+            return "the PTX is from another compilation than this cubin, with other source lines"
     return None
 
 
@@ -102,7 +114,7 @@ def _merged(owners: Sequence[Owner], method: Method) -> Owner:
 class _ThroughPtx:
     def __init__(self, kernel: Kernel, ptx: Ptx, regions: RegionMap) -> None:
         self._kernel, self._ptx, self._regions = kernel, ptx, regions
-        self._lanes = Lanes(ptx, regions)
+        self._merges = Merges(ptx, regions)
         self._known: dict[int, Owner] = {}
 
     def owners(self) -> list[Owner]:
@@ -121,12 +133,12 @@ class _ThroughPtx:
     def _of(self, statement: Statement) -> Owner:
         if statement.index not in self._known:
             self._known[statement.index] = (
-                self._unpacked(statement) or self._located(statement) or self._by_data_flow(statement)
+                self._unmerged(statement) or self._located(statement) or self._by_data_flow(statement)
             )
         return self._known[statement.index]
 
-    def _unpacked(self, statement: Statement) -> Owner | None:
-        if (chains := self._lanes.chains(statement)) is None:
+    def _unmerged(self, statement: Statement) -> Owner | None:
+        if (chains := self._merges.chains(statement)) is None:
             return None
         return _merged(
             [_owner(self._regions.regions_of(c), "data flow", self._regions.user_line(c)) for c in chains], "data flow"
@@ -136,6 +148,11 @@ class _ThroughPtx:
         # Returns are merged into one, which keeps the line of whichever came first.
         if statement.function == self._kernel.name and statement.opcode in ("ret", "exit"):
             return _FRAME
+        if self._regions.is_definition(statement.chain):
+            is_store = ".global.shared" in statement.opcode or statement.opcode.startswith("st.")
+            for opcodes, calls in _WORK.items():
+                if statement.opcode.startswith(opcodes) and ("store" in calls) == is_store:
+                    return _owner(self._regions.regions_calling(calls), "call graph")
         if regions := self._regions.regions_of(statement.chain):
             method: Method = "inline chain" if self._regions.is_complete(statement.chain) else "call graph"
             return _owner(regions, method, self._regions.user_line(statement.chain))
@@ -165,7 +182,7 @@ def _through_rows(kernel: Kernel, chains: Sequence[tuple[Frame, ...]], regions: 
     owners = []
     for instruction, chain in zip(kernel.instructions, chains, strict=True):
         if instruction.is_warpgroup_tensor:
-            owners.append(_owner(regions.tensor_regions(), "call graph"))
+            owners.append(_owner(regions.regions_calling(_PRODUCTS), "call graph"))
         elif instruction.mnemonic == "EXIT" and not instruction.is_conditional:
             owners.append(_FRAME)
         else:
@@ -190,6 +207,20 @@ def _charge_subroutines(kernel: Kernel, owners: list[Owner]) -> None:
                 callers[index].append(owners[call])
     for index, calling in callers.items():
         owners[index] = _merged(calling, "caller")
+
+
+def _reconciled(regions: Sequence[Region], owners: Sequence[Owner]) -> list[Region]:
+    """Syntax can't tell where a helper that is passed as an argument gets called. The inline chains can."""
+    chained = {path for owner in set(owners) for path in owner.candidates}
+    unlisted = sorted(chained - {region.path for region in regions} - {UNMARKED})
+    listed = []
+    for region in regions:
+        name = region.path.rpartition("/")[2]
+        real = [path for path in unlisted if path.rpartition("/")[2] == name]
+        unlisted = [path for path in unlisted if path not in real]
+        keeps = not real or any(f"{path}/".startswith(f"{region.path}/") for path in chained)
+        listed += [region] * keeps + [replace(region, path=path) for path in real]
+    return listed
 
 
 def _removed(regions: Sequence[Region], owners: Sequence[Owner]) -> list[Finding]:

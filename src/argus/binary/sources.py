@@ -97,6 +97,8 @@ def _from_disk(
             if resized:
                 report("source_changed", "warning", "the file has changed since it was compiled. Every compiled "
                        "location still fits it, so its markers are used. Compile again to be sure.")  # fmt: skip
+            elif stamp and stamp[0]:
+                report("source_changed", "note", "the file's date isn't the one compiled. Its size and positions are.")
             return [outline]
         problem = problem or "the file has changed since it was compiled"
     if problem:

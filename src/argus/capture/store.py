@@ -16,7 +16,15 @@ from argus.capture.manifest import FORMAT, MANIFEST, Manifest, build_file
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 
-_FOLDERS = ("kernels", "sources", "runs", "raw")
+_ENTRIES = ("kernels", "sources", "runs", "raw", MANIFEST)
+# Where a capture waits until the one that replaces it has evidence.
+_REPLACED = ".replaced"
+
+
+def _move(source: Path, destination: Path) -> None:
+    for name in _ENTRIES:
+        if (source / name).exists():
+            (source / name).rename(destination / name)
 
 
 class _Header(msgspec.Struct):
@@ -40,10 +48,10 @@ class Capture:
             if (folder / MANIFEST).exists():
                 if not force:
                     raise InputError(f"{folder} already holds a capture. Name another folder, or pass --force.")
-                cls.open(folder)  # only what is really a capture is deleted
-                (folder / MANIFEST).unlink()
-                for name in _FOLDERS:
-                    shutil.rmtree(folder / name, ignore_errors=True)
+                cls.open(folder)  # only what is really a capture is replaced
+                shutil.rmtree(folder / _REPLACED, ignore_errors=True)
+                (folder / _REPLACED).mkdir()
+                _move(folder, folder / _REPLACED)
             elif any(folder.iterdir()):
                 raise InputError(f"{folder} is not empty, and is no capture. Name a new folder.")
             (folder / MANIFEST).touch(exist_ok=False)  # of two jobs that start together, one gets the folder
@@ -71,12 +79,16 @@ class Capture:
             raise InputError(f"{folder / MANIFEST} is damaged: it refers to {min(dangling)}, and doesn't describe it.")
         return cls(folder, manifest)
 
-    def discard(self) -> None:
-        """Removes a capture that holds no evidence, so that the job can be run again as it was typed."""
-        self.remove(MANIFEST)
+    def close(self) -> bool:
+        """Whether it is kept. One without evidence gives way to the capture that it replaced, or to nothing."""
         if self.folder is not None:
             with contextlib.suppress(OSError):
+                if not self.manifest.subjects:
+                    self.remove(MANIFEST)
+                    _move(self.folder / _REPLACED, self.folder)
+                shutil.rmtree(self.folder / _REPLACED, ignore_errors=True)
                 self.folder.rmdir()
+        return bool(self.manifest.subjects)
 
     def _path(self, folder: Path, name: str) -> Path:
         path = folder / name
@@ -118,8 +130,11 @@ class Capture:
             self._path(self.folder, name).unlink(missing_ok=True)
 
     def read_table(self, name: str) -> pa.Table:
+        """On this thread: Arrow's own may still hold Python's bytes when the interpreter exits, and then abort."""
         try:
-            return pq.ParquetFile(pa.BufferReader(self.read(name)), page_checksum_verification=True).read()
+            return pq.ParquetFile(pa.BufferReader(self.read(name)), page_checksum_verification=True).read(
+                use_threads=False
+            )
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{name} in {self.folder} is damaged: {error}") from error
 

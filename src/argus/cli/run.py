@@ -49,8 +49,6 @@ def execute(arguments: argparse.Namespace) -> int:
         if not capture.manifest.subjects:
             raise ArgusError(" ".join(f.message for f in capture.manifest.findings[::-1]) or "no launch was measured.")
     finally:
-        if capture.manifest.subjects:
+        if capture.close():
             options.progress(f"to see the capture again: argus report {shlex.quote(str(folder))}")
-        else:
-            capture.discard()
     return options.show(join(capture), arguments.format)

@@ -10,16 +10,23 @@ from functools import cached_property
 from argus.markers.spans import Position
 
 
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """The body of a loop, or one arm of an `if` with its test."""
+
+    test: Assignment | None
+
+
 @dataclass(eq=False)
 class Assignment:
-    """One value that a statement computes. Those with the same `block` run straight after one another."""
+    """One value that a statement computes. Those inside the same `arms` run straight after one another."""
 
     value: ast.expr
     first: Position
     last: Position
     targets: set[str]
     reads: set[str]
-    block: int
+    arms: tuple[Arm, ...]
     sources: set[Assignment] = field(default_factory=set)
 
     @cached_property
@@ -39,38 +46,46 @@ def _names(node: ast.AST) -> set[str]:
     return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
 
 
-def _assignment(target: ast.AST | None, value: ast.expr, extent: ast.stmt | ast.expr, block: int) -> Assignment:
+def _assignment(
+    target: ast.AST | None, value: ast.expr, extent: ast.stmt | ast.expr, arms: tuple[Arm, ...]
+) -> Assignment:
     last = (extent.end_lineno or extent.lineno, extent.end_col_offset or 0)
     return Assignment(
-        value, (extent.lineno, extent.col_offset), last, _names(target) if target else set(), _names(value), block
+        value, (extent.lineno, extent.col_offset), last, _names(target) if target else set(), _names(value), arms
     )
 
 
-def _of_block(statements: list[ast.stmt], block: int) -> Iterator[Assignment]:
+def _of_block(statements: list[ast.stmt], arms: tuple[Arm, ...]) -> Iterator[Assignment]:
     for statement in statements:
         match statement:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
                 yield from (
-                    _assignment(target, value, value, block) for target, value in zip(targets, values, strict=True)
+                    _assignment(target, value, value, arms) for target, value in zip(targets, values, strict=True)
                 )
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
-                yield _assignment(target, value, statement, block)
+                yield _assignment(target, value, statement, arms)
             case ast.AugAssign(target, operator, value):
-                yield _assignment(target, ast.BinOp(target, operator, value), statement, block)
+                yield _assignment(target, ast.BinOp(target, operator, value), statement, arms)
             case ast.Expr(value):
-                yield _assignment(None, value, statement, block)
+                yield _assignment(None, value, statement, arms)
             case ast.With():
-                yield from _of_block(statement.body, block)
-            case ast.For() | ast.While() | ast.If():
-                if isinstance(statement, ast.For):
-                    yield _assignment(statement.target, statement.iter, statement.iter, id(statement))
-                yield from _of_block(statement.body, id(statement.body))
-                yield from _of_block(statement.orelse, id(statement.orelse))
+                yield from _of_block(statement.body, arms)
+            case ast.For():
+                yield _assignment(statement.target, statement.iter, statement.iter, (*arms, Arm(None)))
+                yield from _of_block(statement.body, (*arms, Arm(None)))
+            case ast.While():
+                yield from _of_block(statement.body, (*arms, Arm(None)))
+            case ast.If():
+                test = _assignment(None, statement.test, statement.test, (*arms, Arm(None)))
+                test.first = statement.lineno, statement.col_offset
+                yield test
+                for block in (statement.body, statement.orelse):
+                    yield from _of_block(block, (*arms, Arm(test)))
 
 
 def assignments(function: ast.FunctionDef) -> list[Assignment]:
     """`sources` goes by names, whatever their order, so it holds every assignment that can feed one, itself too."""
-    found = list(_of_block(function.body, id(function)))
+    found = list(_of_block(function.body, ()))
     for assignment in found:
         pending = [assignment]
         while pending:

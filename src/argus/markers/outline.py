@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from argus.markers.assignments import Assignment, assignments
 from argus.markers.spans import Position, Span, SpanFinder
 from argus.model.errors import InputError
 from argus.model.sources import Frame, Source
@@ -36,7 +37,10 @@ class Function:
 
     @cached_property
     def spans(self) -> list[Span]:
-        return SpanFinder(self.outline.source.name, self.outline.qualified, self.outline.constants).find(self.node)
+        stored = {node.id for node in self._nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        local = stored | {node.arg for node in ast.walk(self.node.args) if isinstance(node, ast.arg)}
+        constants = {name: value for name, value in self.outline.constants.items() if name not in local}
+        return SpanFinder(self.outline.source.name, self.outline.imported, constants).find(self.node)
 
     @cached_property
     def _nodes(self) -> list[ast.AST]:
@@ -50,6 +54,10 @@ class Function:
             for node in self._nodes
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
         ]
+
+    @cached_property
+    def assignments(self) -> list[Assignment]:
+        return assignments(self.node)
 
     @cached_property
     def foreign_calls(self) -> list[tuple[str, Position]]:
@@ -120,6 +128,12 @@ class Outline:
         if isinstance(node, ast.Attribute):
             return f"{self.qualified(node.value)}.{node.attr}"
         return self.imports.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
+
+    def imported(self, node: ast.expr) -> str | None:
+        """The dotted name of what an expression names, if the file imports it."""
+        name = self.qualified(node)
+        origins = (origin.partition(".")[0] for origin in self.imports.values())
+        return name if "." in name and name.partition(".")[0] in origins else None
 
     def function_at(self, line: int) -> Function | None:
         holding = (f for f in self.functions if f.node.lineno <= line <= (f.node.end_lineno or 0))

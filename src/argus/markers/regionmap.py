@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from argus.markers.assignments import Assignment, assignments
 from argus.markers.outline import Function, Outline
 from argus.markers.spans import END_OF_LINE, Position, Span, loop_spans
 from argus.model.regions import UNMARKED, Region
 from argus.model.sources import Frame, Mark, is_library
 
 Path = tuple[str, ...]
-_TENSOR_CALLS = {"dot", "dot_scaled", "warpgroup_mma"}
 
 
 def _named(paths: Iterable[Path]) -> frozenset[str]:
@@ -34,7 +32,7 @@ class RegionMap:
         self._marks = {outline: _marked_spans(outline, marks) for outline in self._outlines}
         self._root = next((function for _, function in self._places(entry)), None)
         self._paths: dict[tuple[Frame, ...], frozenset[str]] = {}
-        self._homes: dict[tuple[Frame, ...], Assignment | None] = {}
+        self._functions: dict[Frame, Function | None] = {}
         self._by_loops = False
         reached = [function for function in self._reached if not is_library(function.outline.source.path)]
         self._by_loops = not any(self._spans(function.outline, function) for function in reached)
@@ -49,28 +47,26 @@ class RegionMap:
     def is_complete(self, chain: Sequence[Frame]) -> bool:
         return any(function is self._root for _, function in self._places(self._trusted(chain)[-1]))
 
-    @cached_property
-    def assignments(self) -> list[Assignment]:
-        """Those of the kernel's own function."""
-        return assignments(self._root.node) if self._root else []
+    def user_function(self, frame: Frame) -> Function | None:
+        """The user's function that a frame is in, if that is certain."""
+        if frame not in self._functions:
+            places = [function for outline, function in self._places(frame) if not is_library(outline.source.path)]
+            self._functions[frame] = places[0] if len(places) == 1 else None
+        return self._functions[frame]
 
-    def assignment_of(self, chain: tuple[Frame, ...]) -> Assignment | None:
-        if chain not in self._homes:
-            self._homes[chain] = None
-            if self._root and chain and self.is_complete(chain):
-                at = (chain[-1].line, (chain[-1].column or 0) + self._root.node.col_offset)
-                self._homes[chain] = next((a for a in self.assignments if a.first <= at <= a.last), None)
-        return self._homes[chain]
-
-    def frame_of(self, assignment: Assignment) -> Frame:
-        assert self._root
-        return Frame(self._entry.file, assignment.first[0], assignment.first[1] - self._root.node.col_offset)
+    def is_definition(self, chain: Sequence[Frame]) -> bool:
+        """Whether a chain is only the kernel's `def` line, which compiler passes give to what they have rebuilt."""
+        return (
+            self._root is not None
+            and len(chain) == 1
+            and (chain[0].file, chain[0].line) == (self._entry.file, self._root.node.lineno)
+        )
 
     def regions_between(self, first_line: int, last_line: int) -> frozenset[str]:
         """The regions of the kernel's own statements strictly between two of its lines."""
         if self._root is None:
             return frozenset()
-        starts = (a.first for a in self.assignments if a.targets and first_line < a.first[0] < last_line)
+        starts = (a.first for a in self._root.assignments if a.targets and first_line < a.first[0] < last_line)
         return _named(self._local(self._root.outline, self._root, at) for at in starts)
 
     def user_line(self, chain: Sequence[Frame]) -> str | None:
@@ -81,13 +77,13 @@ class RegionMap:
                 return f"{outlines[0].source.name}:{frame.line}"
         return None
 
-    def tensor_regions(self) -> frozenset[str]:
-        """The regions in which a matrix product is written, or may be."""
+    def regions_calling(self, names: Collection[str]) -> frozenset[str]:
+        """The regions in which one of these functions is called, or may be."""
         paths = set(self._opaque)
         for function, prefixes in self._prefixes.items():
             for name, position in function.references:
-                if _short(name) in _TENSOR_CALLS:
-                    paths |= {prefix + self._local(function.outline, function, position) for prefix in prefixes}
+                if _short(name) in names:
+                    paths |= {_joined(prefix, self._local(function.outline, function, position)) for prefix in prefixes}
         return _named(paths)
 
     @cached_property
@@ -100,7 +96,7 @@ class RegionMap:
                 spans = self._spans(outline, function)
                 for span, prefix in itertools.product(spans, sorted(prefixes)):
                     inside = self._local(outline, function, span.first)
-                    path = "/".join(prefix + inside[: len(inside) - inside[::-1].index(span.name)])
+                    path = "/".join(_joined(prefix, inside[: len(inside) - inside[::-1].index(span.name)]))
                     lines = [line for s in spans if s.opened == span.opened for line in (s.first[0], s.last[0])]
                     found.setdefault(path, (span.opened, Region(path, outline.source.name, min(lines), max(lines))))
 
@@ -212,7 +208,7 @@ class RegionMap:
     def _opaque(self) -> set[Path]:
         """The regions that call something whose source isn't here."""
         return {
-            prefix + self._local(function.outline, function, position)
+            _joined(prefix, self._local(function.outline, function, position))
             for function, prefixes in self._prefixes.items()
             if not is_library(function.outline.source.path)
             for name, position in function.foreign_calls

@@ -30,11 +30,14 @@ class Marker:
     node: ast.Call
 
 
+# By the last part of an imported name, since a library may pass Argus's markers on under its own.
 _KINDS = {
-    **{f"argus.{kind}": kind for kind in ("region", "begin", "end")},
-    "triton.profiler.language.scope": "region",
-    "triton.profiler.language.enter_scope": "begin",
-    "triton.profiler.language.exit_scope": "end",
+    "region": "region",
+    "begin": "begin",
+    "end": "end",
+    "scope": "region",
+    "enter_scope": "begin",
+    "exit_scope": "end",
 }
 
 
@@ -56,7 +59,7 @@ def _statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
 class SpanFinder:
     """`qualified` gives the dotted name that an expression was imported as; `constants` are module-level strings."""
 
-    def __init__(self, file: str, qualified: Callable[[ast.expr], str], constants: dict[str, str]) -> None:
+    def __init__(self, file: str, qualified: Callable[[ast.expr], str | None], constants: dict[str, str]) -> None:
         self._file, self._qualified, self._constants = file, qualified, constants
         self._spans: list[Span] = []
         self._open: dict[str, tuple[Position, Position]] = {}
@@ -73,7 +76,10 @@ class SpanFinder:
 
     def _marker(self, node: ast.AST) -> Marker | None:
         call = node.value if isinstance(node, ast.Expr) else node
-        if not isinstance(call, ast.Call) or not (kind := _KINDS.get(self._qualified(call.func))):
+        if not isinstance(call, ast.Call) or not (imported := self._qualified(call.func)):
+            return None
+        # Markers are the only context managers that a kernel can have.
+        if not (kind := _KINDS.get(imported.rpartition(".")[2], "region" if call is node else None)):
             return None
         argument = next(iter(call.args + [keyword.value for keyword in call.keywords]), None)
         name = argument.value if isinstance(argument, ast.Constant) else None
@@ -91,7 +97,7 @@ class SpanFinder:
 
     def _block(self, block: list[ast.stmt]) -> None:
         for statement in block:
-            if marker := self._marker(statement):
+            if isinstance(statement, ast.Expr) and (marker := self._marker(statement)):
                 self._call(marker)
             elif isinstance(statement, ast.With):
                 for item in statement.items:
@@ -99,8 +105,7 @@ class SpanFinder:
                         self._spans.append(Span(marker.name, _start(marker.node), _stop(marker.node), _stop(statement)))
                 self._block(statement.body)
             elif isinstance(statement, ast.If):
-                self._branch(statement.body)
-                self._branch(statement.orelse)
+                self._branch(statement)
             elif isinstance(statement, ast.For | ast.While):
                 self._loop(statement)
 
@@ -130,15 +135,25 @@ class SpanFinder:
         opened, first = self._open.pop(name)
         self._spans.append(Span(name, opened, first, at))
 
-    def _branch(self, block: list[ast.stmt]) -> None:
-        """What a branch that returns begins or ends has no effect on the code after it."""
-        outside = dict(self._open)
-        self._block(block)
-        if block and isinstance(block[-1], ast.Return):
-            after = _stop(block[-1])
-            for name in [name for name in self._open if self._open[name] != outside.get(name)]:
-                self._close(name, after)
-            self._open = {name: self._open.get(name, (opened, after)) for name, (opened, _) in outside.items()}
+    def _branch(self, statement: ast.If) -> None:
+        """Each arm starts from the same open regions. What one that returns begins or ends has no effect after it."""
+        entering = {name: opened for name, (opened, _) in self._open.items()}
+        leaving = dict(entering)
+        for block in filter(None, (statement.body, statement.orelse)):
+            self._reopen(entering, _start(block[0]))
+            self._block(block)
+            if not isinstance(block[-1], ast.Return):
+                begun = {name: opened for name, (opened, _) in self._open.items() if name not in entering}
+                leaving = {
+                    name: at for name, at in leaving.items() if name in self._open or name not in entering
+                } | begun
+            self._reopen({}, _stop(block[-1]))
+        self._reopen(leaving, _stop(statement))
+
+    def _reopen(self, regions: dict[str, Position], at: Position) -> None:
+        for name in list(self._open):
+            self._close(name, at)
+        self._open = {name: (opened, at) for name, opened in regions.items()}
 
     def _loop(self, loop: ast.For | ast.While) -> None:
         """An `end` above its `begin` closes what the iteration before opened."""

@@ -83,8 +83,8 @@ class Request:
     once: bool = False
 
     def __post_init__(self) -> None:
-        if not self.max_overhead >= 0:
-            raise InputError(f"the overhead budget must be zero or more, and is {self.max_overhead}.")
+        if not isinstance(self.max_overhead, int | float) or not self.max_overhead >= 0:
+            raise InputError(f"the overhead budget must be a fraction such as 0.02, and is {self.max_overhead!r}.")
 
     @property
     def explicit(self) -> list[Observation]:

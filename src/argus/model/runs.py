@@ -132,7 +132,7 @@ class WindowAudit:
 
 @dataclass(frozen=True)
 class Audit:
-    """`kept` is the share of the kernel's instructions in the variant. `probe_cycles` is what bounds allow each probe."""
+    """`kept` is the share of the kernel's instructions in the variant. Bounds allow a probe `probe_cycles`."""
 
     kept: float
     added_instructions: int

@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
+_LIBRARY = r"/triton/(language/((standard|core|random|math)\.py|extra/)|experimental/gluon/|tools/ragged_tma\.py)"
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -33,7 +35,7 @@ class Source:
 
 def is_library(path: str) -> bool:
     """Whether a file is part of Triton's own language, which holds no markers and no lines of the user's."""
-    return bool(re.search(r"/triton/(language|experimental|tools)/", path))
+    return bool(re.search(_LIBRARY, path))
 
 
 @dataclass(frozen=True)

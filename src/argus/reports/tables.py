@@ -72,7 +72,7 @@ def title(section: Section) -> str:
 
 
 def _coverage(section: Section) -> Iterator[str]:
-    indexes, coverage = [launch.index for launch in section.subject.launches], section.coverage
+    indexes, coverage = section.launches, section.coverage
     if not indexes:
         return
     shown = (
@@ -88,6 +88,8 @@ def _coverage(section: Section) -> Iterator[str]:
         if coverage.beyond_limit:
             text += f"; {coverage.beyond_limit} had further grids or host regions: select them with --scope launch=N"
     yield f"{text}."
+    if len(indexes) > 1 and any(run.collector == "ncu" for run in section.runs):
+        yield "Samples and executed instructions are sums over those launches."
 
 
 def _regions(section: Section) -> Table:

@@ -1,0 +1,20 @@
+"""Writes a benchmark's figures to benchmarks/results."""
+
+import json
+import platform
+from importlib import metadata
+from pathlib import Path
+
+import argus
+from argus.toolchain import cuda
+
+
+def write_result(name, result, packages=("triton", "torch"), *, on_gpu=True):
+    gpu = cuda.gpus()[0] if on_gpu else None
+    versions = {"argus": argus.__version__, "python": platform.python_version()}
+    versions |= {package: metadata.version(package) for package in packages} | (
+        {"cuda_driver": gpu.driver} if gpu else {}
+    )
+    text = json.dumps({**result, "gpu": gpu and gpu.name, "versions": versions}, indent=2) + "\n"
+    (Path(__file__).parent / "results" / f"{name}.json").write_text(text)
+    print(text)
