@@ -29,7 +29,7 @@ from argus.toolchain.tools import find_all
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import compiled
 
-LIBRARIES = {"nvidia-curand": 90, "nvidia-cusparselt-cu13": 100}
+LIBRARIES = {"nvidia-curand": 90, "nvidia-cusparselt-cu13": 180}
 REGIONS = "abcd"
 STRETCH_INSTRUCTIONS = 48
 SMALLEST_BYTES = 64 * 16

@@ -46,6 +46,14 @@ def touch_nothing(n):
         tl.inline_asm_elementwise("mov.u32 $0, %clock;", "=r,r", [n], tl.int32, is_pure=False, pack=1)
 
 
+@triton.jit
+def unmarked(x_ptr, N):
+    x = tl.load(x_ptr + tl.arange(0, 32))
+    for _ in range(N):
+        x = x * x + 0.125
+    tl.store(x_ptr + tl.arange(0, 32), x)
+
+
 def probe_verdicts(report):
     return [run.disturbance for run in report.runs if run.collector == "probes" and not run.superseded]
 
@@ -70,6 +78,15 @@ def test_a_kernel_that_overwrites_its_input_takes_effect_once(monkeypatch, devic
     torch.cuda.synchronize()
     assert (x == 2).all()
     assert {(d.outputs, d.outputs_bytes) for d in probe_verdicts(report)} == {("equal", x.nbytes)}
+
+
+def test_a_kernel_without_markers_is_timed_by_its_loops_or_by_marks():
+    x = torch.zeros(32, device="cuda")
+    body = unmarked.starting_line_number + 4
+    for marks, region in (((), f"loop@{body - 1}"), (f"square={__file__}:{body - 1}-{body}", "square")):
+        report = argus.measure(lambda: unmarked[(1,)](x, 5000), argus.observe(signals="time.share"), marks=marks)
+        heaviest = max(report.measurements, key=lambda m: m.value)
+        assert heaviest.region == f"unmarked/{region}" and heaviest.value > 0.9
 
 
 def test_tensor_descriptors_are_followed():

@@ -35,7 +35,8 @@ def test_probed_outputs_are_bit_identical(name):
     costs *= np.array(windows.frequencies(held.kernel))[: len(costs), None]
     for chosen in (held.windows, windows.cheapest(held.kernel, "abc", costs)):
         for uniform in (False, True):
-            probed = held.probed(chosen, uniform=uniform)
+            room = len(resources.free_uniform(held.kernel)) - 3
+            probed = held.probed(chosen, timed=chosen.names[:room], uniform=uniform)
             assert torch.equal(output_of(held, probed.run), clean)
             records = probed.records()
             assert len(records.cta) == held.shape.warps

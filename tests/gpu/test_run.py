@@ -59,3 +59,8 @@ def test_other_inputs_are_noticed(cli, ncu, tmp_path):
 def test_plan_runs_the_command_once(cli):
     status, out, err = cli("plan", "--", sys.executable, ROOT / "examples/gluon_softmax.py")
     assert status == 0 and err.count("matches PyTorch") == 1 and "are apart" in out
+
+
+def test_the_demo_measures(cli, ncu):
+    status, out, _ = cli("demo")
+    assert status == 0 and "Measuring on this GPU" in out and "top stalls" in out and "recorded" not in out

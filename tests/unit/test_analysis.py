@@ -45,6 +45,14 @@ def test_samples_move_to_the_barrier_that_caused_them_but_not_from_a_wgmma_wait(
     assert moved["pc.samples"].tolist() == [41, 1, 1, 30, 0] and moved["pc.wgmma_wait"].tolist() == [0, 0, 0, 30, 0]
 
 
+@pytest.mark.parametrize(("falls_through", "expected"), [(1, [0, 30, 0, 0]), (100, [0, 0, 30, 0])])
+def test_samples_behind_a_taken_branch_are_the_branchs(falls_through, expected):
+    code = listing(("FADD", "a", "a"), ("BRA", "a", "a"), ("STG", "b", "b"))
+    counted = {"pc.samples": column(0, 0, 30), "pc.stall.wait": column(0, 0, 30)}
+    moved = samples.settled(code, counted | {"executed.instructions": column(100, 100, falls_through)})
+    assert moved["pc.samples"].tolist() == expected
+
+
 MIXED = listing(("FADD", "a", "a"), ("FMUL", "b", "a"), ("FMUL", "b", "b"), ("FADD", "c", "c"), ("MOV", "d", "a"))
 
 
@@ -60,14 +68,14 @@ def test_samples_weigh_the_foreign_instructions_of_a_window():
     rows = cycles_of(Evidence(column(450_000, 120_000, 300_000, 100_000, 30_000), column(1, 1, 1, 1, 1)))
     expected = {"a": (450_000, 600_000, 600_000), "b": (300_000, 300_000, 420_000), "d": (0, 0, 30_000)}
     for region, (low, value, high) in expected.items():
-        assert (rows[region].low, rows[region].value, rows[region].high) == pytest.approx((low, value, high), rel=0.02)
+        assert (rows[region].low, rows[region].value, rows[region].high) == pytest.approx((low, value, high), rel=0.025)
         assert rows[region].low <= low and rows[region].high >= high and rows[region].attribution == "shared"
-    assert rows["c"].attribution == "sampled" and rows["c"].high == 100_000
+    assert rows["c"].attribution == "sampled" and rows["c"].high == 101_000
 
 
 def test_without_samples_a_count_of_instructions_bounds_nothing():
     rows = cycles_of(Evidence())
-    assert [(rows[r].low, rows[r].high) for r in "abc"] == [(0, 600_000), (300_000, 900_000), (100_000, 100_000)]
+    assert [(rows[r].low, rows[r].high) for r in "abc"] == [(0, 606_000), (297_000, 909_000), (99_000, 101_000)]
 
 
 def test_a_slowdown_and_a_second_opinion_widen_the_bounds():

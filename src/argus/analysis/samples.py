@@ -6,7 +6,8 @@ instruction is seen at a later one, which may be another region's.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -42,15 +43,25 @@ def _exit_before(listing: Sequence[Listed], index: int) -> int | None:
     return index - 1 if index and listing[index - 1].instruction.mnemonic == "EXIT" else None
 
 
+def _taken_branch_before(listing: Sequence[Listed], executed: Values, index: int) -> int | None:
+    """Until a taken branch has been resolved, the warp is seen at the instruction that it skips."""
+    follows = index and listing[index - 1].instruction.mnemonic == "BRA"
+    return index - 1 if follows and 2 * executed[index] < executed[index - 1] else None
+
+
+_WHILE_BRANCHING = ("pc.stall.wait", "pc.stall.selected", "pc.stall.not_selected", "pc.stall.branch_resolving")
 _CAUSES = {_BARRIER: _barrier_before, "pc.stall.long_scoreboard": _copy_wait_before, DRAIN: _exit_before}
 
 
 def settled(listing: Sequence[Listed], counted: Mapping[str, Values]) -> dict[str, Values]:
     """Samples only move, so every total stays Nsight Compute's."""
     columns = {signal: values.copy() for signal, values in counted.items()}
-    for signal, cause_of in _CAUSES.items():
+    causes: dict[str, Callable[[int], int | None]] = {s: partial(cause, listing) for s, cause in _CAUSES.items()}
+    if (executed := counted.get("executed.instructions")) is not None:
+        causes |= dict.fromkeys(_WHILE_BRANCHING, partial(_taken_branch_before, listing, executed))
+    for signal, cause_of in causes.items():
         for index in map(int, counted[signal][:-1].nonzero()[0] if signal in counted else ()):
-            if (cause := cause_of(listing, index)) is not None:
+            if (cause := cause_of(index)) is not None:
                 for name in (signal, SAMPLES):
                     columns[name][index] -= counted[signal][index]
                     columns[name][cause] += counted[signal][index]

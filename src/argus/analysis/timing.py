@@ -18,6 +18,8 @@ from argus.model.runs import Attribution, StoredRun
 PROBE_CYCLES = {"vector": 12, "uniform": 48}
 # Beyond this difference in a window's share, probes and PC samples are said to disagree.
 AGREEMENT = 0.03
+# What the replays of one process can't show, such as another placement in memory: planted costs were off by up to 0.8%.
+REPEATABILITY = 0.01
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,9 @@ class Timing:
         # Each column's own uncertainty, as factors: the spread of replays, the slowdown, and the probes' own cycles.
         replays = [np.array(visit.totals)[:, : len(totals)] for visit in run.visits]
         disturbance = abs(slowdown - 1) if slowdown else 0.0
-        self._below = sum(replay.min(axis=0) for replay in replays) / totals - disturbance
-        self._above = np.maximum(sum(replay.max(axis=0) for replay in replays) / totals, 1) + disturbance
+        margin = disturbance + REPEATABILITY
+        self._below = sum(replay.min(axis=0) for replay in replays) / totals - margin
+        self._above = np.maximum(sum(replay.max(axis=0) for replay in replays) / totals, 1) + margin
         self.too_short: dict[str, float] = {}
         if evidence.executed is not None:
             entered = np.array([bounds.entries(listing, window, evidence.executed) for window in self._inside])
