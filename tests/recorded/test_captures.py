@@ -123,6 +123,21 @@ def test_the_slowest_cta_is_the_highest_of_the_ctas_means():
     assert "3.88 waves" in str(whole)
 
 
+def test_with_other_inputs_the_runs_stand_side_by_side(cli, tmp_path):
+    path = shutil.copytree(ATTENTION, tmp_path / "capture") / "manifest.json"
+    manifest = json.loads(path.read_text())
+    for visit in manifest["runs"]["r4"]["visits"]:
+        visit["allocations"][0] |= {"before": 1, "after": 1}
+    path.write_text(json.dumps(manifest))
+    status, out, _ = cli("report", path.parent, "--format", "json")
+    report = json.loads(out)
+    assert status == 0 and "other_inputs" in {finding["kind"] for finding in report["findings"]}
+    assert report["runs"][3]["disturbance"]["outputs"] == "not checked"
+    shares = {m["region"]: m for m in report["measurements"] if m["signal"] == "time.share"}
+    assert shares["attention/softmax"]["low"] == 0 < shares["attention/softmax"]["value"]
+    assert {type(m[field]) for m in report["measurements"] for field in ("value", "low", "high")} == {int, float}
+
+
 def test_the_audit_counts_foreign_instructions():
     (audit,) = (run.audit for run in argus.load(ATTENTION).runs if run.audit)
     assert audit.kept == 1 and sum(window.instructions for window in audit.windows) == 917

@@ -36,6 +36,11 @@ class Row:
     high: float
     attribution: Attribution
 
+    def __post_init__(self) -> None:
+        for name in ("value", "low", "high"):  # NumPy's scalars are no JSON
+            if isinstance(number := getattr(self, name), np.generic):
+                object.__setattr__(self, name, number.item())
+
 
 def _split(prefix: str, keys: Sequence[str | None], values: Values) -> dict[str, Values]:
     """`values` has one more element than `keys`: what lay outside the kernel's code."""

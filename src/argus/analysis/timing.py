@@ -18,7 +18,7 @@ from argus.model.runs import Attribution, StoredRun
 PROBE_CYCLES = {"vector": 12, "uniform": 48}
 # Beyond this difference in a window's share, probes and PC samples are said to disagree.
 AGREEMENT = 0.03
-# What the replays of one process can't show, such as another placement in memory: planted costs were off by up to 0.8%.
+# An allowance for what replays can't show, such as a probe's effect on the code beside it.
 REPEATABILITY = 0.01
 
 
@@ -112,7 +112,14 @@ class Timing:
                 if signal == "time.warps":
                     yield Row(region, signal, int(each), int(each), int(each), "exact")
                 elif signal == "time.imbalance":  # both means have the same foreign share, if it is even over CTAs
-                    yield Row(region, signal, each, max(each * low / high, 1.0), each * high / max(low, 1), "derived")
+                    yield Row(
+                        region,
+                        signal,
+                        each,
+                        max(each * low / high, 1.0),
+                        min(each * high / max(low, 1), len(cycles)),
+                        "derived",
+                    )
                 else:
                     yield Row(
                         region, signal, each, float(each * (low / value)), float(each * (high / value)), "derived"

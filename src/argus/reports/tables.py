@@ -62,7 +62,7 @@ def title(section: Section) -> str:
     subject, build = section.subject, section.build
     parts = [subject.path("")]
     if subject.shape:
-        parts.append(f"grid {'x'.join(map(str, subject.shape.grid))}, {subject.shape.warps_per_cta} warps a CTA")
+        parts.append(f"grid {'x'.join(map(str, subject.shape.grid))}, {subject.shape.warps_per_cta}-warp CTAs")
     if section.waves and section.waves >= 0.01:
         parts[-1] += f", {section.waves:.2f} waves"
     parts.append(f"sm_{build.sm}, {build.registers} registers, {len(section.listing):,} instructions")
