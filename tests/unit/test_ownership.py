@@ -318,6 +318,15 @@ def test_a_second_checkout_that_hits_tritons_cache_gets_its_own_sources(tmp_path
     assert set(kernel.regions_of("FFMA")) == {"left", "right"} and not kernel.ownership.findings
 
 
+def test_the_lines_of_inline_assembly_keep_their_statements_location():
+    body = (
+        ".loc 1 17 13\n// begin inline asm\nmov.u32 %r1, 0;\n.loc 1 18 13\nld.global.b32 %r1, [%rd1];\n// end inline "
+        "asm\n"
+    )
+    statements = ptx.parse(f'.file 1 "k.py"\n.entry k()\n{{\n{body}.loc 1 30 1\nret;\n}}').statements
+    assert [statement.chain[0].line for statement in statements] == [17, 17, 30]
+
+
 def test_inlined_at_directives_give_the_chain():
     text = """
 .file 1 "/a/kernel.py"

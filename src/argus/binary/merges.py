@@ -77,7 +77,7 @@ class _Call:
                 return None
             if self._regions.user_function(chain[depth]) is not self._function:
                 return None
-            at = (chain[depth].line, (chain[depth].column or 0) + self._function.node.col_offset)
+            at = self._function.position(chain[depth])
             return next((a for a in self._function.assignments if a.first <= at <= a.last), None)
 
         homes = {chain: home(chain) for chain in {statement.chain for statement in self._ptx.statements}}

@@ -106,10 +106,15 @@ def parse(text: str) -> Ptx:
     ptx = Ptx({int(n): _unescaped(f"{a}/{b}" if b else a) for n, a, b in _FILE.findall(text)})
     chains: dict[tuple[int, ...], tuple[Frame, ...]] = {}
     chain: tuple[Frame, ...] = ()
-    function = ""
+    function, in_assembly = "", False
     for number, line in enumerate(text.split("\n"), 1):
         code, _, comment = line.strip().partition("//")
-        if loc := _LOC.match(code):
+        if comment.strip() in ("begin inline asm", "end inline asm"):
+            in_assembly = "begin" in comment
+        elif loc := _LOC.match(code):
+            # Newer LLVM numbers the lines of inline assembly on from its own, as if they were the source's.
+            if in_assembly:
+                continue
             place = tuple(int(part) for part in loc.groups()[:3])
             callers = _callers_in(comment)
             if loc[4]:

@@ -72,6 +72,12 @@ class Function:
                     calls.append((name, (node.lineno, node.col_offset)))
         return calls
 
+    def position(self, frame: Frame) -> Position:
+        """Triton 3.6 counts columns from 0 in the dedented function, and later releases from 1 in the file."""
+        column = frame.column or 0
+        dedented, absolute = (frame.line, column + self.node.col_offset), (frame.line, column - 1)
+        return absolute if dedented not in self.starts and absolute in self.starts else dedented
+
     @cached_property
     def starts(self) -> set[Position]:
         """Where its syntax nodes start, which is where Triton says that an operation is."""
@@ -140,14 +146,9 @@ class Outline:
         return max(holding, key=lambda function: function.node.lineno, default=None)
 
     def fits(self, frames: Iterable[Frame]) -> bool:
-        """Whether compiled locations could have come from this text. Triton dedents a function before it parses it."""
+        """Whether compiled locations could have come from this text."""
         for frame in frames:
             function = self.function_at(frame.line)
-            if function is None:
-                return False
-            if frame.column is None:
-                continue
-            column = frame.column + function.node.col_offset
-            if not {(frame.line, column), (frame.line, column - 1)} & function.starts:
+            if function is None or (frame.column and function.position(frame) not in function.starts):
                 return False
         return True

@@ -129,7 +129,7 @@ class RegionMap:
 
     def _frame_paths(self, outline: Outline, function: Function | None, frame: Frame) -> set[Path]:
         if frame.column is not None:
-            columns = [frame.column + (function.node.col_offset if function else 0)]
+            columns = [function.position(frame)[1] if function else frame.column]
         else:
             columns = [column for line, column in function.starts if line == frame.line] if function else []
         return {self._local(outline, function, (frame.line, column)) for column in columns or [0]}
