@@ -78,7 +78,7 @@ def attempt(entry):
     timed = chosen.names if room >= len(chosen.names) else chosen.names[: room - 1]
     facts = {
         "at_255_registers": kernel.registers == 255,
-        "warp_specialised": resources.has_roles(kernel),
+        "warp_specialised": kernel.flow.has_roles,
         "with_calls": bool(kernel.subroutines),
     }
     try:

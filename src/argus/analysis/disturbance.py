@@ -46,8 +46,8 @@ def restarted_outputs(visit: Visit, reference: Visit | None) -> _Verdict:
         return "not checked", 0, "there is no clean run to compare with"
     if [(a.size_bytes, a.after) for a in visit.allocations] == [(a.size_bytes, a.after) for a in reference.allocations]:
         return "equal", _covered(visit), ""
-    if replayed_outputs(reference)[0] == "non-deterministic":
-        return replayed_outputs(reference)
+    if (replayed := replayed_outputs(reference))[0] == "non-deterministic":
+        return replayed
     if [a.before for a in visit.allocations] != [a.before for a in reference.allocations]:
         return "not checked", 0, "the launch found other data than in the clean run"
     return "differs", _covered(visit), "the same data gave other bytes than in the clean run"

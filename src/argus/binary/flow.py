@@ -73,6 +73,11 @@ class Flow:
         return before
 
     @cached_property
+    def has_roles(self) -> bool:
+        """Whether warps specialise, each role with a register count of its own."""
+        return any(instruction.mnemonic == "USETMAXREG" for instruction in self.code)
+
+    @cached_property
     def landings(self) -> set[int]:
         """The instructions that a jump leads to."""
         return {target for index in range(self.padding_start) for target in self.jumps(index)}

@@ -39,7 +39,7 @@ REUSE = Field(122, 4)
 
 _WAITS = {"BAR", "DEPBAR", "WARPGROUP", "SYNCS", "MEMBAR", "UCGABAR_WAIT", "NANOSLEEP", "ACQBULK"}
 _GLOBAL_ACCESSES = {"LD", "LDG", "LDGSTS", "LDL", "ST", "STG", "STL", "ATOM", "ATOMG", "RED", "REDG", "TEX", "TLD"}
-_REGISTER = re.compile(r"\b(U?R)(\d+)(\.64)?")
+_REGISTER = re.compile(r"\b(U?R)(\d+)")
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,6 @@ class Instruction:
         widths = (re.fullmatch(r"[USF]?(8|16|32|64|128|256)", modifier) for modifier in self.modifiers)
         return next((int(width[1]) for width in widths if width), 32)
 
-    def named_registers(self) -> list[tuple[str, int, int]]:
-        """Each register operand as (file, number, the count that the text shows), in order."""
-        return [(m[1], int(m[2]), 2 if m[3] else 1) for m in _REGISTER.finditer(self.operands.partition("`")[0])]
+    def named_registers(self) -> list[tuple[str, int]]:
+        """Each register operand as (file, number), in order."""
+        return [(m[1], int(m[2])) for m in _REGISTER.finditer(self.operands.partition("`")[0])]

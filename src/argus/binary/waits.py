@@ -87,12 +87,9 @@ def _copy_groups(flow: Flow, wait: Instruction) -> set[int]:
 def _since_last_barrier(flow: Flow, barrier: Instruction) -> set[int]:
     """The others are late for whatever they do between two barriers. Loop control and padding hold nobody up."""
     between = _back_from(flow, barrier.index, lambda earlier: earlier.mnemonic == "BAR")
-    uses = [
-        i
-        for i in flow.code
-        if i.mnemonic == "BAR" and i.operands.partition(",")[0] == barrier.operands.partition(",")[0]
-    ]
-    if any(use.mnemonic == "USETMAXREG" for use in flow.code):  # other roles meet it at barriers of their own
+    if flow.has_roles:  # other roles meet it at barriers of their own
+        name = barrier.operands.partition(",")[0]
+        uses = (i for i in flow.code if i.mnemonic == "BAR" and i.operands.partition(",")[0] == name)
         ahead = reachable([barrier.index], flow.successors.__getitem__)
         behind = reachable([barrier.index], flow.predecessors.__getitem__)
         for use in (use for use in uses if use.index not in ahead | behind):

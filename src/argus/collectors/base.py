@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from argus.binary.kernel import Kernel
 from argus.capture import ledger
 from argus.capture.store import Capture
-from argus.model.conflicts import CollectorSpec, Demand, Task
+from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding, Severity
 from argus.model.launches import Shape
@@ -20,8 +20,10 @@ from argus.probes.windows import Windows
 from argus.target import protocol as p
 
 Progress = Callable[[str], None]
-UNTOUCHED_BINARY = "the untouched binary"
 UNPROFILED_PROCESS = "a process whose launches no profiler intercepts"
+ON_THE_ORIGINAL = Traits(
+    spoilt_by=dict.fromkeys((Effect.PATCHES_CODE, Effect.CHANGES_SCHEDULE), "the untouched binary")
+)
 
 
 @dataclass(frozen=True)

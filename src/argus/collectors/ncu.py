@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from argus.capture import ledger
 from argus.capture.store import Capture
-from argus.collectors.base import UNTOUCHED_BINARY, Collector, Progress, Unavailable, Work, ask
+from argus.collectors.base import ON_THE_ORIGINAL, Collector, Progress, Unavailable, Work, ask
 from argus.importers import ncu_report
 from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
 from argus.model.errors import ArgusError
@@ -24,7 +24,6 @@ from argus.toolchain import nsight
 PASSES = "counter passes"
 _MAX_PASSES = 32
 _PASS_COST_S = 0.1
-_ON_THE_ORIGINAL = Traits(spoilt_by=dict.fromkeys((Effect.PATCHES_CODE, Effect.CHANGES_SCHEDULE), UNTOUCHED_BINARY))
 # Each group's metrics, and the most passes that they take.
 _GROUPS = {
     "stalls": ([ncu_report.SAMPLES, ncu_report.STALL_REASONS], 5),
@@ -66,7 +65,7 @@ class NsightCompute(Collector):
         groups = [(name, passes) for name, (_, passes) in _GROUPS.items() if name in work.groups]
         if groups and work.communicates:
             raise Unavailable("it may wait for another GPU, and would hang when Nsight Compute replays it")
-        tasks = tuple(Task(name, _ON_THE_ORIGINAL, {PASSES: passes}, passes * _PASS_COST_S) for name, passes in groups)
+        tasks = tuple(Task(name, ON_THE_ORIGINAL, {PASSES: passes}, passes * _PASS_COST_S) for name, passes in groups)
         return Demand(cls.spec, tasks, {PASSES: _MAX_PASSES})
 
     def command(self, command: Sequence[str], scratch: Path) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argus.capture import ledger
 from argus.capture.store import Capture
-from argus.collectors.base import UNPROFILED_PROCESS, UNTOUCHED_BINARY, Collector, Progress, Unavailable, Work, ask
+from argus.collectors.base import ON_THE_ORIGINAL, UNPROFILED_PROCESS, Collector, Progress, Unavailable, Work, ask
 from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
 from argus.model.runs import Visit
 from argus.planner.plan import REFERENCE
@@ -12,7 +12,7 @@ from argus.target import protocol as p
 
 REPLAY_CACHE = "warm: as the replay before left it"
 REPLAYING = Traits(frozenset({Effect.REPLAYS}), {Effect.SUBSCRIBES: UNPROFILED_PROCESS})
-_TASK = Task("clean", Traits(spoilt_by=dict.fromkeys((Effect.PATCHES_CODE, Effect.CHANGES_SCHEDULE), UNTOUCHED_BINARY)))
+_TASK = Task("clean", ON_THE_ORIGINAL)
 
 
 class Reference(Collector):

@@ -94,6 +94,9 @@ class Request:
     def groups(self) -> set[str]:
         return {group for observation in self.explicit for group in observation.groups}
 
+    def wants_kernel(self, name: str) -> bool:
+        return any(observation.wants_kernel(name) for observation in self.observations)
+
     def groups_for(self, kernel: str, path: str) -> set[str]:
         wanting = (o for o in self.explicit if o.wants_kernel(kernel) and o.wants_region(path))
         return {group for observation in wanting for group in observation.groups}

@@ -32,7 +32,7 @@ class _Effect:
 
 def _effect(instruction: Instruction) -> _Effect:
     result_width, last_width = _IN_ENDING[instruction.opcode]
-    named = [(file, number) for file, number, _ in instruction.named_registers()]
+    named = instruction.named_registers()
     widths = [1] * len(named)
     if named:
         widths[-1] = last_width
@@ -91,9 +91,9 @@ def _control_flow(patched: Kernel, inserted: list[Instruction], ending: range) -
 def _registers(parent: Kernel, patched: Kernel, effects: dict[int, _Effect], ending: range) -> Iterator[str]:
     code, flow = patched.instructions, patched.flow
     top = patched.registers - resources.RESERVED_REGISTERS
-    if resources.has_roles(parent):
+    if parent.flow.has_roles:
         top = min(top, resources.SMALLEST_ROLE_REGISTERS - resources.RESERVED_REGISTERS)
-    named = {number for i in parent.instructions for file, number, _ in i.named_registers() if file == "R"}
+    named = {number for i in parent.instructions for file, number in i.named_registers() if file == "R"}
     first_vector = max(resources.first_free_vector(parent), max(named, default=0) + 1)
     free = {("R", n) for n in range(first_vector, top)} | {("UR", n) for n in resources.free_uniform(parent)}
     late = {("R", n) for i in code if i.index not in effects for n in resources.unguarded(i)}

@@ -28,7 +28,7 @@ def relink(kernel: Kernel, addresses: Addresses, woven: Woven, registers: int) -
     }
     for table in addresses.tables:
         data = bytearray(contents.get(table.section) or cubin.data(table.section))
-        targets = (woven.landings.get(target, woven.positions[target]) * INSTRUCTION_BYTES for target in table.targets)
+        targets = (woven.landing(target) * INSTRUCTION_BYTES for target in table.targets)
         struct.pack_into(f"<{len(table.targets)}I", data, table.offset, *targets)
         contents[table.section] = bytes(data)
     # Line and frame tables would now point at the wrong instructions. Evidence is joined on the parent's.
@@ -48,7 +48,7 @@ def _code(kernel: Kernel, addresses: Addresses, woven: Woven) -> list[int]:
         instruction = kernel.instructions[index]
         (target,) = instruction.references
         if instruction.mnemonic in ("BRA", "CALL"):
-            point(positions[index], instruction.mnemonic, woven.landings.get(target, positions[target]))
+            point(positions[index], instruction.mnemonic, woven.landing(target))
         else:  # it names the place where execution goes on after another instruction
             point(positions[index], instruction.mnemonic, positions[target - 1] + 1)
     for index in addresses.from_start:
@@ -69,7 +69,7 @@ def _moved(attribute: Attribute, woven: Woven, registers: int) -> Attribute:
     for _, targets in attribute.jump_tables():
         for at in targets:
             target = words[at] // INSTRUCTION_BYTES
-            words[at] = woven.landings.get(target, woven.positions[target]) * INSTRUCTION_BYTES
+            words[at] = woven.landing(target) * INSTRUCTION_BYTES
     if attribute.kind == Kind.EXIT_INSTR_OFFSETS and woven.exit_at is not None:
         words = sorted([*words, woven.exit_at * INSTRUCTION_BYTES])
     return attribute.with_words(words)

@@ -68,10 +68,6 @@ class Registers:
     kernel_count: int
 
 
-def has_roles(kernel: Kernel) -> bool:
-    return any(instruction.mnemonic == "USETMAXREG" for instruction in kernel.instructions)
-
-
 def first_free_vector(kernel: Kernel) -> int:
     return max(kernel.registers - RESERVED_REGISTERS, 2)
 
@@ -84,7 +80,7 @@ def free_uniform(kernel: Kernel) -> list[int]:
 
 def register_ceiling(kernel: Kernel, shape: Shape) -> int:
     """The most registers that the kernel can have without losing occupancy."""
-    if has_roles(kernel) or kernel.externals:
+    if kernel.flow.has_roles or kernel.externals:
         return kernel.registers
     resident = ctas_per_sm(kernel.registers, shape)
     counts = range(kernel.registers, MAX_REGISTERS + 1)
@@ -149,7 +145,7 @@ def guard_field(instruction: Instruction) -> Field:
 def record_writer_registers(kernel: Kernel, registers: Registers) -> range:
     """Eight of the kernel's registers to reuse at its exit: those that unguarded instructions use least."""
     limit = registers.kernel_count - RESERVED_REGISTERS if registers.uniform else registers.totals[0]
-    if has_roles(kernel):
+    if kernel.flow.has_roles:
         limit = min(limit, SMALLEST_ROLE_REGISTERS - RESERVED_REGISTERS)
     readers = [(reads, kernel.flow.loop_depths[i.index]) for i in kernel.instructions if (reads := unguarded(i))]
     choices = [

@@ -20,7 +20,7 @@ def verify(parent: Kernel, image: bytes, origins: Sequence[int | None], shape: S
     """The patch's faults. `origins` claims each instruction's index in the parent, and is itself checked."""
     try:
         patched = kernel_named(Cubin(image), parent.name)
-        addresses.find(patched)
+        tables = addresses.find(patched).tables
     except ArgusError as error:
         return [f"it doesn't read back as a kernel: {error}"]
     positions = [at for at, origin in enumerate(origins) if origin is not None]
@@ -29,7 +29,7 @@ def verify(parent: Kernel, image: bytes, origins: Sequence[int | None], shape: S
     if len(origins) > len(patched.instructions):
         return ["the code is cut short"]
     checker = _Checker(parent, patched, positions)
-    faults = [*checker.instructions(), *checker.container(), *_occupancy(parent, patched, shape)]
+    faults = [*checker.instructions(), *checker.container(tables), *_occupancy(parent, patched, shape)]
     return faults or list(hazards.find(parent, patched, set(positions)))
 
 
@@ -37,7 +37,7 @@ def _occupancy(parent: Kernel, patched: Kernel, shape: Shape) -> Iterator[str]:
     before, after = (ctas_per_sm(kernel.registers, shape) for kernel in (parent, patched))
     if before != after or not parent.registers <= patched.registers <= MAX_REGISTERS:
         yield f"{patched.registers} registers change the occupancy from {before} to {after} CTAs an SM"
-    if resources.has_roles(parent) and patched.registers != parent.registers:
+    if parent.flow.has_roles and patched.registers != parent.registers:
         yield "the register count changed under setmaxnreg"
 
 
@@ -89,11 +89,10 @@ class _Checker:
             return all(at == self._positions[index - 1] + 1 for at, index in pairs)
         return all(self._lands_before(at, index) for at, index in pairs)
 
-    def container(self) -> Iterator[str]:
+    def container(self, tables: Sequence[addresses.JumpTable]) -> Iterator[str]:
         parent, patched = self._parent, self._patched
         rewritten = {f".text.{parent.name}", f".nv.info.{parent.name}", ".nv.info", ".symtab"}
         expected = {name: bytearray(section.data) for name, section in parent.cubin.sections.items()}
-        tables = addresses.find(patched).tables
         for old in self._addresses.tables:
             new = next((table for table in tables if table.offset == old.offset), None)
             if new is None or not all(map(self._lands_before, new.targets, old.targets)):

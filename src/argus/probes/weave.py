@@ -42,6 +42,10 @@ class Woven:
     exit_at: int | None = None
     waits_for_loads: bool = False
 
+    def landing(self, target: int) -> int:
+        """Where a jump to the old index `target` now leads."""
+        return self.landings.get(target, self.positions[target])
+
 
 @dataclass
 class _Reading:

@@ -47,10 +47,7 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], not
 
 def tables(section: Section) -> Iterator[Table]:
     yield _regions(section)
-    if (
-        not any(not region.path.startswith("loop@") for region in section.build.regions)
-        and (lines := _lines(section)).rows
-    ):
+    if all(region.path.startswith("loop@") for region in section.build.regions) and (lines := _lines(section)).rows:
         yield lines
     if any(set(m.context) - {"kernel"} for m in section.grouped):
         yield _groups(section)

@@ -35,7 +35,7 @@ def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tu
     if not cubin.kernels:
         raise InputError(f"{path} holds no kernel.")
     capture = Capture.create(None, Manifest(request=request, finished=True))
-    kernels = [k for k in kernels_of(cubin) if any(o.wants_kernel(k.name) for o in request.observations)]
+    kernels = [k for k in kernels_of(cubin) if request.wants_kernel(k.name)]
     prepared = [
         prepare(hashlib.sha256(k.name.encode()).hexdigest()[:16], k, ptx, request, folders=[*folders, path.parent])
         for k in kernels

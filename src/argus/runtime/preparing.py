@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from argus.binary.kernel import Kernel
@@ -18,7 +18,7 @@ from argus.model.conflicts import Demand
 from argus.model.errors import InputError, suggestion
 from argus.model.findings import Finding
 from argus.model.launches import Shape
-from argus.model.regions import AMBIGUOUS, UNMARKED, Owner, Region, matches
+from argus.model.regions import AMBIGUOUS, UNMARKED, matches
 from argus.model.request import Request
 from argus.model.sources import Source
 from argus.planner.plan import Plan, plan
@@ -41,7 +41,9 @@ class Prepared:
     makes_pointers: bool = False
 
     def region_paths(self, host: str) -> dict[str, str]:
-        return region_paths(host, self.kernel.name, self.ownership.regions, self.ownership.owners)
+        regions, owners = self.ownership.regions, self.ownership.owners
+        names = [*(region.path for region in regions), *sorted({owner.region for owner in owners}), UNMARKED]
+        return {name: "/".join(filter(None, (host, self.kernel.name, name))) for name in names}
 
     def work(self, request: Request, subject: str, host: str, shape: Shape) -> Work:
         communicates = bool(_SYSTEM_SCOPE.search(self.ptx or ""))
@@ -56,11 +58,6 @@ class Prepared:
             region: request.groups_for(self.kernel.name, path) for region, path in self.region_paths(host).items()
         }
         return Work(subject, self.kernel, self.ownership.owners, self.windows, shape, wanted, no_replay, communicates)
-
-
-def region_paths(host: str, kernel: str, regions: Sequence[Region], owners: Sequence[Owner]) -> dict[str, str]:
-    names = [*(region.path for region in regions), *sorted({owner.region for owner in owners}), UNMARKED]
-    return {name: "/".join(filter(None, (host, kernel, name))) for name in names}
 
 
 def prepare(
@@ -79,8 +76,8 @@ def prepare(
 
 def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | None) -> Work | None:
     """Stores a subject with its compiler evidence, unless the request asks nothing of it."""
-    request = capture.manifest.request
-    if not prepared.work(request, "", host, shape or assumed_shape(prepared.kernel)).groups:
+    work = prepared.work(capture.manifest.request, "", host, shape or assumed_shape(prepared.kernel))
+    if not work.groups:
         return None
     if prepared.build not in capture.manifest.builds:
         rows = instructions.listing(prepared.kernel, prepared.ownership.owners, prepared.windows)
@@ -93,8 +90,7 @@ def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | 
             rows,
             makes_pointers=prepared.makes_pointers,
         )
-    subject = ledger.add_subject(capture, prepared.build, host, shape)
-    work = prepared.work(request, subject, host, shape or assumed_shape(prepared.kernel))
+    work = replace(work, subject=ledger.add_subject(capture, prepared.build, host, shape))
     Compiler.record(capture, work)
     return work
 

@@ -166,11 +166,7 @@ class Session:
             self._kernels,
             (),
         )
-        wanted = {
-            name: counts
-            for name, counts in manifest.coverage.items()
-            if any(o.wants_kernel(name) for o in request.observations)
-        }
+        wanted = {name: counts for name, counts in manifest.coverage.items() if request.wants_kernel(name)}
         for name, counts in wanted.items():
             if counts.in_graphs and not counts.launches:
                 message = (
