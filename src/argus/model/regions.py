@@ -48,3 +48,8 @@ def matches(path: str, pattern: str) -> bool:
     parts = path.split("/")
     runs = ("/".join(parts[first:last]) for first in range(len(parts)) for last in range(first + 1, len(parts) + 1))
     return any(run == pattern or fnmatchcase(run, pattern) for run in runs)
+
+
+def is_within(path: str, region: str) -> bool:
+    """Whether `path` is the region, or one nested in it."""
+    return path == region or path.startswith(f"{region}/")

@@ -1,0 +1,46 @@
+"""What the records of a trace mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+WaitKind = Literal["scoreboard", "wgmma", "copy", "mbarrier", "barrier"]
+Part = Literal["code", "tag", "issue", "outstanding"] | WaitKind
+WAIT_KINDS: tuple[WaitKind, ...] = ("scoreboard", "wgmma", "copy", "mbarrier", "barrier")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in a variant where a warp writes a record. It opens a slice of `region`, which the next one closes.
+
+    The first site of a variant is the kernel's entry. A `tag` site opens nothing: it sets the tag of that name.
+
+    Once a warp has passed the site, its next slice in or under a region of `renews` starts an occurrence of it.
+    `repeats` does the same on weaker evidence: the code that follows looks like another copy of the region.
+
+    A wait names the regions whose work it `waits_for`, and takes `issue_cycles` even if that work is done.
+    """
+
+    region: str
+    part: Part = "code"
+    renews: tuple[str, ...] = ()
+    repeats: tuple[str, ...] = ()
+    waits_for: tuple[str, ...] = ()
+    issue_cycles: int = 0
+    tag: str = ""
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """What one launch's trace holds. `sms_apart_ns` is how far a warp's own reading of the time is from the axis."""
+
+    ctas: int
+    traced_ctas: int
+    records: int
+    dropped: int
+    lost_warps: int
+    buffer_bytes: int
+    frequency_mhz: float
+    sms_apart_ns: float
+    origin_ns: int

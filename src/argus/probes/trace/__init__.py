@@ -1,0 +1,1 @@
+"""Traces: a record at every change of window, from spliced or PTX-level probes."""
