@@ -32,13 +32,14 @@ def example(name):
 class Held:
     """The last Triton launch that `step` makes, which can then be repeated with any binary."""
 
-    def __init__(self, step):
+    def __init__(self, step, marks=()):
         with triton_internals.hooked(self):
             self.result = step()
         compiled = self.call.compiled
         self.shape = compiled.shape(self.call.grid)
         (self.kernel,) = kernels_of(Cubin(compiled.cubin))
-        self.owners = resolve(self.kernel, compiled.ptx, loaded=compiled.sources()).owners
+        self.ownership = resolve(self.kernel, compiled.ptx, marks, loaded=compiled.sources())
+        self.owners = self.ownership.owners
         self.windows = windows.choose(self.kernel, self.owners)
 
     def launch(self, call):
@@ -83,18 +84,22 @@ class Probed:
         return record.decode(host.numpy().tobytes(), self.held.shape, len(self.patch.columns))
 
 
-def interleaved_us(kernel_name, contenders, rounds):
-    """CUPTI's kernel time of each contender, in rounds whose order rotates. Each launch starts on an idle GPU."""
+def interleaved_us(kernel_name, contenders, rounds, lead_ins=0):
+    """CUPTI's kernel time of each contender, in rounds whose order rotates. Each launch starts on an idle GPU.
+
+    `lead_ins` launches that don't count come before each that does, so that no contender inherits another's caches.
+    """
     names, order = list(contenders), []
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for number in range(rounds):
             for name in names[number % len(names) :] + names[: number % len(names)]:
-                contenders[name]()
-                torch.cuda.synchronize()
-                time.sleep(0.002)
-                order.append(name)
+                for _ in range(lead_ins + 1):
+                    contenders[name]()
+                    torch.cuda.synchronize()
+                    time.sleep(0.002)
+                    order.append(name)
     events = sorted((e for e in profile.events() if e.name == kernel_name), key=lambda e: e.time_range.start)
     times = {name: [] for name in names}
     for name, event in zip(order, events, strict=True):
         times[name].append(event.device_time)
-    return times
+    return {name: launches[lead_ins :: lead_ins + 1] for name, launches in times.items()}
