@@ -17,12 +17,12 @@ _CASES = {
     "gluon_softmax": ours.gluon_softmax,
     "tiny_gemv": ours.tiny_gemv,
     "liger_cross_entropy": liger.cross_entropy,
-    "inductor_rms_norm": inductor.rms_norm,
+    "inductor_log_softmax": inductor.log_softmax,
 }
 NAMES = tuple(_CASES)
 TINY = "tiny_gemv"
 # Inductor generates and tunes its code for the GPU that it finds.
-NEED_GPU = ("inductor_rms_norm",)
+NEED_GPU = ("inductor_log_softmax",)
 
 
 def load(name):

@@ -1,4 +1,4 @@
-"""What torch.compile makes of an RMS norm, marked from outside: a loop that reduces a row, and one that scales it."""
+"""What torch.compile makes of a log-softmax over a vocabulary, marked from outside."""
 
 import torch
 
@@ -24,34 +24,35 @@ class _LastLaunch:
         pass
 
 
-def _rms_norm(x, weight):
-    exact = x.float()
-    return (exact * torch.rsqrt(exact.square().mean(-1, keepdim=True) + 1e-5)).to(x.dtype) * weight
+def _log_softmax(logits):
+    return torch.log_softmax(logits, -1)
 
 
 def _marks(function):
+    """The last loop writes the row, and each before it reduces the row."""
     syntax = Syntax(function)
-    first, second = loops(syntax.node)
-    load, squares = split_after(first.body, "load")
-    reload, scale = split_after(second.body, "load")
-    between = [node for node in syntax.node.body if first.end_lineno < node.lineno < second.lineno]
+    *reducing, writing = loops(syntax.node)
+    load, accumulate = split_after(reducing[-1].body, "load")
+    reload, store = split_after(writing.body, "load")
+    between = [node for node in syntax.node.body if reducing[-1].end_lineno < node.lineno < writing.lineno]
     return (
         syntax.mark("load", load),
-        syntax.mark("squares", squares),
+        syntax.mark("accumulate", accumulate),
         syntax.mark("reduce", between),
         syntax.mark("reload", reload),
-        syntax.mark("scale", scale),
+        syntax.mark("store", store),
     )
 
 
-def rms_norm(tokens=8192, width=16384):
+def log_softmax(tokens=4096, vocabulary=50304):
+    """Inductor's tuner may take a shorter row in one piece, and then there is no loop."""
     from torch._inductor import config
 
     torch.manual_seed(0)
-    x, weight = (torch.randn(*shape, device="cuda", dtype=torch.bfloat16) for shape in [(tokens, width), (width,)])
+    logits = torch.randn(tokens, vocabulary, device="cuda", dtype=torch.bfloat16)
     last = _LastLaunch()
     with config.patch(_SETTINGS), triton_internals.hooked(last):
-        out = torch.compile(_rms_norm, fullgraph=True, dynamic=False)(x, weight)
+        out = torch.compile(_log_softmax, fullgraph=True, dynamic=False)(logits)
     call = last.call
     kernel = call.compiled.kernel
     return Case(
@@ -59,7 +60,7 @@ def rms_norm(tokens=8192, width=16384):
         # Inductor keeps the launcher that it first found, which hides the compiled function from later hooks.
         lambda: kernel[call.grid](*call.arguments),
         (out,),
-        lambda: (_rms_norm(x, weight),),
+        lambda: (_log_softmax(logits),),
         atol=1e-2,
         marks=_marks(kernel.src.fn),
     )
