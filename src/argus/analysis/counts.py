@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from argus.analysis.grouping import Code
 from argus.capture.instructions import Listed
 from argus.model.regions import AMBIGUOUS, Owner
 from argus.model.runs import Attribution
@@ -80,15 +81,23 @@ def hardware_columns(listing: Sequence[Listed], counted: Mapping[str, Values]) -
     return columns
 
 
-def tally(listing: Sequence[Listed], regions: Sequence[str], columns: Mapping[str, Values]) -> Iterator[Row]:
+def _of_region(listing: Sequence[Listed], region: str, code: Code | None) -> Code:
     owners = [*(row.owner for row in listing), Owner((), "none")]
+    sure = np.array([owner.region == region for owner in owners])
+    possible = sure if region == AMBIGUOUS else np.array([owner.may_be(region) for owner in owners])
+    return Code(sure & code.sure, possible & code.possible) if code else Code(sure, possible)
+
+
+def tally(
+    listing: Sequence[Listed], regions: Sequence[str], columns: Mapping[str, Values], code: Code | None = None
+) -> Iterator[Row]:
+    """`code` confines it to the instructions of some warp roles."""
     for region in regions:
-        sure = np.array([owner.region == region for owner in owners])
-        maybe = np.array([owner.may_be(region) for owner in owners]) & ~sure
+        own = _of_region(listing, region, code)
         rows = {}
         for signal, values in columns.items():
-            value = int(values[sure].sum())
-            low, high = (0, value) if region == AMBIGUOUS else (value, value + int(values[maybe].sum()))
+            value, high = int(values[own.sure].sum()), int(values[own.possible].sum())
+            low = 0 if region == AMBIGUOUS else value
             if high or (signal in _HEADLINES and region != AMBIGUOUS):
                 rows[signal] = _row(region, signal, value, low, high)
         yield from rows.values()
@@ -101,11 +110,13 @@ def tally(listing: Sequence[Listed], regions: Sequence[str], columns: Mapping[st
                 )
 
 
-def register_pressure(listing: Sequence[Listed], regions: Sequence[str]) -> Iterator[Row]:
+def register_pressure(listing: Sequence[Listed], regions: Sequence[str], code: Code | None = None) -> Iterator[Row]:
+    live = np.array([row.live_registers for row in listing])
     for region in regions:
-        if sure := [row.live_registers for row in listing if row.owner.region == region]:
-            high = max([*sure, *(row.live_registers for row in listing if row.owner.may_be(region))])
-            yield _row(region, "sass.live_registers", max(sure), max(sure), high)
+        own = _of_region(listing, region, code)
+        if own.sure[:-1].any():
+            most = int(live[own.sure[:-1]].max())
+            yield _row(region, "sass.live_registers", most, most, int(live[own.possible[:-1]].max()))
 
 
 def _row(region: str, signal: str, value: int, low: int, high: int) -> Row:

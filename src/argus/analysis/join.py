@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from argus.analysis.caveats import caveats
@@ -16,6 +16,7 @@ from argus.model.findings import Finding
 from argus.model.regions import matches
 from argus.model.request import Observation, Request
 from argus.model.runs import Build, Measurement, Run, Subject
+from argus.model.scopes import UNKNOWN_ROLE, role_in
 
 _SEVERITIES = ("missing", "warning", "note")
 
@@ -98,6 +99,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                 )
             )
             findings += caveats(joined, manifest.request.max_overhead)
+    findings += _role_gaps(capture, observations)
     if not manifest.finished:
         findings.append(
             Finding("unfinished", "missing", "the job didn't finish. These are the runs that it had stored.")
@@ -113,6 +115,20 @@ def _as_asked(finding: Finding, observations: Sequence[Observation]) -> Finding:
     patterns = (pattern for observation in observations for pattern in observation.regions)
     named = finding.region and any(matches(path, p) and not matches(path.rpartition("/")[0], p) for p in patterns)
     return replace(finding, severity="missing") if finding.kind == "region_removed" and named else finding
+
+
+def _role_gaps(capture: Capture, observations: Sequence[Observation]) -> Iterator[Finding]:
+    for observation in (observation for observation in observations if role_in(observation.scope)):
+        builds = [capture.build(name) for name in capture.manifest.builds]
+        if problem := observation.absent_role(builds):
+            yield Finding("no_role", "missing", problem)
+        for build in builds:
+            if UNKNOWN_ROLE in build.roles and observation.wants_kernel(build.kernel):
+                message = (
+                    f"{build.kernel}: its warps seem specialised, but their roles aren't known. Argus reads them from "
+                    "the warp switch of Triton and Gluon, in a cubin with line information. Use the scope `warp`."
+                )
+                yield Finding("roles_unknown", "missing", message, build.kernel)
 
 
 def _unanswered(observations: Sequence[Observation], answered: set[str]) -> list[Finding]:

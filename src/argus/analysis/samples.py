@@ -31,7 +31,8 @@ def _barrier_before(listing: Sequence[Listed], index: int) -> int | None:
 
     earlier = reachable(listing[index].predecessors, lambda at: () if is_barrier(at) else listing[at].predecessors)
     barriers = sorted(filter(is_barrier, earlier))
-    return barriers[0] if len({(listing[at].owner, listing[at].windows) for at in barriers}) == 1 else None
+    places = {(listing[at].owner, listing[at].windows, listing[at].roles) for at in barriers}
+    return barriers[0] if len(places) == 1 else None
 
 
 def _copy_wait_before(listing: Sequence[Listed], index: int) -> int | None:

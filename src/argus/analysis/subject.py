@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from argus.analysis import counts, disturbance, samples
 from argus.analysis.audit import audit
 from argus.analysis.counts import Row, Values
+from argus.analysis.grouping import Code, code_groups, groups
 from argus.analysis.timing import Evidence, Timing
 from argus.capture.manifest import visit_file
 from argus.capture.store import Capture
@@ -20,17 +21,16 @@ from argus.model.errors import InputError
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.request import Observation
 from argus.model.runs import Measurement, Run, StoredRun, Subject, Visit
-from argus.model.scopes import Scope
+from argus.model.scopes import Context, Scope, needs_trace, role_in
 from argus.planner.plan import REFERENCE
 
-_Context = dict[str, int | str]
 _WARP_COORDINATES = ("sm", "cta", "warp")
 
 
 class SubjectJoin:
     def __init__(self, capture: Capture, subject: Subject) -> None:
         self.subject, self._capture = subject, capture
-        self.build = capture.manifest.builds[subject.build]
+        self.build = capture.build(subject.build)
         self.listing = capture.listing(subject.build)
         self._launches = {launch.index: launch for launch in subject.launches}
         self.stored = [
@@ -156,20 +156,20 @@ class SubjectJoin:
 
     def _rows(
         self, run: StoredRun, observation: Observation, regions: Sequence[str], grouped: bool
-    ) -> Iterator[tuple[_Context, Iterable[Row]]]:
+    ) -> Iterator[tuple[Context, Iterable[Row]]]:
         scope = tuple(dimension for dimension in observation.scope if dimension.name != "kernel")
         if run.start is None and "compiler" in observation.groups:
-            rows = counts.tally(self.listing, regions, counts.compiler_columns(self.listing))
-            yield {}, [*rows, *counts.register_pressure(self.listing, regions)]
+            columns = counts.compiler_columns(self.listing)
+            for context, code in self._by_role(scope, grouped):
+                pressure = counts.register_pressure(self.listing, regions, code)
+                yield context, [*counts.tally(self.listing, regions, columns, code), *pressure]
         elif run is self.counted and observation.groups & set(run.tasks):
-            for context, visits in self._by_launch(run, scope, grouped):
-                yield (
-                    context,
-                    counts.tally(
-                        self.listing, regions, counts.hardware_columns(self.listing, self._summed(run, visits))
-                    ),
-                )
-        elif run.id in self.timings and "time" in observation.groups:
+            codes = self._by_role(scope, grouped)
+            for outer, visits in self._by_launch(run, scope, grouped):
+                columns = counts.hardware_columns(self.listing, self._summed(run, visits))
+                for inner, code in codes:
+                    yield outer | inner, counts.tally(self.listing, regions, columns, code)
+        elif run.id in self.timings and "time" in observation.groups and not needs_trace(scope):
             answered = [region for region in regions if self._timed_by(region) == run.id]
             for outer, visits in self._by_launch(run, scope, grouped):
                 for inner, cycles, ctas in self._by_warp(run, visits, scope, grouped):
@@ -185,39 +185,26 @@ class SubjectJoin:
             return next((run.id for run in runs if region in run.tasks), None)
         return runs[0].id if region != AMBIGUOUS else None
 
-    def _by_launch(self, run: StoredRun, scope: Scope, grouped: bool) -> Iterator[tuple[_Context, list[Visit]]]:
-        groups: dict[tuple[tuple[str, int], ...], list[Visit]] = {}
+    def _by_role(self, scope: Scope, grouped: bool) -> list[tuple[Context, Code]]:
+        return list(code_groups(self.listing, self.build.roles, role_in(scope), grouped=grouped))
+
+    def _by_launch(self, run: StoredRun, scope: Scope, grouped: bool) -> Iterator[tuple[Context, list[Visit]]]:
+        alike: dict[tuple[tuple[str, int], ...], list[Visit]] = {}
         for visit in run.visits:
             launch = self._launches[visit.launch]
             if launch.within(scope):
                 names = [dimension.name for dimension in scope if grouped and dimension.name in launch.coordinates]
-                groups.setdefault(tuple((name, launch.coordinates[name]) for name in names), []).append(visit)
-        for key, visits in groups.items():
+                alike.setdefault(tuple((name, launch.coordinates[name]) for name in names), []).append(visit)
+        for key, visits in alike.items():
             yield dict(key), visits
 
     def _by_warp(
         self, run: StoredRun, visits: Sequence[Visit], scope: Scope, grouped: bool
-    ) -> Iterator[tuple[_Context, Values, Values]]:
+    ) -> Iterator[tuple[Context, Values, Values]]:
         """The warps of each group: their cycles, and numbers that tell their CTAs apart across launches."""
         cycles = self._cycles(run, visits)
         ctas = np.concatenate([self._table(run, visit)["cta"] * len(visits) + n for n, visit in enumerate(visits)])
-        dimensions = [dimension for dimension in scope if dimension.name in _WARP_COORDINATES]
-        keys = np.zeros((len(cycles), len(dimensions)), np.int64)
-        keep = np.ones(len(cycles), bool)
-        for column, dimension in enumerate(dimensions):
-            keys[:, column] = np.concatenate([self._table(run, visit)[dimension.name] for visit in visits])
-            keep &= (keys[:, column] >= dimension.first) & (dimension.stop is None or keys[:, column] < dimension.stop)
-        cycles, ctas, keys = cycles[keep], ctas[keep], keys[keep]
-        if not len(cycles):
-            return
-        if not grouped or not dimensions:
-            yield {}, cycles, ctas
-            return
-        order = np.lexsort(keys.T[::-1])
-        distinct, starts = np.unique(keys[order], axis=0, return_index=True)
-        for key, part in zip(distinct, np.split(order, starts[1:]), strict=True):
-            yield (
-                {dimension.name: int(value) for dimension, value in zip(dimensions, key, strict=True)},
-                cycles[part],
-                ctas[part],
-            )
+        tables = [self._table(run, visit) for visit in visits]
+        coordinates = {name: np.concatenate([table[name] for table in tables]) for name in _WARP_COORDINATES}
+        for context, rows in groups(coordinates, self.build.role_of, scope, grouped=grouped):
+            yield context, cycles[rows], ctas[rows]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from argus.binary.kernel import Kernel
 from argus.binary.liveness import live_before
+from argus.binary.roles import Roles, resolve, undivided
 from argus.binary.sass import INSTRUCTION_BYTES, Instruction
 from argus.binary.waits import producers
 from argus.model.regions import AMBIGUOUS, Owner
+from argus.model.scopes import ALL_WARPS
 from argus.probes.windows import Windows
 
 FILE = "instructions.parquet"
@@ -29,6 +31,7 @@ _SCHEMA = pa.schema(
         "predecessors": pa.list_(pa.int32()),
         "live_registers": pa.int16(),
         "waits_for": pa.list_(pa.string()),
+        "roles": pa.list_(pa.string()),
     }
 )
 
@@ -37,7 +40,7 @@ _SCHEMA = pa.schema(
 class Listed:
     """`windows` are those in which it runs: one, but for a subroutine called from several, and none for padding.
 
-    `waits_for` has the regions whose work it may wait for.
+    `waits_for` has the regions whose work it may wait for, and `roles` the warp roles that may run it.
     """
 
     instruction: Instruction
@@ -46,9 +49,11 @@ class Listed:
     predecessors: tuple[int, ...]
     live_registers: int = 0
     waits_for: tuple[str, ...] = ()
+    roles: tuple[str, ...] = (ALL_WARPS,)
 
 
-def listing(kernel: Kernel, owners: Sequence[Owner], windows: Windows) -> list[Listed]:
+def listing(kernel: Kernel, owners: Sequence[Owner], windows: Windows, roles: Roles | None = None) -> list[Listed]:
+    roles = roles or resolve(kernel, None)
     flow = kernel.flow
     running: list[set[str]] = [{label} for label in windows.labels] + [set() for _ in flow.code[flow.body_end :]]
     for call, label in enumerate(windows.labels):
@@ -63,6 +68,7 @@ def listing(kernel: Kernel, owners: Sequence[Owner], windows: Windows) -> list[L
             tuple(flow.predecessors[index]),
             live[index].bit_count(),
             tuple(sorted({name for at in awaited.get(index, ()) for name in owners[at].candidates or (AMBIGUOUS,)})),
+            roles.instructions[index],
         )
         for index, instruction in enumerate(flow.code)
     ]
@@ -81,13 +87,14 @@ def to_table(rows: Sequence[Listed]) -> pa.Table:
             row.predecessors,
             row.live_registers,
             row.waits_for,
+            row.roles,
         )
 
     return pa.table([list(column) for column in zip(*map(fields, rows), strict=True)], schema=_SCHEMA)
 
 
 def from_table(table: pa.Table) -> list[Listed]:
-    return [
+    rows = [
         Listed(
             Instruction(
                 index,
@@ -103,6 +110,11 @@ def from_table(table: pa.Table) -> list[Listed]:
             tuple(row["predecessors"]),
             row.get("live_registers", 0),
             tuple(row.get("waits_for", ())),
+            tuple(row.get("roles", ())),
         )
         for index, row in enumerate(table.to_pylist())
     ]
+    if "roles" in table.column_names:
+        return rows
+    role = undivided([row.instruction for row in rows])
+    return [replace(row, roles=(role,)) for row in rows]

@@ -27,6 +27,7 @@ def add_build(
     rows: Sequence[instructions.Listed],
     *,
     makes_pointers: bool,
+    warp_roles: tuple[str, ...] = (),
 ) -> None:
     capture.write(build_file(build, CUBIN), kernel.cubin.image)
     if ptx is not None:
@@ -45,6 +46,7 @@ def add_build(
         sources,
         ptx is not None,
         makes_pointers,
+        warp_roles,
     )
     for finding in ownership.findings:
         capture.note(finding)

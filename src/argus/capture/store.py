@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from argus.capture import instructions
 from argus.capture.manifest import FORMAT, MANIFEST, Manifest, build_file
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
+from argus.model.runs import Build
 
 _ENTRIES = ("kernels", "sources", "runs", "raw", MANIFEST)
 # Where a capture waits until the one that replaces it has evidence.
@@ -145,6 +147,11 @@ class Capture:
 
     def listing(self, build: str) -> list[instructions.Listed]:
         return instructions.from_table(self.read_table(build_file(build, instructions.FILE)))
+
+    def build(self, name: str) -> Build:
+        """With its warps' roles, also where the manifest has none: the listing then has one role for all."""
+        build = self.manifest.builds[name]
+        return build if build.warp_roles else replace(build, warp_roles=self.listing(name)[0].roles[:1])
 
     def note(self, finding: Finding) -> None:
         if finding not in self.manifest.findings:

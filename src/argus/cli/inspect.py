@@ -9,11 +9,12 @@ from pathlib import Path
 
 from argus.cli import options
 from argus.model.errors import InputError
+from argus.model.request import observe
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a cubin; the .ptx of the same name beside it is read too")
-    options.add_selection(parser, scope=False)
+    options.add_selection(parser)
     options.add_marks(parser)
     parser.add_argument(
         "--source", action="append", default=[], type=Path, metavar="DIR", help="where sources have moved to"
@@ -31,7 +32,9 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError("a cubin has only `compiler` signals. The others need `argus run`.")
     if arguments.sass and arguments.format != "text":
         raise InputError("--sass is a text listing. Leave out --format.")
-    request = replace(request, observations=(replace(observation, signals=observation.signals or ("compiler",)),))
+    signals = observation.signals or ("compiler",)
+    observation = observe(arguments.region, signals=signals, scope=arguments.scope, kernel=arguments.kernel)
+    request = replace(request, observations=(observation,))
 
     from argus.analysis.join import join
     from argus.reports import listing

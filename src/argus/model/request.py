@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 
 from argus.model import regions
 from argus.model.errors import InputError
-from argus.model.scopes import Scope, parse_scope
+from argus.model.runs import Build
+from argus.model.scopes import UNKNOWN_ROLE, Scope, parse_scope, role_in
 from argus.model.signals import GROUPS, group_of
 from argus.model.sources import Mark
 
@@ -30,6 +31,16 @@ class Observation:
     def wants_region(self, path: str) -> bool:
         return not self.regions or any(regions.matches(path, pattern) for pattern in self.regions)
 
+    def absent_role(self, builds: Iterable[Build]) -> str | None:
+        """What to say if it selects a role that none of its kernels has, or may have."""
+        dimension = role_in(self.scope)
+        kernels = dict.fromkeys((build.kernel, build.roles) for build in builds if self.wants_kernel(build.kernel))
+        roles = {role for _, each in kernels for role in each}
+        if not dimension or not roles or UNKNOWN_ROLE in roles or any(map(dimension.holds_role, roles)):
+            return None
+        listed = " ".join(f"The roles of {kernel} are: {', '.join(each)}." for kernel, each in kernels)
+        return f'no role matches "{dimension.pattern}". {listed}'
+
     @property
     def groups(self) -> set[str]:
         return {group_of(name).name for name in self.signals}
@@ -39,9 +50,9 @@ class Observation:
         if self.signals:
             return [self]
         return [
-            replace(self, signals=(group.name,), scope=tuple(d for d in self.scope if d.name in group.scopes))
+            replace(self, signals=(group.name,), scope=tuple(d for d in self.scope if d.kind in group.scopes))
             for group in GROUPS.values()
-            if group.name == "compiler" or all(d.name in group.scopes for d in self.scope if d.selects)
+            if group.name == "compiler" or all(d.kind in group.scopes for d in self.scope if d.selects)
         ]
 
 
@@ -68,7 +79,7 @@ def observe(
     for name in names:
         group = group_of(name)
         for dimension in dimensions:
-            if dimension.name not in group.scopes:
+            if dimension.kind not in group.scopes:
                 raise InputError(
                     f'"{name}" can\'t have the scope "{dimension.name}". It can have: {", ".join(group.scopes)}.'
                 )

@@ -8,6 +8,7 @@ from typing import Literal
 
 from argus.model.launches import Allocation, Launch, Shape
 from argus.model.regions import Region
+from argus.model.scopes import UNKNOWN_ROLE
 
 Attribution = Literal["exact", "sampled", "shared", "derived", "kernel"]
 Outputs = Literal["equal", "differs", "non-deterministic", "not checked"]
@@ -15,7 +16,10 @@ Outputs = Literal["equal", "differs", "non-deterministic", "not checked"]
 
 @dataclass(frozen=True)
 class Build:
-    """A compiled kernel. `sources` maps the paths that it was compiled from to their content hashes."""
+    """A compiled kernel. `sources` maps the paths that it was compiled from to their content hashes.
+
+    `warp_roles` has the role of each warp of a CTA, or one that all have. `Capture.build` fills in an empty one.
+    """
 
     id: str
     kernel: str
@@ -26,6 +30,17 @@ class Build:
     sources: dict[str, str]
     has_ptx: bool
     makes_pointers: bool
+    warp_roles: tuple[str, ...] = ()
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """In the order of their first warps."""
+        return tuple(dict.fromkeys(self.warp_roles)) or (UNKNOWN_ROLE,)
+
+    def role_of(self, warp: int) -> str:
+        if len(self.warp_roles) == 1:
+            return self.warp_roles[0]
+        return self.warp_roles[warp] if 0 <= warp < len(self.warp_roles) else UNKNOWN_ROLE
 
 
 @dataclass(frozen=True)

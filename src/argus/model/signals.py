@@ -33,7 +33,7 @@ class Group:
     signals: tuple[Signal, ...]
 
 
-_HARDWARE_SCOPES = ("kernel", "rank", "device", "launch")
+_HARDWARE_SCOPES = ("kernel", "rank", "device", "launch", "role")
 _INSTRUCTIONS = "instructions"
 
 GROUPS = {
@@ -42,7 +42,7 @@ GROUPS = {
         Group(
             "compiler",
             "the cubin and its PTX",
-            ("kernel",),
+            ("kernel", "role"),
             (
                 Signal("sass.instructions", _INSTRUCTIONS, "machine instructions in the binary"),
                 Signal("sass.opcode.<MNEMONIC>", _INSTRUCTIONS, "those with one mnemonic"),
@@ -56,7 +56,7 @@ GROUPS = {
         Group(
             "time",
             "spliced probes",
-            ("kernel", "rank", "device", "stream", "launch", "sm", "cta", "warp"),
+            ("kernel", "rank", "device", "stream", "launch", "sm", "cta", "warp", "role", "occurrence", "tag"),
             (
                 Signal("time.cycles", "cycles", "SM cycles in the region's windows, summed over warps and launches"),
                 Signal("time.share", "fraction", "those cycles, over all the cycles that the warps lived"),

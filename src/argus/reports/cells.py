@@ -20,7 +20,7 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def _bounded(measurement: Measurement | None) -> str:
+def bounded(measurement: Measurement | None) -> str:
     if measurement is None:
         return ""
     maybe = measurement.high - measurement.value
@@ -58,7 +58,7 @@ def imbalance(signals: Signals) -> str:
 
 
 def registers(signals: Signals) -> str:
-    return _bounded(signals.get("sass.live_registers"))
+    return bounded(signals.get("sass.live_registers"))
 
 
 def waits(signals: Signals) -> str:
@@ -87,7 +87,7 @@ def stalls(signals: Signals) -> str:
 
 
 def executed(signals: Signals) -> str:
-    return _bounded(signals.get("executed.instructions"))
+    return bounded(signals.get("executed.instructions"))
 
 
 def memory(signals: Signals) -> str:
@@ -96,7 +96,7 @@ def memory(signals: Signals) -> str:
 
 
 def instructions(signals: Signals) -> str:
-    return _bounded(signals.get("sass.instructions"))
+    return bounded(signals.get("sass.instructions"))
 
 
 def mix(signals: Signals) -> str:

@@ -7,7 +7,7 @@ from argus.reports.tables import title
 
 
 def render(section: Section) -> str:
-    rows = [("offset", "region", "resolved by", "line", "window", "instruction")]
+    rows: list[tuple[str, ...]] = [("offset", "region", "resolved by", "line", "window", "roles", "instruction")]
     for row in section.listing:
         owner = row.owner
         region = " or ".join(owner.candidates) or "?"
@@ -18,8 +18,11 @@ def render(section: Section) -> str:
                 owner.method,
                 owner.line or "",
                 ", ".join(row.windows),
+                ", ".join(row.roles),
                 row.instruction.text,
             )
         )
+    if len(section.build.roles) == 1:
+        rows = [(*row[:-2], row[-1]) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join([title(section), *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]) + "\n"

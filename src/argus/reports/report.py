@@ -12,12 +12,14 @@ from argus.analysis.join import Joined
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding
 from argus.model.runs import Measurement, Run
-from argus.model.scopes import DIMENSIONS
+from argus.model.scopes import DIMENSIONS, ROLE, TAG
 from argus.reports import formats
 from argus.reports.tables import tables
 
 if TYPE_CHECKING:
     import pandas
+
+_NAMED = ("kernel", ROLE)
 
 
 class Report:
@@ -30,9 +32,13 @@ class Report:
         self.findings: list[Finding] = list(joined.findings)
         self.partial: bool = joined.is_partial
 
+    def _dimensions(self) -> list[str]:
+        return list(dict.fromkeys(name for m in self.measurements for name in m.context if name != "kernel"))
+
     def to_arrow(self) -> pa.Table:
-        """A row for each measurement. `context` is a struct with every dimension, null where it is summed over."""
-        context = pa.struct({name: pa.string() if name == "kernel" else pa.int64() for name in DIMENSIONS})
+        """A row for each measurement. `context` is a struct with every dimension and tag, null where summed over."""
+        names = [*(name for name in DIMENSIONS if name != TAG), *self._dimensions()]
+        context = pa.struct({name: pa.string() if name in _NAMED else pa.int64() for name in names})
         types = {"value": pa.float64(), "low": pa.float64(), "high": pa.float64(), "context": context}
         schema = pa.schema({field.name: types.get(field.name, pa.string()) for field in fields(Measurement)})
         return pa.table({name: [getattr(m, name) for m in self.measurements] for name in schema.names}, schema=schema)
@@ -47,8 +53,9 @@ class Report:
         frame.insert(
             len(frame.columns) - 1, "context", pandas.Series([m.context for m in self.measurements], dtype=object)
         )
-        for name in dict.fromkeys(name for m in self.measurements for name in m.context if name != "kernel"):
-            frame[name] = pandas.array([m.context.get(name) for m in self.measurements], dtype="Int64")
+        for name in self._dimensions():
+            values = [m.context.get(name) for m in self.measurements]
+            frame[name] = pandas.array(values, dtype="string" if name in _NAMED else "Int64")
         return frame
 
     def __str__(self) -> str:

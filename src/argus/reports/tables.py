@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from argus.analysis.join import Section
 from argus.model.regions import AMBIGUOUS
-from argus.model.runs import Measurement, Run
+from argus.model.runs import Build, Measurement, Run
+from argus.model.scopes import ROLE, SHARED_CODE
 from argus.reports import cells
 
 _MOST_GROUPS = 32
@@ -29,6 +31,7 @@ _COLUMNS: tuple[tuple[str, Callable[[cells.Signals], str]], ...] = (
     ("live registers", cells.registers),
     ("accesses", cells.accesses),
 )
+_BY_SCOPE = ("time.mean", "pc.samples", "executed.instructions", "sass.instructions")
 _ORIGINS = {"time": "time", "pc": "stalls", "executed": "executed", "memory": "memory", "sass": "SASS and mix"}
 
 
@@ -89,6 +92,15 @@ def _coverage(section: Section) -> Iterator[str]:
         yield "Samples and executed instructions are sums over those launches."
 
 
+def _roles(build: Build) -> Iterator[str]:
+    if len(build.roles) > 1:
+        spans: dict[str, list[str]] = {}
+        for role, neighbours in groupby(range(len(build.warp_roles)), build.role_of):
+            first, *rest = neighbours
+            spans.setdefault(role, []).append(f"{first}-{rest[-1]}" if rest else str(first))
+        yield "Warps by role: " + "; ".join(f"{role} {', '.join(each)}" for role, each in spans.items()) + "."
+
+
 def _regions(section: Section) -> Table:
     by_region: dict[str, dict[str, Measurement]] = {}
     for measurement in section.overview:
@@ -104,7 +116,7 @@ def _regions(section: Section) -> Table:
     origins: dict[str, dict[str, None]] = {}
     for measurement in section.overview:
         origins.setdefault(_ORIGINS[measurement.signal.partition(".")[0]], {})[measurement.run] = None
-    notes = list(_coverage(section))
+    notes = [*_roles(section.build), *_coverage(section)]
     if measured:
         notes.append("From runs: " + "; ".join(f"{what} {', '.join(runs)}" for what, runs in origins.items()) + ".")
     if any(row[0] == AMBIGUOUS for row in rows):
@@ -130,18 +142,20 @@ def _lines(section: Section) -> Table:
     return _table("The kernel has no markers. Its heaviest lines", ["line", "samples", "SASS"], rows)
 
 
+def _group_cell(measurement: Measurement) -> str:
+    if measurement.unit == "fraction":
+        return f"{measurement.value:.1%}"
+    return cells.bounded(measurement) if measurement.unit == "instructions" else cells.count(measurement.value)
+
+
 def _groups(section: Section) -> Table:
     present = {m.signal for m in section.grouped if set(m.context) - {"kernel"}}
-    signal = next(
-        (name for name in ("time.mean", "pc.samples", "executed.instructions") if name in present), min(present)
-    )
+    signal = next((name for name in _BY_SCOPE if name in present), min(present))
     groups: dict[str, dict[str, str]] = {}
     for m in section.grouped:
         if m.signal == signal:
             context = " ".join(f"{name}={value}" for name, value in m.context.items() if name != "kernel")
-            groups.setdefault(context or "all", {})[m.region] = (
-                f"{m.value:.1%}" if m.unit == "fraction" else cells.count(m.value)
-            )
+            groups.setdefault(context or "all", {})[m.region] = _group_cell(m)
     rows = [
         [context, *(values.get(section.subject.path(r), "") for r in section.regions)]
         for context, values in groups.items()
@@ -149,6 +163,8 @@ def _groups(section: Section) -> Table:
     notes = (
         [f"The first {_MOST_GROUPS} of {len(rows):,}. --format csv has them all."] if len(rows) > _MOST_GROUPS else []
     )
+    if any(m.signal == signal and m.context.get(ROLE) == SHARED_CODE for m in section.grouped):
+        notes.append(f"{SHARED_CODE} is code that several roles run. It is in their upper bounds, not in their values.")
     return _table(f"{signal} by scope", ["scope", *section.regions], rows[:_MOST_GROUPS], notes)
 
 

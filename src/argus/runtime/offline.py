@@ -21,7 +21,15 @@ from argus.model.launches import Shape
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.request import Request
 from argus.probes import windows
-from argus.runtime.preparing import Prepared, add_subject, assumed_shape, check_names, prepare, unused_marks
+from argus.runtime.preparing import (
+    Prepared,
+    add_subject,
+    assumed_shape,
+    check_names,
+    check_roles,
+    prepare,
+    unused_marks,
+)
 
 
 def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tuple[Capture, list[Work]]:
@@ -43,6 +51,7 @@ def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tu
     paths = [region for each in prepared for region in each.region_paths("").values()]
     check_names(request, [symbol.name for symbol in cubin.kernels], paths)
     works = [add_subject(capture, each, "", None) for each in prepared]
+    check_roles(request, capture)
     capture.manifest.findings += unused_marks(request, prepared)
     return capture, [replace(work, shape=_cached_shape(path, work.kernel)) for work in works if work]
 
@@ -70,6 +79,7 @@ def works_of(capture: Capture, request: Request) -> list[Work]:
         paths += prepared.region_paths(subject.host).values()
         works.append(prepared.work(request, subject.id, subject.host, subject.shape or assumed_shape(kernel)))
     check_names(request, [subject.kernel for subject in capture.manifest.subjects.values()], paths)
+    check_roles(request, capture)
     return [work for work in works if work.groups]
 
 
@@ -82,6 +92,7 @@ def check_view(capture: Capture, view: Request) -> Request:
     }
     paths = [subject.path(region) for subject in manifest.subjects.values() for region in regions[subject.build]]
     check_names(view, [subject.kernel for subject in manifest.subjects.values()], paths)
+    check_roles(view, capture)
     collected = manifest.request.groups
     observations = [e for o in view.observations for e in o.explicit() if o.signals or e.groups <= collected]
     return replace(view, observations=tuple(observations))

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from argus.binary.kernel import Kernel
 from argus.binary.ownership import Ownership, resolve
+from argus.binary.roles import Roles
+from argus.binary.roles import resolve as resolve_roles
 from argus.capture import instructions, ledger
 from argus.capture.store import Capture
 from argus.collectors.base import Collector, Unavailable, Work
@@ -20,6 +23,7 @@ from argus.model.findings import Finding
 from argus.model.launches import Shape
 from argus.model.regions import AMBIGUOUS, UNMARKED, matches
 from argus.model.request import Request
+from argus.model.scopes import role_in
 from argus.model.sources import Source
 from argus.planner.plan import Plan, plan
 from argus.probes import windows
@@ -39,6 +43,11 @@ class Prepared:
     ownership: Ownership
     windows: Windows
     makes_pointers: bool = False
+
+    @cached_property
+    def roles(self) -> Roles:
+        is_own = not any(finding.kind == "no_ptx" for finding in self.ownership.findings)
+        return resolve_roles(self.kernel, self.ptx if is_own else None, self.ownership.sources)
 
     def region_paths(self, host: str) -> dict[str, str]:
         regions, owners = self.ownership.regions, self.ownership.owners
@@ -80,7 +89,7 @@ def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | 
     if not work.groups:
         return None
     if prepared.build not in capture.manifest.builds:
-        rows = instructions.listing(prepared.kernel, prepared.ownership.owners, prepared.windows)
+        rows = instructions.listing(prepared.kernel, prepared.ownership.owners, prepared.windows, prepared.roles)
         ledger.add_build(
             capture,
             prepared.build,
@@ -89,6 +98,7 @@ def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | 
             prepared.ownership,
             rows,
             makes_pointers=prepared.makes_pointers,
+            warp_roles=prepared.roles.warps,
         )
     work = replace(work, subject=ledger.add_subject(capture, prepared.build, host, shape))
     Compiler.record(capture, work)
@@ -138,6 +148,15 @@ def check_names(request: Request, kernels: Sequence[str], paths: Sequence[str]) 
                 raise InputError(
                     f'no region matches "{pattern}". {suggestion(pattern, paths if "/" in pattern else names)}'
                 )
+
+
+def check_roles(request: Request, capture: Capture) -> None:
+    """Raises for a role that the request names and the capture's kernels don't have."""
+    for observation in request.observations:
+        if role_in(observation.scope) and (
+            problem := observation.absent_role(map(capture.build, capture.manifest.builds))
+        ):
+            raise InputError(problem)
 
 
 def unused_marks(request: Request, prepared: Sequence[Prepared]) -> list[Finding]:
