@@ -15,7 +15,8 @@ from argus.toolchain.tools import nvdisasm
 
 _SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+),.*$", re.MULTILINE)
 _ROW = re.compile(r'\s*//## File "(.*?)", line (\d+)')
-_INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(@\S+)?\s*([\w.]+)\s*(.*?)\s*;")
+# For sm_120 the scheduling bits follow the operands: `&wr=0x2 ?WAIT4_END_GROUP`.
+_INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(@\S+)?\s*([\w.]+)\s*(.*?)\s*(?:(?<=\s)[&?][a-zA-Z][^;]*)?;")
 _LABEL = re.compile(r"(\S+):$")
 _REFERENCE = re.compile(r'`\((.+?)\)|"BRANCH_TARGETS (.*?)"')
 

@@ -63,15 +63,15 @@ def resolve(
         chains = [(Frame(*row),) if row else () for row in source_rows(kernel.cubin, kernel.symbol)]
     else:
         ptx = ptx_reader.parse(ptx_text or "")
-        chains = [ptx.first_chains.get(kernel.name, ()), *(statement.chain for statement in ptx.statements)]
+        chains = _chains(ptx, kernel.name)
     located = locate(kernel.cubin, (frame for chain in chains for frame in chain), loaded, folders)
     findings += located.findings
-    entry = next((chain[-1] for chain in chains if chain), Frame("", 0))
+    entry = _entry(chains)
     regions = RegionMap(located.files, marks, entry)
     if not located.files.get(entry.file):
         owners = [_NOBODY] * len(kernel.instructions)
     else:
-        owners = _ThroughPtx(kernel, ptx, regions).owners() if ptx else _through_rows(kernel, chains, regions)
+        owners = _through_ptx(kernel, ptx, regions) if ptx else _through_rows(kernel, chains, regions)
         _charge_subroutines(kernel, owners)
     padding = kernel.flow.padding_start
     owners[padding:] = [_FRAME] * (len(owners) - padding)
@@ -84,6 +84,28 @@ def resolve(
         tuple(sorted(sources, key=lambda source: source.path)),
         tuple(replace(finding, kernel=kernel.name) for finding in findings),
     )
+
+
+def resolve_statements(
+    ptx: Ptx, name: str, marks: Sequence[Mark] = (), loaded: Sequence[Source] = ()
+) -> tuple[list[Owner], RegionMap]:
+    """The owner of each PTX statement, by the rules that `resolve` applies to the instructions made from it."""
+    chains = _chains(ptx, name)
+    located = locate(None, (frame for chain in chains for frame in chain), loaded, ())
+    entry = _entry(chains)
+    regions = RegionMap(located.files, marks, entry)
+    if not located.files.get(entry.file):
+        return [_NOBODY] * len(ptx.statements), regions
+    owners = _StatementOwners(name, ptx, regions)
+    return [owners.of(statement) for statement in ptx.statements], regions
+
+
+def _chains(ptx: Ptx, name: str) -> list[tuple[Frame, ...]]:
+    return [ptx.first_chains.get(name, ()), *(statement.chain for statement in ptx.statements)]
+
+
+def _entry(chains: Sequence[tuple[Frame, ...]]) -> Frame:
+    return next((chain[-1] for chain in chains if chain), Frame("", 0))
 
 
 def _why_not(kernel: Kernel, ptx_text: str | None, *, from_disk: bool) -> str | None:
@@ -111,26 +133,28 @@ def _merged(owners: Sequence[Owner], method: Method) -> Owner:
     return _owner({c for owner in owners for c in owner.candidates}, method, lines.pop() if len(lines) == 1 else None)
 
 
-class _ThroughPtx:
-    def __init__(self, kernel: Kernel, ptx: Ptx, regions: RegionMap) -> None:
-        self._kernel, self._ptx, self._regions = kernel, ptx, regions
+def _through_ptx(kernel: Kernel, ptx: Ptx, regions: RegionMap) -> list[Owner]:
+    tensor = align(kernel.flow, ptx, kernel.name)
+    statements = _StatementOwners(kernel.name, ptx, regions)
+    owners = []
+    for instruction in kernel.instructions:
+        if instruction.index in tensor:
+            origins = [statements.of(ptx.statements[index]) for index in tensor[instruction.index]]
+            owners.append(_merged(origins, "tensor alignment"))
+        elif statement := ptx.by_line.get(instruction.ptx_line or 0):
+            owners.append(statements.of(statement))
+        else:  # the function's opening brace: the stack pointer's set-up
+            owners.append(_FRAME if instruction.ptx_line else _NOBODY)
+    return owners
+
+
+class _StatementOwners:
+    def __init__(self, name: str, ptx: Ptx, regions: RegionMap) -> None:
+        self._name, self._ptx, self._regions = name, ptx, regions
         self._merges = Merges(ptx, regions)
         self._known: dict[int, Owner] = {}
 
-    def owners(self) -> list[Owner]:
-        tensor = align(self._kernel.flow, self._ptx, self._kernel.name)
-        owners = []
-        for instruction in self._kernel.instructions:
-            if instruction.index in tensor:
-                origins = [self._of(self._ptx.statements[index]) for index in tensor[instruction.index]]
-                owners.append(_merged(origins, "tensor alignment"))
-            elif statement := self._ptx.by_line.get(instruction.ptx_line or 0):
-                owners.append(self._of(statement))
-            else:  # the function's opening brace: the stack pointer's set-up
-                owners.append(_FRAME if instruction.ptx_line else _NOBODY)
-        return owners
-
-    def _of(self, statement: Statement) -> Owner:
+    def of(self, statement: Statement) -> Owner:
         if statement.index not in self._known:
             self._known[statement.index] = (
                 self._unmerged(statement) or self._located(statement) or self._by_data_flow(statement)
@@ -146,7 +170,7 @@ class _ThroughPtx:
 
     def _located(self, statement: Statement) -> Owner | None:
         # Returns are merged into one, which keeps the line of whichever came first.
-        if statement.function == self._kernel.name and statement.opcode in ("ret", "exit"):
+        if statement.function == self._name and statement.opcode in ("ret", "exit"):
             return _FRAME
         if self._regions.is_definition(statement.chain):
             is_store = ".global.shared" in statement.opcode or statement.opcode.startswith("st.")

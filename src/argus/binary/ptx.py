@@ -13,15 +13,18 @@ _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"(?:\s+"((?:[^"\\]|\
 _LOC = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*?inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 _CALLER = re.compile(r"(.*?):(\d+)(?::(\d+))?[\s\]]*$")
 _FUNCTION = re.compile(r"(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
-_LABEL = re.compile(r"([\w$]+):(?!:)\s*")
-_STATEMENT = re.compile(r"(?:@(!?[%\w$]+)\s+)?([a-z][\w.:]*)\s*(.*)")
+_LEAD = re.compile(r"\s*([{}]|([\w$]+):(?!:))")
+_STATEMENT = re.compile(r"\s*((?:@(!?[%\w$]+)\s+)?([a-z][\w.:]*))\s*(.*)")
 _REGISTER = re.compile(r"%[a-z]+\d+")
 _WRITES_NOTHING = ("st.", "stmatrix", "red.", "bra", "brx", "bar", "cp.", "ret", "exit", "call", "prefetch")
 
 
 @dataclass(frozen=True)
 class Statement:
-    """`chain` runs from the innermost frame to the outermost."""
+    """`chain` runs from the innermost frame to the outermost.
+
+    `offset` is where it starts in the text. `block` is where the inline assembly or the scope around it does, if any.
+    """
 
     index: int
     line: int
@@ -30,6 +33,12 @@ class Statement:
     opcode: str
     operands: str
     chain: tuple[Frame, ...]
+    offset: int
+    block: int | None
+
+    @property
+    def kind(self) -> str:
+        return self.opcode.partition(".")[0]
 
     @cached_property
     def writes(self) -> list[str]:
@@ -42,12 +51,32 @@ class Statement:
         return _REGISTER.findall(self.guard) + _REGISTER.findall(self.operands)[len(self.writes) :]
 
 
+@dataclass(frozen=True)
+class Label:
+    """`statement` is the index of the next one. `block` is as for a statement."""
+
+    function: str
+    name: str
+    statement: int
+    block: int | None
+
+
 @dataclass
 class Ptx:
+    """`bodies` has the offset of each function's opening brace."""
+
     files: dict[int, str] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
     first_chains: dict[str, tuple[Frame, ...]] = field(default_factory=dict)
-    _labels: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+    labels: list[Label] = field(default_factory=list)
+    bodies: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def _labels(self) -> dict[tuple[str, str], list[int]]:
+        places: dict[tuple[str, str], list[int]] = {}
+        for label in self.labels:
+            places.setdefault((label.function, label.name), []).append(label.statement)
+        return places
 
     @cached_property
     def by_line(self) -> dict[int, Statement]:
@@ -78,7 +107,7 @@ class Ptx:
         statement, end = self.statements[index], len(self.statements)
         has_next = index + 1 < end and self.statements[index + 1].function == statement.function
         following = [index + 1 if has_next else end]
-        kind = statement.opcode.partition(".")[0]
+        kind = statement.kind
         if kind == "bra":
             # Inline assembly repeats its labels, each in a scope of its own.
             places = self._labels.get((statement.function, statement.operands), [end])
@@ -106,14 +135,17 @@ def parse(text: str) -> Ptx:
     ptx = Ptx({int(n): _unescaped(f"{a}/{b}" if b else a) for n, a, b in _FILE.findall(text)})
     chains: dict[tuple[int, ...], tuple[Frame, ...]] = {}
     chain: tuple[Frame, ...] = ()
-    function, in_assembly = "", False
+    function, depth, end = "", 0, 0
+    assembly: int | None = None
+    scope: int | None = None
     for number, line in enumerate(text.split("\n"), 1):
+        start, end = end + len(line) - len(line.lstrip()), end + len(line) + 1
         code, _, comment = line.strip().partition("//")
         if comment.strip() in ("begin inline asm", "end inline asm"):
-            in_assembly = "begin" in comment
+            assembly = start if "begin" in comment else None
         elif loc := _LOC.match(code):
             # Newer LLVM numbers the lines of inline assembly on from its own, as if they were the source's.
-            if in_assembly:
+            if assembly is not None:
                 continue
             place = tuple(int(part) for part in loc.groups()[:3])
             callers = _callers_in(comment)
@@ -123,20 +155,33 @@ def parse(text: str) -> Ptx:
             chain = chains[place] = (Frame(ptx.files.get(place[0], ""), place[1], place[2]), *callers)
             ptx.first_chains.setdefault(function, chain)
         elif header := _FUNCTION.match(code):
-            function, chain = header[1], ()
+            function, chain, depth = header[1], (), 0
         elif code.startswith(".section"):
             function = ""
         elif function:
             for part in code.split(";"):
-                part = part.strip().lstrip("{}").strip()
-                while label := _LABEL.match(part):
-                    ptx._labels.setdefault((function, label[1]), []).append(len(ptx.statements))
-                    part = part[label.end() :]
-                if found := _STATEMENT.match(part):
-                    guard, opcode, operands = found[1] or "", found[2], found[3].strip()
-                    ptx.statements.append(
-                        Statement(len(ptx.statements), number, function, guard, opcode, operands, chain)
-                    )
+                at = 0
+                while lead := _LEAD.match(part, at):
+                    if lead[1] == "{":
+                        depth += 1
+                        if depth == 1:
+                            ptx.bodies[function] = start + lead.start(1)
+                        elif depth == 2:
+                            scope = assembly or start + lead.start(1)
+                    elif lead[1] == "}":
+                        depth -= 1
+                        scope = scope if depth > 1 else None
+                    else:
+                        ptx.labels.append(Label(function, lead[2], len(ptx.statements), scope or assembly))
+                    at = lead.end()
+                if found := _STATEMENT.match(part, at):
+                    words = found[2] or "", found[3], found[4].strip()
+                    where = start + found.start(1), scope or assembly
+                    ptx.statements.append(Statement(len(ptx.statements), number, function, *words, chain, *where))
+                # A list of registers may go on over several lines, so its braces count like a scope's.
+                depth += part.count("{", at) - part.count("}", at)
+                scope = scope if depth > 1 else None
+                start += len(part) + 1
     return ptx
 
 

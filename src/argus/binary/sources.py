@@ -41,12 +41,12 @@ def compiled_stamps(cubin: Cubin) -> dict[str, tuple[int, int]]:
         return {}
 
 
-def locate(cubin: Cubin, frames: Iterable[Frame], loaded: Sequence[Source], folders: Sequence[Path]) -> Located:
+def locate(cubin: Cubin | None, frames: Iterable[Frame], loaded: Sequence[Source], folders: Sequence[Path]) -> Located:
     """`loaded` are the sources that the running program compiled from. Others are read from disk."""
     by_file: dict[str, set[Frame]] = {}
     for frame in frames:
         by_file.setdefault(frame.file, set()).update([frame] if frame.line else [])
-    stamps = compiled_stamps(cubin)
+    stamps = compiled_stamps(cubin) if cubin else {}
     live = [Outline(source) for source in loaded]
     # Marked helpers that left no instruction are named nowhere in the cubin.
     located = Located({outline.source.path: [outline] for outline in live})

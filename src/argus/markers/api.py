@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import operator
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar
@@ -26,6 +28,8 @@ class HostListener(Protocol):
 class _Host(threading.local):
     def __init__(self) -> None:
         self.open: list[str] = []
+        # Those set outside every region, then those set in each open one.
+        self.tags: list[dict[str, int]] = [{}]
 
 
 _host = _Host()
@@ -37,6 +41,11 @@ def host_path() -> tuple[str, ...]:
     return tuple(_host.open)
 
 
+def host_tags() -> tuple[tuple[str, int], ...]:
+    """The tags that hold on this thread, by name. One set in a region hides an outer one until that region ends."""
+    return tuple(sorted({name: value for tags in _host.tags for name, value in tags.items()}.items()))
+
+
 def _checked(name: object) -> str:
     # Triton's front end wraps literals in `constexpr`.
     return region_name(getattr(name, "value", name))
@@ -44,6 +53,7 @@ def _checked(name: object) -> str:
 
 def _enter(name: str) -> None:
     _host.open.append(name)
+    _host.tags.append({})
     for listener in listeners:
         listener.enter(name)
 
@@ -55,7 +65,8 @@ def _leave(name: str) -> None:
         if listeners:
             raise InputError(f'unbalanced markers: argus.end("{name}") has no argus.begin("{name}") on this thread.')
         return
-    del names[len(names) - 1 - names[::-1].index(name)]
+    depth = len(names) - 1 - names[::-1].index(name)
+    del names[depth], _host.tags[depth + 1]
     for listener in listeners:
         listener.leave(name)
 
@@ -113,3 +124,59 @@ def end(name: str, _semantic: object = None) -> None:
     text = _checked(name)
     if _semantic is None:
         _leave(text)
+
+
+def _tag_name(name: object) -> str:
+    text = getattr(name, "value", name)
+    if not isinstance(text, str):
+        raise InputError(f'a tag needs a name, as in argus.tag("layer", i), and got {type(text).__name__}.')
+    try:
+        # A scope is written `tag=layer,warp`.
+        if not {",", "="} & set(region_name(text)):
+            return text
+    except InputError:
+        pass
+    raise InputError(
+        f"{text!r} can't name a tag: use a name that isn't empty, has no '/', ',' or '=', and no leading '('."
+    )
+
+
+def _not_an_integer(name: str, found: str) -> InputError:
+    return InputError(f'argus.tag("{name}", ...) needs one integer, such as a tile\'s number, and got {found}.')
+
+
+def _signed_word(name: str, value: Any) -> int:
+    try:
+        return (operator.index(value) + 2**31) % 2**32 - 2**31
+    except TypeError:
+        raise _not_an_integer(name, type(value).__name__) from None
+
+
+@_builtin
+def tag(name: str, value: object, _semantic: object = None) -> None:
+    """Labels what follows with an integer, of which 32 bits are kept. In a kernel it emits no code.
+
+    In a kernel it holds for the rest of the warp's life, and on the host until the region around it ends.
+    """
+    text = _tag_name(name)
+    if _semantic is None and not _is_interpreted():
+        _host.tags[-1][text] = _signed_word(text, value)
+        return
+    from argus.toolchain import triton_internals
+
+    value = triton_internals.without_constexpr(value)
+    if not triton_internals.is_tensor(value):
+        value = _signed_word(text, value)
+    elif found := triton_internals.unless_integer_scalar(value):
+        raise _not_an_integer(text, found)
+    if _semantic is not None:
+        triton_internals.emit_tag(_semantic, text, value)
+
+
+def _is_interpreted() -> bool:
+    """Triton's interpreter runs a kernel's markers as plain Python, and a kernel's tag is not the host's."""
+    if "triton" not in sys.modules:
+        return False
+    from argus.toolchain import triton_internals
+
+    return triton_internals.is_interpreting()

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from argus.markers.assignments import Assignment, assignments
-from argus.markers.spans import Position, Span, SpanFinder
+from argus.markers.spans import Position, Span, SpanFinder, loop_spans
 from argus.model.errors import InputError
 from argus.model.sources import Frame, Source
 
@@ -35,12 +35,27 @@ class Function:
     def name(self) -> str:
         return self.node.name
 
-    @cached_property
+    @property
     def spans(self) -> list[Span]:
+        return self._markers[0]
+
+    @property
+    def crossing(self) -> set[str]:
+        """The names of the regions that one iteration of a loop begins and the next one ends."""
+        return self._markers[1]
+
+    @cached_property
+    def loops(self) -> list[Span]:
+        """In source order, so each comes before those inside it."""
+        return loop_spans(self.node)
+
+    @cached_property
+    def _markers(self) -> tuple[list[Span], set[str]]:
         stored = {node.id for node in self._nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         local = stored | {node.arg for node in ast.walk(self.node.args) if isinstance(node, ast.arg)}
         constants = {name: value for name, value in self.outline.constants.items() if name not in local}
-        return SpanFinder(self.outline.source.name, self.outline.imported, constants).find(self.node)
+        finder = SpanFinder(self.outline.source.name, self.outline.imported, constants)
+        return finder.find(self.node), finder.crossing
 
     @cached_property
     def _nodes(self) -> list[ast.AST]:
@@ -111,7 +126,7 @@ class Outline:
             elif isinstance(node, ast.ImportFrom):
                 names = [(alias.asname or alias.name, alias.name) for alias in node.names]
                 if names == [("*", "*")] and node.module == "argus":
-                    names = [(name, name) for name in ("region", "begin", "end")]
+                    names = [(name, name) for name in ("region", "begin", "end", "tag")]
                 self.imports |= {local: f"{node.module or '_'}.{name}" for local, name in names}
         self.constants: dict[str, str] = {}
         for statement in tree.body:

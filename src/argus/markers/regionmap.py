@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from argus.markers.outline import Function, Outline
-from argus.markers.spans import END_OF_LINE, Position, Span, loop_spans
+from argus.markers.spans import END_OF_LINE, Position, Span
 from argus.model.regions import UNMARKED, Region
 from argus.model.sources import Frame, Mark, is_library
 
 Path = tuple[str, ...]
+# Where a region's marker stands, and the calls that lead there.
+Opening = tuple[Position, tuple[Frame, ...]]
 
 
 def _named(paths: Iterable[Path]) -> frozenset[str]:
@@ -69,6 +71,33 @@ class RegionMap:
         starts = (a.first for a in self._root.assignments if a.targets and first_line < a.first[0] < last_line)
         return _named(self._local(self._root.outline, self._root, at) for at in starts)
 
+    def around_loop(self, chain: Sequence[Frame]) -> frozenset[str]:
+        """The regions of the innermost loop of the source that a chain lies in. Empty if it lies in none."""
+        for depth, frame in enumerate(chain):
+            if function := self.user_function(frame):
+                holding = [loop for loop in function.loops if loop.first[0] <= frame.line <= loop.last[0]]
+                if holding:
+                    line, column = holding[-1].first
+                    head = Frame(frame.file, line, column - function.node.col_offset)
+                    return self.regions_of([head, *chain[depth + 1 :]])
+        return frozenset()
+
+    def openings(self, chain: Sequence[Frame]) -> dict[str, Opening]:
+        """By name, for the regions along a chain. Two calls of a marked helper differ here, and not in their paths."""
+        found: dict[str, Opening] = {}
+        for depth, frame in enumerate(chain):
+            if function := self.user_function(frame):
+                at = function.position(frame)
+                spans = (span for span in self._spans(function.outline, function) if span.first <= at <= span.last)
+                found |= {span.name: (span.opened, tuple(chain[depth + 1 :])) for span in spans}
+        return found
+
+    @cached_property
+    def crossing(self) -> frozenset[str]:
+        """The regions that one iteration of a loop begins and the next one ends."""
+        names = {name for f in self._reached if not is_library(f.outline.source.path) for name in f.crossing}
+        return frozenset(region.path for region in self.regions if region.path.rpartition("/")[2] in names)
+
     def user_line(self, chain: Sequence[Frame]) -> str | None:
         """The innermost line of the chain that the user wrote."""
         for frame in chain:
@@ -120,7 +149,7 @@ class RegionMap:
         marked = [span for span in marked if span.first[0] <= last and span.last[0] >= first]
         if is_library(outline.source.path):
             return marked
-        return loop_spans(function.node) if self._by_loops else marked + function.spans
+        return function.loops if self._by_loops else marked + function.spans
 
     def _local(self, outline: Outline, function: Function | None, at: Position) -> Path:
         spans = (span for span in self._spans(outline, function) if span.first <= at <= span.last)

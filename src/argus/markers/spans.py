@@ -64,6 +64,7 @@ class SpanFinder:
         self._spans: list[Span] = []
         self._open: dict[str, tuple[Position, Position]] = {}
         self._begun: set[str] = set()
+        self.crossing: set[str] = set()
 
     def find(self, function: ast.FunctionDef) -> list[Span]:
         self._block(function.body)
@@ -163,6 +164,7 @@ class SpanFinder:
         wrapped = [n for n in firsts if firsts[n].kind == "end" and lasts[n].kind == "begin" and n not in self._open]
         for name in wrapped:
             self._open[name] = (_start(lasts[name].node), _start(loop))
+        self.crossing |= {name for name in self._open if name in firsts and firsts[name].kind == "end"}
         self._block(loop.body)
         for name in wrapped:
             self._close(name, _stop(loop))

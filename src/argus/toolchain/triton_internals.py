@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import linecache
+import re
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,10 +16,24 @@ from typing import Any, Protocol, cast
 from argus.model.errors import ArgusError
 from argus.model.launches import WARP_THREADS, Shape
 from argus.model.sources import Source
+from argus.toolchain import placeholders
 
 OLDEST_SUPPORTED = (3, 6)
 # The launcher takes the grid, the stream, the function, metadata, two hooks' worth of arguments, then the kernel's.
 _STREAM_AT, _FUNCTION_AT, _HOOKS_AT, _ARGUMENTS_AT = 3, 4, 6, 9
+# Triton hands a compilation's table of code generators to every builtin. Only `tagged` puts this key in one.
+_TAGS = "argus_tags"
+# What the production kernel's launcher provides, and so what a variant must ask for.
+_LAUNCH_NEEDS = {
+    "shared": "bytes of shared memory",
+    "num_warps": "warps",
+    "num_ctas": "CTAs in a cluster",
+    "tmem_size": "columns of tensor memory",
+    "global_scratch_size": "bytes of scratch memory",
+    "global_scratch_align": "as its scratch memory's alignment",
+    "profile_scratch_size": "bytes of profiling memory",
+    "tensordesc_meta": "as its tensor descriptors",
+}
 
 
 def version() -> str:
@@ -65,6 +82,51 @@ class Compiled:
         ir = self.kernel.asm.get("ttgir")
         return ir is None or "tt.int_to_ptr" in ir or "!tt.ptr<!tt.ptr" in ir
 
+    @property
+    def assembler(self) -> tuple[str, ...]:
+        """The ptxas that made the cubin, and its flags, without the input and the output."""
+        from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
+
+        metadata = self.kernel.metadata
+        # The metadata holds the environment variables that were set when it was compiled.
+        without_lines = getattr(metadata, "TRITON_DISABLE_LINE_INFO", "") == "true"
+        unoptimised = getattr(metadata, "DISABLE_PTXAS_OPT", "") == "true"
+        debug = ["-lineinfo", "-suppress-debug-info"] if without_lines else ["-g" if unoptimised else "-lineinfo"]
+        return (
+            str(get_ptxas(metadata.target.arch).path),
+            *debug,
+            *([] if metadata.enable_fp_fusion else ["--fmad=false"]),
+            "-v",
+            *(["--opt-level", "0"] if unoptimised else []),
+            *(metadata.ptx_options or "").split(),
+            f"--gpu-name={sm_arch_from_capability(metadata.target.arch)}",
+        )
+
+    def tagged(self) -> Compiled | None:
+        """The same specialisation with a placeholder for each `argus.tag`, or None if it has no tag."""
+        if not hasattr(self.kernel.src, "fn"):  # compiled from a file of IR
+            return None
+        try:
+            variant = _compile_with_tags(self.kernel)
+        except Exception as error:  # a pass that fails raises RuntimeError, and the front end several kinds
+            raise ArgusError(
+                f"{self.name} could not be compiled with its tags: {error}. "
+                "If one is in a loop with `warp_specialize=True`, move it out: Triton can't give it to a role."
+            ) from error
+        if variant is None:
+            return None
+        if getattr(self.kernel.metadata, "ir_override", None):
+            raise ArgusError(f"{self.name} was compiled with `ir_override`, so its source's tags are not in its code.")
+        for field, what in _LAUNCH_NEEDS.items():
+            # The production build's metadata has been through JSON.
+            own, needed = (json.dumps(getattr(k.metadata, field, None), default=vars) for k in (self.kernel, variant))
+            if own != needed:
+                raise ArgusError(
+                    f"with its tags {self.name} needs {needed} {what}, not {own}, so it can't take the kernel's place. "
+                    "Move the tags out of its innermost loop, or tag values that the kernel computes anyway."
+                )
+        return Compiled(variant)
+
     def shape(self, grid: Sequence[int]) -> Shape:
         metadata = self.kernel.metadata
         ctas = (int(grid[0]) * int(getattr(metadata, "num_ctas", 1)), int(grid[1]), int(grid[2]))
@@ -92,14 +154,82 @@ class Compiled:
         return module, function
 
 
+def _compile_with_tags(kernel: Any) -> Any:
+    """Runs the stages of `triton.compile` without its cache, whose key is the same with tags and without."""
+    from triton._C.libtriton import ir
+    from triton.compiler.compiler import make_backend
+
+    source, target, settings = kernel.src, kernel.metadata.target, kernel.metadata._asdict()
+    # Warp specialisation overwrites the option with the total of all roles.
+    if warps := re.search(r'"ttg\.num-warps" = (\d+)', kernel.asm.get("ttgir", "")):
+        settings["num_warps"] = int(warps[1])
+    backend = make_backend(target)
+    options = backend.parse_options({k: tuple(v) if isinstance(v, list) else v for k, v in settings.items()})
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    emitted: list[str] = []
+    generators = {**backend.get_codegen_implementation(options), _TAGS: emitted}
+    module = source.make_ir(target, options, generators, backend.get_module_map(), context)
+    if not emitted:
+        return None
+    stages: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}
+    backend.add_stages(stages, options, source.language)
+    metadata, asm = settings | vars(options), {}
+    for name in list(stages)[list(stages).index(source.ext) :]:
+        module = stages[name](module, metadata)
+        asm[name] = module if isinstance(module, bytes) else str(module)
+    if not placeholders.by_line(str(asm["ptx"])):  # they were all in dead code
+        return None
+    return types.SimpleNamespace(name=kernel.name, src=source, asm=asm, metadata=types.SimpleNamespace(**metadata))
+
+
+def without_constexpr(value: Any) -> Any:
+    return value.value if type(value).__name__ == "constexpr" else value
+
+
+def is_tensor(value: object) -> bool:
+    from triton.language import tensor
+
+    return isinstance(value, tensor)
+
+
+def unless_integer_scalar(tensor: Any) -> str | None:
+    """What a kernel's value is, in words, unless it is one integer."""
+    if tensor.type.is_block():
+        return f"a block of shape {[without_constexpr(size) for size in tensor.shape]}"
+    return None if tensor.dtype.is_int() else f"a value of type {tensor.dtype}"
+
+
+def emit_tag(semantic: Any, name: str, value: Any) -> None:
+    """Emits nothing, unless `Compiled.tagged` started this compilation."""
+    from triton.language import core
+
+    if (emitted := semantic.builder.codegen_fns.get(_TAGS)) is not None:
+        emitted.append(name)
+        word = semantic.cast(semantic.to_tensor(value), core.int32)
+        core.inline_asm_elementwise(
+            placeholders.assembly(name), "=r,r", [word], core.int32, False, 1, _semantic=semantic
+        )
+
+
+def is_interpreting() -> bool:
+    """Whether Triton's interpreter is running a kernel on this thread."""
+    interpreter = sys.modules.get("triton.runtime.interpreter")
+    frame: types.FrameType | None = sys._getframe()
+    while interpreter and frame:
+        if frame.f_globals is vars(interpreter):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _jit_functions(roots: list[Any]) -> Iterator[Any]:
     from triton.runtime.jit import JITCallable
 
     seen = set()
     while roots:
-        value = roots.pop()
-        if type(value).__name__ == "constexpr":
-            value = value.value
+        value = without_constexpr(roots.pop())
         if id(value) in seen:
             continue
         seen.add(id(value))
