@@ -1,5 +1,6 @@
 """What the GPU benchmarks and tests share: holding a launch, probing it by hand, and timing kernels with CUPTI."""
 
+import functools
 import importlib.util
 import sys
 import time
@@ -11,8 +12,15 @@ import torch
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernels_of
 from argus.binary.ownership import resolve
-from argus.probes import record, windows
+from argus.model.request import DEFAULT_MAX_BUFFER_BYTES
+from argus.probes import recipes, record, windows
+from argus.probes.ptx.regions import statement_regions
 from argus.probes.splice import Patch, columns_for, splice
+from argus.probes.trace import flights, room
+from argus.probes.trace.decode import decode
+from argus.probes.trace.regions import RegionWindows
+from argus.probes.trace.waits import plan_waits
+from argus.target.device import allocate_buffer
 from argus.toolchain import cuda, triton_internals
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -39,6 +47,7 @@ class Held:
         self.shape = compiled.shape(self.call.grid)
         (self.kernel,) = kernels_of(Cubin(compiled.cubin))
         self.ownership = resolve(self.kernel, compiled.ptx, marks, loaded=compiled.sources())
+        self.marks = marks
         self.owners = self.ownership.owners
         self.windows = windows.choose(self.kernel, self.owners)
 
@@ -66,6 +75,78 @@ class Held:
         patch = splice(self.kernel, chosen, timed, self.shape, address, uniform=uniform)
         return Probed(self, patch, address, self.call.compiled.load(patch.image, torch.cuda.current_device())[1])
 
+    @functools.cached_property
+    def room(self):
+        return room.find(self.kernel, self.shape)
+
+    @functools.cached_property
+    def region_windows(self):
+        return RegionWindows(self.kernel, self.owners, self.windows.names, self.room)
+
+    def traced(self, *, ptx=False, **limits):
+        """A trace of all regions, as `argus run` makes it."""
+        if not ptx:
+            return Tracer(self, recipes.spliced(self.kernel, self.region_windows.plan(), self.room), **limits)
+        compiled = self.call.compiled
+        regions = statement_regions(compiled.ptx, self.kernel.name, self.marks, compiled.sources())
+        recipe = recipes.in_ptx(self.kernel, compiled.ptx, compiled.assembler, regions, regions.names)
+        return Tracer(self, recipe, **limits)
+
+    def other_variants(self):
+        """The variant for `waits`, and that for the `completion` of each region with asynchronous work."""
+        plans = {"waits": plan_waits(self.region_windows)}
+        for region in self.windows.names:
+            if flights.has_asynchronous_work(self.kernel, self.owners, region):
+                plans[f"completion of {region}"] = flights.plan_flights(self.kernel, self.owners, region, self.room)
+        return [(name, Tracer(self, recipes.spliced(self.kernel, plan, self.room))) for name, plan in plans.items()]
+
+
+class Tracer:
+    """A variant with a buffer of its own, sized by a counting run unless the `capacity` is given."""
+
+    def __init__(self, held, recipe, limit_bytes=DEFAULT_MAX_BUFFER_BYTES, capacity=None, ctas=None):
+        self.held, self.recipe, self.address, ctas = held, recipe, None, ctas or range(held.shape.ctas)
+        if capacity is None:
+            self._load(recipe.counting(held.shape, ctas, limit_bytes), recipe.empty_windows)
+            self.run()
+            capacity, self.probe_cycles = recipe.counted(self.buffer(), self.layout)
+        self._load(recipe.sized(held.shape, ctas, capacity, limit_bytes), 0)
+        self.probes, self.instructions = self.variant.probes, held.kernel.flow.body_end
+        pairs = zip(held.owners, recipe.windows or (), strict=False)
+        self.foreign_instructions = sum(not o.may_be(label) for o, label in pairs) if recipe.windows else None
+
+    def _load(self, layout, empty_windows):
+        if self.address:
+            cuda.call("cuMemFree", self.address)
+        self.layout, self.address = layout, allocate_buffer(layout.buffer_bytes)
+        cuda.call("cuMemsetD8", self.address, 0, layout.buffer_bytes)
+        self.variant = self.recipe.build(layout, self.address, empty_windows)
+        self.function = self.held.call.compiled.load(self.variant.image, torch.cuda.current_device())[1]
+
+    def run(self):
+        self.held.call.replay(self.function)
+
+    def buffer(self):
+        return _read(self.address, self.layout.buffer_bytes)
+
+    def slices(self):
+        return decode(self.buffer(), self.layout, self.variant.sites)
+
+    @property
+    def records(self):
+        return self.slices().tracing.records
+
+    @property
+    def dropped(self):
+        return self.slices().tracing.dropped
+
+
+def _read(address, size_bytes):
+    torch.cuda.synchronize()
+    host = torch.empty(size_bytes, dtype=torch.uint8)
+    cuda.call("cuMemcpyDtoH", host.data_ptr(), address, size_bytes)
+    return host.numpy().tobytes()
+
 
 @dataclass
 class Probed:
@@ -78,10 +159,7 @@ class Probed:
         self.held.call.replay(self.function)
 
     def records(self):
-        torch.cuda.synchronize()
-        host = torch.empty(self.patch.buffer_bytes, dtype=torch.uint8)
-        cuda.call("cuMemcpyDtoH", host.data_ptr(), self.address, self.patch.buffer_bytes)
-        return record.decode(host.numpy().tobytes(), self.held.shape, len(self.patch.columns))
+        return record.decode(_read(self.address, self.patch.buffer_bytes), self.held.shape, len(self.patch.columns))
 
 
 def interleaved_us(kernel_name, contenders, rounds, lead_ins=0):

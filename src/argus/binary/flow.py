@@ -83,8 +83,8 @@ class Flow:
         return {target for index in range(self.padding_start) for target in self.jumps(index)}
 
     @cached_property
-    def loop_depths(self) -> list[int]:
-        """How many loops hold each instruction. Loops follow the edges, so out-of-line retries count as inside."""
+    def latches(self) -> dict[int, list[int]]:
+        """For the head of each loop, the instructions that lead back to it."""
         latches: dict[int, list[int]] = {}
         on_path, seen = {0}, {0}
         stack = [(0, iter(self.successors[0]))]
@@ -99,9 +99,19 @@ class Flow:
                 seen.add(successor)
                 on_path.add(successor)
                 stack.append((successor, iter(self.successors[successor])))
+        return latches
+
+    @cached_property
+    def loops(self) -> dict[int, set[int]]:
+        """The instructions of each loop, by its head. Loops follow the edges, so out-of-line retries are inside."""
+        return {head: self._loop(head, ends) for head, ends in self.latches.items()}
+
+    @cached_property
+    def loop_depths(self) -> list[int]:
+        """How many loops hold each instruction."""
         depths = [0] * len(self.code)
-        for header, ends in latches.items():
-            for index in self._loop(header, ends):
+        for loop in self.loops.values():
+            for index in loop:
                 depths[index] += 1
         return depths
 

@@ -44,6 +44,10 @@ _STORES = {"ST", "STG", "STS", "STL", "STSM", "LDGSTS"}
 _DOUBLES = {"DADD", "DMUL", "DFMA"}
 _CONVERSIONS = {"F2F", "F2I", "I2F", "FRND"}
 _WARP_TENSOR = {"HMMA", "IMMA", "BMMA", "DMMA"}
+_FIXED_LATENCY = (_NARROW | _NARROW_WITHOUT_RESULT | {"CS2R", "HMMA", "IMMA", "LEPC"}) - {
+    *("MUFU", "BREV", "FLO", "POPC", "MOVM", "S2R", "B2R", "SHFL", "REDUX", "FCHK", "BAR", "WARPSYNC", "NANOSLEEP"),
+    *_CONVERSIONS,
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ def mask(first: int, count: int) -> int:
 
 def members(registers: int) -> list[int]:
     return [number for number in range(registers.bit_length()) if registers >> number & 1]
+
+
+def has_fixed_latency(instruction: Instruction) -> bool:
+    """Whether it is known to be done with its registers a set number of cycles after issue."""
+    return instruction.mnemonic in _FIXED_LATENCY and not instruction.sets_scoreboards
 
 
 def _converted_widths(instruction: Instruction) -> tuple[int, int]:
@@ -128,8 +137,9 @@ def _accesses(opcode: str, operands: str) -> dict[str, Access]:
             if match[1]:
                 width = _WIDEST if match[1].startswith("g") else 2
             elif widths and _ADDRESS.search(part[: match.start()]):
+                is_offset = "U32" in part and file == "R"
                 is_wide = match[4] or (
-                    "E" in instruction.modifiers and "U32" not in part and (position or opcode[:6] != "LDGSTS")
+                    "E" in instruction.modifiers and not is_offset and (position or opcode[:6] != "LDGSTS")
                 )
                 width = 2 if is_wide else 1
             elif result and not position:

@@ -25,10 +25,26 @@ def producers(flow: Flow) -> dict[int, set[int]]:
             awaited |= _copy_groups(flow, instruction)
         elif instruction.mnemonic == "BAR" and "ARV" not in instruction.modifiers:
             awaited |= _since_last_barrier(flow, instruction)
-        elif _is_mbarrier_wait(instruction):
+        elif is_mbarrier_wait(instruction):
             awaited |= _arrivals(flow, instruction)
         if awaited:
             found[instruction.index] = awaited
+    return found
+
+
+def behind_tensor_cores(flow: Flow) -> dict[int, set[int]]:
+    """For each `IMAD` that may issue while the warp's own `wgmma` runs, and so starves: those `wgmma`."""
+    found: dict[int, set[int]] = {}
+
+    def onward(index: int) -> tuple[int, ...]:
+        instruction = flow.code[index]
+        drains = instruction.opcode.startswith("WARPGROUP.DEPBAR") and not _left_in_flight(instruction)
+        return () if drains else flow.successors[index]
+
+    for issuer in (instruction.index for instruction in flow.code if instruction.is_warpgroup_tensor):
+        for index in reachable([issuer], onward):
+            if flow.code[index].mnemonic == "IMAD":
+                found.setdefault(index, set()).add(issuer)
     return found
 
 
@@ -44,7 +60,7 @@ def _through_scoreboards(flow: Flow, instruction: Instruction) -> Iterator[int]:
 
         for setter in (flow.code[at] for at in _back_from(flow, instruction.index, clears)):
             if scoreboard in setter.sets_scoreboards:
-                if _is_mbarrier_wait(setter):
+                if is_mbarrier_wait(setter):
                     yield from _arrivals(flow, setter)
                 elif setter.reaches_global_memory or setter.mnemonic == "LDGDEPBAR":
                     yield setter.index
@@ -97,7 +113,7 @@ def _since_last_barrier(flow: Flow, barrier: Instruction) -> set[int]:
     return {at for at in between if flow.code[at].mnemonic not in ("BAR", "BRA", "NOP")} or {barrier.index}
 
 
-def _is_mbarrier_wait(instruction: Instruction) -> bool:
+def is_mbarrier_wait(instruction: Instruction) -> bool:
     return instruction.opcode.startswith("SYNCS.PHASECHK")
 
 

@@ -14,6 +14,8 @@ from argus.model.signals import GROUPS, group_of
 from argus.model.sources import Mark
 
 DEFAULT_MAX_OVERHEAD = 0.02
+DEFAULT_MAX_BUFFER_BYTES = 256 << 20
+_BUFFER_RANGE_BYTES = range(1 << 18, (1 << 30) + 1)
 
 
 @dataclass(frozen=True)
@@ -92,10 +94,13 @@ class Request:
     marks: tuple[Mark, ...] = ()
     max_overhead: float = DEFAULT_MAX_OVERHEAD
     once: bool = False
+    max_buffer_bytes: int = DEFAULT_MAX_BUFFER_BYTES
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_overhead, int | float) or not self.max_overhead >= 0:
             raise InputError(f"the overhead budget must be a fraction such as 0.02, and is {self.max_overhead!r}.")
+        if not isinstance(self.max_buffer_bytes, int) or self.max_buffer_bytes not in _BUFFER_RANGE_BYTES:
+            raise InputError(f"a trace's buffer can have 256 KiB to 1 GiB, and not {self.max_buffer_bytes!r} bytes.")
 
     @property
     def explicit(self) -> list[Observation]:

@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Literal
 
 WaitKind = Literal["scoreboard", "wgmma", "copy", "mbarrier", "barrier"]
 Part = Literal["code", "tag", "issue", "outstanding"] | WaitKind
 WAIT_KINDS: tuple[WaitKind, ...] = ("scoreboard", "wgmma", "copy", "mbarrier", "barrier")
+NO_OCCURRENCE = -1
+# Tags have 32 bits.
+NO_TAG = -(1 << 40)
+
+
+class Entry(IntEnum):
+    """Whether a slice starts an occurrence of its region. From `LIKELY` on it is counted as one."""
+
+    NO = 0
+    POSSIBLE = 1
+    LIKELY = 2
+    SURE = 3
 
 
 @dataclass(frozen=True)
@@ -18,6 +31,8 @@ class Site:
 
     Once a warp has passed the site, its next slice in or under a region of `renews` starts an occurrence of it.
     `repeats` does the same on weaker evidence: the code that follows looks like another copy of the region.
+    The slice is part of no occurrence of the `moved` regions: the compiler took this code out of their loop.
+    The slice holds `copies` unrolled copies of the region, which no probe tells apart.
 
     A wait names the regions whose work it `waits_for`, and takes `issue_cycles` even if that work is done.
     """
@@ -29,6 +44,8 @@ class Site:
     waits_for: tuple[str, ...] = ()
     issue_cycles: int = 0
     tag: str = ""
+    moved: tuple[str, ...] = ()
+    copies: int = 1
 
 
 @dataclass(frozen=True)

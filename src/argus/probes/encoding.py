@@ -20,6 +20,10 @@ URZ = 63
 RESULT_LATENCY_CYCLES = 6
 # A scoreboard counts up this long after issue. An earlier wait would slip past it.
 SCOREBOARD_LATENCY_CYCLES = 2
+# The like for results that cross between the vector, uniform and memory units.
+PREDICATE_LATENCY_CYCLES = 13
+TO_UNIFORM_LATENCY_CYCLES = 18
+UNIFORM_ADDRESS_LATENCY_CYCLES = 12
 
 OPCODE = Field(0, 12)
 GUARD = Field(12, 4)
@@ -36,6 +40,9 @@ _BRANCH_HIGH = Field(34, 48)
 _BRANCH_IF_UNANIMOUS = Field(32, 1)
 _BSSY_DISTANCE = Field(34, 30)
 _LEPC_DISTANCE = Field(24, 58)
+_SHIFT = Field(75, 5)
+_PREDICATE_RESULT = Field(81, 3)
+_COUNTED_SCOREBOARD = Field(44, 3)
 _ALWAYS = 7
 
 
@@ -48,6 +55,7 @@ class Special(IntEnum):
     CTAID_Z = 0x27
     VIRTUALSMID = 0x43
     CLOCKLO = 0x50
+    GLOBALTIMERLO = 0x52
 
 
 def scheduled(word: int, stall: int, *, wait: int = 0, write: int = NO_SCOREBOARD, read: int = NO_SCOREBOARD) -> int:
@@ -73,9 +81,14 @@ def nop() -> int:
     return _word(0x918, 0)
 
 
-def read_clock(pair: int) -> int:
+def guarded(word: int, predicate: int) -> int:
+    """A uniform instruction takes the uniform predicate of that number."""
+    return GUARD.put(word, predicate)
+
+
+def read_clock(pair: int, clock: Special = Special.CLOCKLO) -> int:
     """`CS2R`. Its 64-bit form issues in 2 cycles, the 32-bit one in 8."""
-    return _word(0x805, 0x10000, (DESTINATION, pair), (_SPECIAL, Special.CLOCKLO))
+    return _word(0x805, 0x10000, (DESTINATION, pair), (_SPECIAL, clock))
 
 
 def read_special(to: int, special: Special, *, uniform: bool = False) -> int:
@@ -103,12 +116,40 @@ def copy_from_uniform(to: int, source: int) -> int:
     return _word(0xC02, 0x8000F00, (DESTINATION, to), (SOURCE_B, source))
 
 
+def copy_to_uniform(to: int, source: int) -> int:
+    return _word(0x2CA, 0xE0000, (DESTINATION, to), (SOURCE_A, source))
+
+
 def constant(to: int, value: int) -> int:
     return _word(0x802, 0xF00, (DESTINATION, to), (IMMEDIATE, value))
 
 
-def add_constant(to: int, source: int, value: int) -> int:
-    return _word(0x810, 0x7FFE000, (DESTINATION, to), (SOURCE_A, source), (IMMEDIATE, value), (SOURCE_C, RZ))
+def add_constant(to: int, source: int, value: int, *, uniform: bool = False) -> int:
+    operands = (DESTINATION, to), (SOURCE_A, source), (IMMEDIATE, value), (SOURCE_C, URZ if uniform else RZ)
+    return _word(0x890, 0xFFFE000, *operands) if uniform else _word(0x810, 0x7FFE000, *operands)
+
+
+def subtract(to: int, source: int, less: int) -> int:
+    return SOURCE_A.put(add_difference(to, source, less), RZ)
+
+
+def shift_and_add_constant(to: int, source: int, bits: int, value: int) -> int:
+    """`LEA`: (source << bits) + value."""
+    return _word(0x811, 0x78E00FF, (DESTINATION, to), (SOURCE_A, source), (IMMEDIATE, value), (_SHIFT, bits))
+
+
+def uniform_shift_and_add(to: int, source: int, bits: int, addend: int) -> int:
+    return _word(0x291, 0xF8E003F, (DESTINATION, to), (SOURCE_A, source), (SOURCE_B, addend), (_SHIFT, bits))
+
+
+def uniform_at_most(predicate: int, source: int, bound: int) -> int:
+    """`UISETP.LE.U32`."""
+    return _word(0x88C, 0xBF03070, (_PREDICATE_RESULT, predicate), (SOURCE_A, source), (IMMEDIATE, bound))
+
+
+def at_least(source: int, bound: int, *, or_already: bool = False) -> int:
+    """`ISETP.GE.U32` into P0."""
+    return _word(0x80C, 0x706470 if or_already else 0x3F06070, (SOURCE_A, source), (IMMEDIATE, bound))
 
 
 def multiply_add(to: int, source: int, factor: int, addend: int, *, wide: bool = False) -> int:
@@ -124,6 +165,22 @@ def shift_right(to: int, source: int, bits: int) -> int:
 def store_quad(address_pair: int, offset_bytes: int, quad: int) -> int:
     """`STG.E.128` in the form without a descriptor, which needs no uniform register."""
     return _word(0x386, 0x100D00, (SOURCE_A, address_pair), (SOURCE_B, quad), (_STORE_OFFSET, offset_bytes))
+
+
+def store_at_uniform(address_pair: int, offset_bytes: int, first: int, words: int) -> int:
+    """`STG.E.64` or `STG.E.128` to an address in uniform registers, which it reads at issue."""
+    operands = (SOURCE_A, RZ), (SOURCE_B, first), (_STORE_OFFSET, offset_bytes), (SOURCE_C, address_pair)
+    return _word(0x986, {2: 0x8100B00, 4: 0x8100D00}[words], *operands)
+
+
+def wait_for_copies(scoreboard: int) -> int:
+    """`DEPBAR.LE SBn, 0x0`."""
+    return _word(0x91A, 0, (_COUNTED_SCOREBOARD, scoreboard)) | 1 << 47
+
+
+def wait_for_tensor_cores() -> int:
+    """`WARPGROUP.DEPBAR.LE gsb0, 0x0`."""
+    return _word(0x9C5, 0x10000) | 1 << 47
 
 
 def branch() -> int:

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
+import operator
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from argus.binary.flow import reachable
-from argus.binary.kernel import Kernel
+from argus.binary.idle import RESERVED_REGISTERS, idle_before
+from argus.binary.kernel import MAX_REGISTERS, Kernel
+from argus.binary.operands import access, members
 from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, WAIT_ALL, WAIT_MASK, WRITE_SCOREBOARD, Instruction
-from argus.probes import resources
-from argus.probes.encoding import RESULT_LATENCY_CYCLES, SCOREBOARD_LATENCY_CYCLES
+from argus.probes import encoding, resources
+from argus.probes.encoding import SCOREBOARD_LATENCY_CYCLES
 
 _Register = tuple[str, int]
-# Each allowed opcode, with the widths of its result and of its last source. None writes a predicate.
-_IN_BODY = {"NOP": (0, 1), "BRA": (0, 1), "BRA.U": (0, 1), "CS2R": (2, 1), "S2UR": (1, 1)} | dict.fromkeys(
-    ("IADD3", "UIADD3", "MOV"), (1, 1)
-)
-_IN_ENDING = (
-    _IN_BODY
-    | {"EXIT": (0, 1), "STG.E.128": (0, 4), "IMAD.WIDE.U32": (2, 2)}
-    | dict.fromkeys(("S2R", "IMAD", "IMAD.IADD", "SHF.R.U32.HI"), (1, 1))
-)
+_ALLOWED = {
+    *("NOP", "BRA", "BRA.U", "CS2R", "S2R", "S2UR", "R2UR", "MOV", "IADD3", "LEA", "SHF.R.U32.HI", "UIADD3", "ULEA"),
+    *("IMAD", "IMAD.IADD", "IMAD.SHL", "IMAD.MOV", "IMAD.WIDE.U32", "ISETP.GE.U32.AND", "ISETP.GE.U32.OR"),
+    *("UISETP.LE.U32.AND", "STG.E.64", "STG.E.128", "DEPBAR.LE", "WARPGROUP.DEPBAR.LE"),
+}
 _LATE_RESULT = {"S2R", "S2UR"}
+_PREDICATE = re.compile(r"\b(U?P)(\d)\b")
+_EVERY_REGISTER = frozenset(("R", number) for number in range(MAX_REGISTERS))
 
 
 @dataclass(frozen=True)
@@ -31,30 +35,30 @@ class _Effect:
 
 
 def _effect(instruction: Instruction) -> _Effect:
-    result_width, last_width = _IN_ENDING[instruction.opcode]
-    named = instruction.named_registers()
-    widths = [1] * len(named)
-    if named:
-        widths[-1] = last_width
-        widths[0] = result_width or 2  # a store's address is a pair
-    spans = [{(file, number + n) for n in range(width)} for (file, number), width in zip(named, widths, strict=True)]
-    writes = spans.pop(0) if result_width and spans else set()
-    return _Effect(frozenset().union(*spans), frozenset(writes))
+    if instruction.mnemonic in ("CALL", "USETMAXREG"):
+        return _Effect(_EVERY_REGISTER, _EVERY_REGISTER)
+    files = {file: access(instruction, file) for file in ("R", "UR")}
+    reads = {(file, number) for file, used in files.items() for number in members(used.reads)}
+    writes = {(file, number) for file, used in files.items() for number in members(used.writes)}
+    predicates = [(file, int(number)) for file, number in _PREDICATE.findall(instruction.operands)]
+    # Only a comparison may write a predicate. Any other instruction that names one is taken to write it.
+    results = 1 if instruction.mnemonic.endswith("SETP") else 0 if instruction.mnemonic == "BRA" else len(predicates)
+    guard = [(file, int(number)) for file, number in _PREDICATE.findall(instruction.guard)]
+    return _Effect(frozenset([*reads, *guard, *predicates[results:]]), frozenset([*writes, *predicates[:results]]))
 
 
 def find(parent: Kernel, patched: Kernel, originals: set[int]) -> Iterator[str]:
     code, flow = patched.instructions, patched.flow
     inserted = [i for i in code if i.index not in originals]
-    last_original = max(index for index in originals if index < flow.body_end)
+    ending = range(max(index for index in originals if index < flow.body_end) + 1, flow.body_end)
     for instruction in inserted:
-        in_ending = last_original < instruction.index < flow.body_end
-        if instruction.opcode not in (_IN_ENDING if in_ending else _IN_BODY):
+        if instruction.opcode not in _ALLOWED and not (instruction.opcode == "EXIT" and instruction.index in ending):
             yield f"{_where(instruction)} is no probe instruction"
             return
-    effects = {instruction.index: _effect(instruction) for instruction in inserted}
-    ending = range(last_original + 1, flow.body_end)
+    effects = list(map(_effect, code))
     yield from _control_flow(patched, inserted, ending)
-    yield from _registers(parent, patched, effects, ending)
+    yield from _forced_waits(patched, inserted, sorted(originals))
+    yield from _registers(parent, patched, effects, sorted(originals), ending)
     usable = set(resources.usable_scoreboards(parent))
     for instruction in inserted:
         if instruction.sets_scoreboards - usable:
@@ -70,11 +74,8 @@ def _control_flow(patched: Kernel, inserted: list[Instruction], ending: range) -
     code = patched.instructions
     if not ending or patched.flow.falls_through(ending[-1]) or patched.flow.falls_through(ending.start - 1):
         yield "execution can fall into or out of the record writer"
-    for instruction in inserted:
-        if instruction.mnemonic != "BRA":
-            if instruction.guard or "P" in instruction.operands.replace("SR_", ""):
-                yield f"{_where(instruction)} uses a predicate"
-        elif len(instruction.references) != 1 or instruction.references[0] not in ending:
+    for instruction in (instruction for instruction in inserted if instruction.mnemonic == "BRA"):
+        if len(instruction.references) != 1 or instruction.references[0] not in ending:
             yield f"{_where(instruction)} leads elsewhere than to the record writer"
         elif instruction.references[0] <= instruction.index:
             yield f"{_where(instruction)} makes a loop"
@@ -88,68 +89,98 @@ def _control_flow(patched: Kernel, inserted: list[Instruction], ending: range) -
                 yield f"{_where(instruction)} leaves where the kernel doesn't"
 
 
-def _registers(parent: Kernel, patched: Kernel, effects: dict[int, _Effect], ending: range) -> Iterator[str]:
+def _forced_waits(patched: Kernel, inserted: list[Instruction], originals: list[int]) -> Iterator[str]:
+    """Waiting for a group that is committed can't deadlock."""
+    for wait in (instruction for instruction in inserted if "DEPBAR" in instruction.opcode):
+        before = patched.instructions[originals[bisect.bisect(originals, wait.index) - 1]]
+        if wait.mnemonic == "WARPGROUP":
+            commits = before.is_warpgroup_tensor and "gsb0" in before.operands
+        else:
+            commits = before.mnemonic == "LDGDEPBAR" and {int(wait.operands[2])} == before.sets_scoreboards
+        if not commits or not patched.flow.landings.isdisjoint(range(before.index + 1, wait.index + 1)):
+            yield f"{_where(wait)} follows no commit of a group"
+
+
+def _registers(
+    parent: Kernel, patched: Kernel, effects: list[_Effect], originals: list[int], ending: range
+) -> Iterator[str]:
     code, flow = patched.instructions, patched.flow
-    top = patched.registers - resources.RESERVED_REGISTERS
+    inserted = sorted(set(range(len(code))) - set(originals))
+    top = patched.registers - RESERVED_REGISTERS
     if parent.flow.has_roles:
-        top = min(top, resources.SMALLEST_ROLE_REGISTERS - resources.RESERVED_REGISTERS)
+        top = min(top, resources.SMALLEST_ROLE_REGISTERS - RESERVED_REGISTERS)
     named = {number for i in parent.instructions for file, number in i.named_registers() if file == "R"}
-    first_vector = max(resources.first_free_vector(parent), max(named, default=0) + 1)
-    free = {("R", n) for n in range(first_vector, top)} | {("UR", n) for n in resources.free_uniform(parent)}
-    late = {("R", n) for i in code if i.index not in effects for n in resources.unguarded(i)}
+    free = {("R", n) for n in range(max(resources.first_free_vector(parent), max(named, default=0) + 1), top)}
+    free |= {("UR", n) for n in resources.free_uniform(parent)}
+    free |= {("UP", n) for n in resources.free_uniform_predicates(parent)}
+    late = {("R", n) for index in originals for n in resources.unguarded(code[index])}
+    idle = idle_before(parent, patched.registers)
+    exits = (idle[i.index] for i in parent.instructions[: len(idle)] if i.mnemonic == "EXIT")
+    idle_at_exits = functools.reduce(operator.and_, exits, -1)
 
     def drains(index: int) -> bool:
         return WAIT_MASK.get(code[index].word) == WAIT_ALL
 
     entries = [index for index in ending if any(before not in ending for before in flow.predecessors[index])]
     undrained = reachable(entries, lambda index: () if drains(index) else flow.successors[index])
-    for index, effect in effects.items():
-        for file, number in effect.writes - free:
+    before_all = range(min([originals[0], *flow.landings]))
+    for index in (index for index in inserted if index < flow.body_end):
+        borrowable = idle_at_exits if index in ending else idle[bisect.bisect(originals, index)]
+        for file, number in effects[index].writes - free:
             name = f"{_where(code[index])} overwrites {file}{number}"
+            if (file == "R" and borrowable >> number & 1) or (file == "P" and index in before_all):
+                continue
             if index not in ending or file != "R" or number >= top:
                 yield f"{name}, which is not free"
             elif index in undrained and not drains(index):
                 yield f"{name} without waiting for the kernel's scoreboards"
             elif (file, number) in late:
                 yield f"{name}, which an instruction with no scoreboard may still be using"
-    written = frozenset().union(*(effect.writes for effect in effects.values()))
-    for index, effect in effects.items():
-        if effect.reads - written:
+    written = frozenset().union(*(effects[index].writes for index in inserted))
+    for index in inserted:
+        if code[index].mnemonic != "BRA" and effects[index].reads - written:
             yield f"{_where(code[index])} reads a register that no probe writes"
 
 
-def _timing(patched: Kernel, effects: dict[int, _Effect], first: Instruction) -> Iterator[str]:
+def _latency_cycles(first: Instruction, user: Instruction) -> int:
+    if first.mnemonic == "R2UR":
+        return encoding.TO_UNIFORM_LATENCY_CYCLES
+    if first.mnemonic.endswith("SETP"):
+        return encoding.PREDICATE_LATENCY_CYCLES
+    is_address = first.mnemonic.startswith("U") and user.mnemonic == "STG"
+    return encoding.UNIFORM_ADDRESS_LATENCY_CYCLES if is_address else encoding.RESULT_LATENCY_CYCLES
+
+
+def _timing(patched: Kernel, effects: list[_Effect], first: Instruction) -> Iterator[str]:
     """Follows every path from a probe instruction until its registers are safe to touch again."""
-    code, effect = patched.instructions, effects[first.index]
-    if first.mnemonic == "STG":
-        scoreboard, busy = READ_SCOREBOARD.get(first.word), effect.reads
-    else:
-        scoreboard, busy = WRITE_SCOREBOARD.get(first.word), effect.writes
-    is_late = first.mnemonic in _LATE_RESULT or first.mnemonic == "STG"
+    code, effect, is_store = patched.instructions, effects[first.index], first.mnemonic == "STG"
+    scoreboard = (READ_SCOREBOARD if is_store else WRITE_SCOREBOARD).get(first.word)
+    busy = frozenset(register for register in effect.reads if register[0] == "R") if is_store else effect.writes
+    is_late = first.mnemonic in _LATE_RESULT or is_store
     if not busy:
         return
     if is_late and scoreboard == NO_SCOREBOARD:
         yield f"{_where(first)} sets no scoreboard"
         return
+    horizon_cycles = SCOREBOARD_LATENCY_CYCLES if is_late else encoding.TO_UNIFORM_LATENCY_CYCLES
 
     def is_done(index: int, cycles: int) -> bool:
-        if is_late:
-            return scoreboard in code[index].waits_scoreboards and cycles >= SCOREBOARD_LATENCY_CYCLES
-        return cycles >= RESULT_LATENCY_CYCLES
+        return cycles >= horizon_cycles and (not is_late or scoreboard in code[index].waits_scoreboards)
 
     def onward(state: tuple[int, int]) -> list[tuple[int, int]]:
         index, cycles = state
-        if is_done(index, cycles):
-            return []
-        later = min(cycles + code[index].stall_cycles, RESULT_LATENCY_CYCLES)
-        return [(successor, later) for successor in patched.flow.successors[index]]
+        later = min(cycles + code[index].stall_cycles, horizon_cycles)
+        return [] if is_done(index, cycles) else [(successor, later) for successor in patched.flow.successors[index]]
 
     starts = [(successor, first.stall_cycles) for successor in patched.flow.successors[first.index]]
     for index, cycles in reachable(starts, onward):
-        other = effects.get(index)
-        if other and not is_done(index, cycles):
-            touched = other.writes if first.mnemonic == "STG" else other.reads | (other.writes if is_late else set())
-            if touched & busy:
-                cause = "a wait for its scoreboard" if is_late else "enough stall cycles"
-                yield f"{_where(code[index])} follows `{first.text}` without {cause}"
-                return
+        other = effects[index]
+        if is_done(index, cycles) or (not is_late and cycles >= _latency_cycles(first, code[index])):
+            continue
+        # A subroutine or a new register count concerns only the registers that the probe has borrowed for a store.
+        is_general = other.writes is _EVERY_REGISTER
+        touched = other.writes if is_store else frozenset() if is_general else other.reads | other.writes
+        if touched & busy:
+            cause = "a wait for its scoreboard" if is_late else "enough stall cycles"
+            yield f"{_where(code[index])} follows `{first.text}` without {cause}"
+            return

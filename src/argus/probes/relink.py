@@ -11,7 +11,7 @@ from argus.binary.nvinfo import Attribute, Kind
 from argus.binary.sass import INSTRUCTION_BYTES
 from argus.probes import encoding as op
 from argus.probes.addresses import Addresses
-from argus.probes.weave import Woven
+from argus.probes.loom import Woven
 
 _SECTION_GRANULE_INSTRUCTIONS = 8
 

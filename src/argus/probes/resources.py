@@ -7,6 +7,7 @@ import operator
 import re
 from dataclasses import dataclass
 
+from argus.binary.idle import RESERVED_REGISTERS
 from argus.binary.kernel import MAX_REGISTERS, Kernel
 from argus.binary.occupancy import ctas_per_sm
 from argus.binary.operands import access, members
@@ -15,11 +16,10 @@ from argus.model.launches import Shape
 from argus.probes.addresses import Declined
 from argus.probes.encoding import URZ
 
-# ptxas never names the top two of a kernel's registers.
-RESERVED_REGISTERS = 2
 # `setmaxnreg` can leave a warp as few as this.
 SMALLEST_ROLE_REGISTERS = 24
 RECORD_WRITER_REGISTERS = 8
+_UNIFORM_PREDICATES = 7
 # They read registers some time after issue, and write none, so nothing else shows when they are done.
 _LATE_READERS = (
     "ST",
@@ -76,6 +76,11 @@ def free_uniform(kernel: Kernel) -> list[int]:
     """The uniform registers that the kernel never touches. ptxas starts at UR4, so there are always four."""
     touched = functools.reduce(operator.or_, (access(i, "UR").touches for i in kernel.instructions))
     return sorted((number for number in range(URZ) if not touched >> number & 1), key=lambda number: number < 4)
+
+
+def free_uniform_predicates(kernel: Kernel) -> list[int]:
+    named = {name for i in kernel.instructions for name in re.findall(r"\bUP([\dR])\b", i.text)}
+    return [] if "R" in named else [number for number in range(_UNIFORM_PREDICATES) if str(number) not in named]
 
 
 def register_ceiling(kernel: Kernel, shape: Shape) -> int:
@@ -145,6 +150,10 @@ def guard_field(instruction: Instruction) -> Field:
 def record_writer_registers(kernel: Kernel, registers: Registers) -> range:
     """Eight of the kernel's registers to reuse at its exit: those that unguarded instructions use least."""
     limit = registers.kernel_count - RESERVED_REGISTERS if registers.uniform else registers.totals[0]
+    return least_guarded_registers(kernel, limit)
+
+
+def least_guarded_registers(kernel: Kernel, limit: int) -> range:
     if kernel.flow.has_roles:
         limit = min(limit, SMALLEST_ROLE_REGISTERS - RESERVED_REGISTERS)
     readers = [(reads, kernel.flow.loop_depths[i.index]) for i in kernel.instructions if (reads := unguarded(i))]

@@ -9,7 +9,7 @@ from argus.binary.elf import Cubin
 from argus.binary.kernel import MAX_REGISTERS, Kernel, kernel_named
 from argus.binary.nvinfo import Kind
 from argus.binary.occupancy import ctas_per_sm
-from argus.binary.sass import INSTRUCTION_BYTES, NO_SCOREBOARD, REUSE, Instruction
+from argus.binary.sass import INSTRUCTION_BYTES, NO_SCOREBOARD, REUSE, WAIT_MASK, Instruction
 from argus.model.errors import ArgusError
 from argus.model.launches import Shape
 from argus.probes import addresses, hazards, resources
@@ -59,6 +59,8 @@ class _Checker:
             where = f"`{old.text}` at {old.offset:#x}"
             if self._comparable(old, old.word) != self._comparable(old, new.word):
                 yield f"{where} was changed"
+            if old.waits_scoreboards - new.waits_scoreboards:
+                yield f"{where} has lost a wait"
             field = resources.guard_field(old)
             guard = field.get(new.word)
             if guard != field.get(old.word) and not (resources.unguarded(old) and guard in self._scoreboards):
@@ -74,7 +76,7 @@ class _Checker:
                 yield f"the call at {call * INSTRUCTION_BYTES:#x} has a stale return address"
 
     def _comparable(self, old: Instruction, word: int) -> int:
-        word = resources.guard_field(old).put(REUSE.put(word, 0), NO_SCOREBOARD)
+        word = resources.guard_field(old).put(WAIT_MASK.put(REUSE.put(word, 0), 0), NO_SCOREBOARD)
         if old.references:
             return with_distance(word, old.mnemonic, 0)
         return IMMEDIATE.put(word, 0) if old.index in self._addresses.returns else word

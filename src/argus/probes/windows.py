@@ -7,7 +7,7 @@ A jump and the place where it lands share a label, so no probe is ever needed on
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,7 @@ from argus.probes.sites import closed_sites, probe_costs_cycles
 
 _ITERATIONS = 16.0
 _MAX_DEPTH = 4
-_NEVER = 1e6
+NEVER = 1e6
 _GLOBAL_WAIT_CYCLES = 200.0
 _SHORT_WAIT_CYCLES = 4.0
 _Costs = NDArray[np.float64]
@@ -36,6 +36,16 @@ class Windows:
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.labels, *self.landings.values()]))
+
+
+def running(kernel: Kernel, labels: Sequence[str]) -> list[tuple[str, ...]]:
+    """The windows in which each instruction runs: one, but for a subroutine called from several, and padding."""
+    flow = kernel.flow
+    found: list[set[str]] = [{label} for label in labels] + [set() for _ in flow.code[flow.body_end :]]
+    for call, label in enumerate(labels):
+        for index in flow.called_from(call):
+            found[index].add(label)
+    return [tuple(sorted(names)) for names in found]
 
 
 def frequencies(kernel: Kernel) -> list[float]:
@@ -55,13 +65,18 @@ def probe_weights(kernel: Kernel, windows: Windows) -> dict[str, float]:
 
 
 def choose(kernel: Kernel, owners: Sequence[Owner]) -> Windows:
+    return cheapest(kernel, *foreign_costs(kernel, owners))
+
+
+def foreign_costs(kernel: Kernel, owners: Sequence[Owner]) -> tuple[list[str], _Costs]:
+    """The labels, and the price of giving each instruction each of them."""
     body = kernel.instructions[: kernel.flow.body_end]
     names = sorted({owner.region for owner in owners[: len(body)]} - {AMBIGUOUS} | {UNMARKED})
     if not all(owner.candidates for owner in owners) and len(names) == 1:
         names = [AMBIGUOUS]
     foreign = np.array([[not owner.may_be(name) for name in names] for owner in owners[: len(body)]])
     weights = np.array(_weights(body)) * frequencies(kernel)[: len(body)]
-    return cheapest(kernel, names, foreign * weights[:, None])
+    return names, foreign * weights[:, None]
 
 
 def _weights(body: Sequence[Instruction]) -> list[float]:
@@ -74,9 +89,9 @@ def _weights(body: Sequence[Instruction]) -> list[float]:
             if setter := setters.pop(scoreboard, None):
                 is_load = setter.reaches_global_memory and WRITE_SCOREBOARD.get(setter.word) == scoreboard
                 weight += _GLOBAL_WAIT_CYCLES if is_load else _SHORT_WAIT_CYCLES
-                weight += _NEVER * (setter.mnemonic == "SYNCS")  # the branch of an mbarrier wait
+                weight += NEVER * (setter.mnemonic == "SYNCS")  # the branch of an mbarrier wait
         if instruction.is_wait or instruction.is_tensor:
-            weight += _NEVER
+            weight += NEVER
         elif instruction.mnemonic == "CALL" or instruction.reaches_global_memory:
             weight += _GLOBAL_WAIT_CYCLES / 4
         setters |= dict.fromkeys(instruction.sets_scoreboards, instruction)
@@ -84,18 +99,24 @@ def _weights(body: Sequence[Instruction]) -> list[float]:
     return weights
 
 
-def cheapest(kernel: Kernel, names: Sequence[str], costs: _Costs) -> Windows:
-    """`costs[i, n]` is the price of labelling instruction `i` with `names[n]`."""
-    flow, frequency, closed = kernel.flow, frequencies(kernel), closed_sites(kernel)
+def cheapest(
+    kernel: Kernel, names: Sequence[str], costs: _Costs, *, shut: Collection[int] = (), cuts: Collection[int] = ()
+) -> Windows:
+    """`costs[i, n]` is the price of labelling instruction `i` with `names[n]`.
+
+    No probe goes before the `shut` instructions. Before the `cuts` there is one anyway, however they are reached.
+    """
+    flow, frequency, closed = kernel.flow, frequencies(kernel), closed_sites(kernel).union(shut)
     price = probe_costs_cycles(kernel)
     nodes: list[tuple[int, bool]] = []
     switch: list[float] = []
     for index in range(flow.body_end):
-        falls = index > 0 and flow.falls_through(index - 1)
+        falls = index > 0 and flow.falls_through(index - 1) and index not in cuts
         entering = price[index] * min(frequency[index - 1], frequency[index]) if falls else 0.0
-        nodes.append((index, index in flow.landings))
+        lands = index in flow.landings and index not in cuts
+        nodes.append((index, lands))
         switch.append(np.inf if falls and index in closed else entering)
-        if index in flow.landings:
+        if lands:
             nodes.append((index, False))
             switch.append(np.inf if index in closed else price[index] * frequency[index])
     number = {node: at for at, node in enumerate(nodes)}
@@ -110,7 +131,8 @@ def cheapest(kernel: Kernel, names: Sequence[str], costs: _Costs) -> Windows:
 
     for index in range(flow.body_end):
         for target in flow.jumps(index):
-            group[find(number[index, False])] = find(number[target, True])
+            if target not in cuts:
+                group[find(number[index, False])] = find(number[target, True])
     sizes = Counter(find(node) for node in range(len(nodes)))
     tied = {node: find(node) for node in range(len(nodes)) if sizes[find(node)] > 1}
     labels = _solve(prices, switch, tied)

@@ -48,7 +48,7 @@ class Device:
             if self.buffer:
                 call("cuMemFree", self.buffer)
             self.buffer, self._buffer_bytes = 0, 0
-            self.buffer, self._buffer_bytes = int(call("cuMemAlloc", size_bytes)), size_bytes
+            self.buffer, self._buffer_bytes = allocate_buffer(size_bytes), size_bytes
         return self.buffer
 
     def clear_buffer(self, size_bytes: int, stream: int) -> None:
@@ -96,6 +96,18 @@ class Device:
         call("cuEventRecord", last, stream)
         call("cuEventSynchronize", last)
         return float(call("cuEventElapsedTime", first, last)) * _NS_PER_MS
+
+
+def allocate_buffer(size_bytes: int) -> int:
+    """Within one 4 GiB stretch of addresses, because a probe's cursor has 32 bits."""
+    crossing: list[int] = []
+    try:
+        while (address := int(call("cuMemAlloc", size_bytes))) >> 32 != (address + size_bytes - 1) >> 32:
+            crossing.append(address)
+        return address
+    finally:
+        for address in crossing:
+            api().cuMemFree(address)
 
 
 def _launch(function: object, ctas: int, threads: int, stream: int, *arguments: int) -> None:

@@ -1,0 +1,137 @@
+"""Which vector registers a probe may borrow: those that are dead, and that nothing in flight still reads or writes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import re
+
+from argus.binary.flow import Flow, reachable
+from argus.binary.kernel import MAX_REGISTERS, Kernel
+from argus.binary.liveness import live_before
+from argus.binary.operands import access, has_fixed_latency, mask
+from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, WRITE_SCOREBOARD, Instruction
+
+# ptxas never names the top two of a kernel's registers.
+RESERVED_REGISTERS = 2
+# R1 is the stack pointer. An external function takes arguments and a return address that no operand names.
+_ALWAYS_BUSY, _CALL_ARGUMENTS = mask(0, 2), mask(4, 20)
+_WRITE_CYCLES, _READ_CYCLES, _TENSOR_CYCLES = 12, 6, 40
+# What is in flight is one integer: a mask of registers for each scoreboard, then these three.
+_LANE_BITS = 256
+_UNGUARDED_READS, _UNGUARDED_WRITES, _WARPGROUP = 6, 7, 8
+_LANES = range(_WARPGROUP + 1)
+_ALL = mask(0, _LANE_BITS)
+_RETRY_INSTRUCTIONS = 4
+
+
+def _in(lane: int, registers: int) -> int:
+    return (registers & _ALL) << lane * _LANE_BITS
+
+
+def _started(instruction: Instruction) -> int:
+    registers = access(instruction, "R")
+    if instruction.is_warpgroup_tensor:
+        return _in(_WARPGROUP, registers.touches)
+    if has_fixed_latency(instruction):
+        return 0
+    write, read = WRITE_SCOREBOARD.get(instruction.word), READ_SCOREBOARD.get(instruction.word)
+    read = next((number for number in (read, write) if number != NO_SCOREBOARD), _UNGUARDED_READS)
+    return _in(read, registers.reads) | _in(_UNGUARDED_WRITES if write == NO_SCOREBOARD else write, registers.writes)
+
+
+def _finished(instruction: Instruction) -> int:
+    """ptxas overwrites a register, or reads a result, only once it knows that to be safe."""
+    registers = access(instruction, "R")
+    lanes = instruction.waits_scoreboards
+    if instruction.opcode.startswith("WARPGROUP.DEPBAR") and instruction.operands.endswith(", 0x0"):
+        lanes = lanes | ({_WARPGROUP} if not instruction.guard else set())
+    done = sum(_in(lane, _ALL if lane in lanes else registers.kills) for lane in _LANES)
+    is_sure_read = has_fixed_latency(instruction) and not instruction.guard and not instruction.is_tensor
+    return done | _in(_UNGUARDED_WRITES, registers.reads if is_sure_read else 0)
+
+
+def _in_flight(flow: Flow) -> list[int]:
+    body = flow.code[: flow.body_end]
+    started, finished = list(map(_started, body)), list(map(_finished, body))
+    for index in range(len(body)):
+        for inside in flow.called_from(index):
+            started[index] |= _started(flow.code[inside])
+    before = [0] * len(flow.code)
+    work = list(range(len(body)))[::-1]
+    while work:
+        index = work.pop()
+        after = before[index] & ~finished[index] | started[index]
+        for successor in flow.successors[index]:
+            if after & ~before[successor] and successor < len(body):
+                before[successor] |= after
+                work.append(successor)
+    return [functools.reduce(operator.or_, (state >> lane * _LANE_BITS & _ALL for lane in _LANES)) for state in before]
+
+
+def _just_used(flow: Flow) -> list[int]:
+    """An instruction of fixed latency has no scoreboard, and a probe in another pipe could overtake it."""
+    used = [0] * len(flow.code)
+    for instruction in flow.code[: flow.body_end]:
+        registers = access(instruction, "R")
+        called = (access(flow.code[inside], "R").touches for inside in flow.called_from(instruction.index))
+        reads, writes = registers.reads, functools.reduce(operator.or_, called, registers.writes)
+        is_slow = instruction.is_tensor or instruction.mnemonic.startswith("D")
+        read_cycles, write_cycles = (_TENSOR_CYCLES, _TENSOR_CYCLES) if is_slow else (_READ_CYCLES, _WRITE_CYCLES)
+        work = {(successor, instruction.stall_cycles) for successor in flow.successors[instruction.index]}
+        while work:
+            index, cycles = work.pop()
+            if cycles < write_cycles:
+                used[index] |= writes | (reads if cycles < read_cycles else 0)
+                work |= {(successor, cycles + flow.code[index].stall_cycles) for successor in flow.successors[index]}
+    return used
+
+
+def _arguments(flow: Flow) -> list[int]:
+    calls = [i.index for i in flow.code if i.mnemonic == "CALL" and "ABS" in i.modifiers]
+    before_call = reachable(calls, flow.predecessors.__getitem__)
+    written = itertools.accumulate((access(i, "R").writes for i in flow.code), operator.or_, initial=0)
+    return [
+        known & _CALL_ARGUMENTS * (index in before_call)
+        for index, known in zip(range(len(flow.code)), written, strict=False)
+    ]
+
+
+def register_limits(flow: Flow, at_entry: int) -> list[int]:
+    """How many registers a warp surely has before each instruction. `setmaxnreg` changes that."""
+    changes: dict[tuple[int, int], int] = {}
+    for instruction in flow.code[: flow.body_end]:
+        if instruction.mnemonic != "USETMAXREG":
+            continue
+        index, count = instruction.index, min(int(re.findall(r"0x\w+", instruction.operands)[-1], 16), MAX_REGISTERS)
+        if "DEALLOC" in instruction.modifiers:
+            changes[index, index + 1] = count
+        for retry in range(index + 1, min(index + _RETRY_INSTRUCTIONS, flow.body_end)):
+            if "TRY_ALLOC" in instruction.modifiers and flow.jumps(retry) in ((index - 1,), (index,)):
+                changes[retry, retry + 1] = count
+    limits, work = {0: at_entry}, [0]
+    while work:
+        index = work.pop()
+        for successor in flow.successors[index]:
+            after = changes.get((index, successor), limits[index])
+            if after < limits.get(successor, MAX_REGISTERS + 1):
+                limits[successor] = after
+                work.append(successor)
+    return [limits.get(index, at_entry) for index in range(len(flow.code))]
+
+
+def idle_before(kernel: Kernel, registers: int) -> list[int]:
+    """A mask for each instruction of the kernel's body, if the kernel is given that many registers."""
+    flow = kernel.flow
+    uses = zip(live_before(flow), _arguments(flow), _in_flight(flow), _just_used(flow), strict=True)
+    idle = [
+        mask(0, limit - RESERVED_REGISTERS) & ~functools.reduce(operator.or_, used, _ALWAYS_BUSY)
+        for limit, used in zip(register_limits(flow, registers), uses, strict=True)
+    ]
+    return idle[: flow.body_end]
+
+
+def aligned(registers: int, width: int) -> list[int]:
+    """The first registers of the aligned pairs or quads that lie wholly in a mask."""
+    return [first for first in range(0, registers.bit_length(), width) if ~registers & mask(first, width) == 0]

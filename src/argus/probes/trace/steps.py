@@ -1,0 +1,177 @@
+"""The machine code that writes a trace, as steps that can be spread between the kernel's own instructions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from argus.binary.operands import mask
+from argus.binary.sass import WAIT_ALL
+from argus.model.launches import WARP_THREADS
+from argus.probes import encoding as op
+from argus.probes.encoding import (
+    PREDICATE_LATENCY_CYCLES,
+    RESULT_LATENCY_CYCLES,
+    SCOREBOARD_LATENCY_CYCLES,
+    TO_UNIFORM_LATENCY_CYCLES,
+    UNIFORM_ADDRESS_LATENCY_CYCLES,
+    Special,
+    scheduled,
+)
+from argus.probes.loom import UNIFORM_ISSUE_CYCLES
+from argus.probes.trace.layout import HEADER, RECORD_BYTES, SINKS, SITE_BITS, Layout
+from argus.probes.trace.room import Cursor, Room
+
+# How long `S2R` is given before its scoreboard is waited for. Waiting sooner is safe, but stalls.
+_SPECIAL_READ_CYCLES = 24
+_QUAD_BYTES = 16
+_RECORD_SHIFT = RECORD_BYTES.bit_length() - 1
+_WORD_BITS = 32
+
+
+@dataclass(frozen=True)
+class Step:
+    """One instruction. It comes `after` so many cycles from named steps, and is `best_after` more if it can be.
+
+    `holds` are the vector registers that the kernel mustn't touch until it is done. A store's scoreboard is chosen
+    last, from what it `stores` and others `write`.
+    """
+
+    word: int
+    name: str = ""
+    after: tuple[tuple[str, int], ...] = ()
+    best_after: tuple[str, int] | None = None
+    holds: int = 0
+    writes: int = 0
+    stores: int = 0
+
+
+def _chain(name: str, *words: int) -> list[Step]:
+    """Each needs the result of the one before."""
+    return [Step(scheduled(word, 1), name, ((name, RESULT_LATENCY_CYCLES),)) for word in words]
+
+
+def _store(cursor: Cursor, offset_bytes: int, first: int, words: int, *after: tuple[str, int]) -> Step:
+    word = scheduled(op.store_at_uniform(cursor.address, offset_bytes, first, words), SCOREBOARD_LATENCY_CYCLES)
+    ready = ("cursor", UNIFORM_ADDRESS_LATENCY_CYCLES), ("start", TO_UNIFORM_LATENCY_CYCLES)
+    return Step(word, after=(*ready, *after), holds=mask(first, words), stores=mask(first, words))
+
+
+def record(cursor: Cursor, pair: int, site: int, place: int) -> list[Step]:
+    """The clock's read, which stays at the window's edge, and the rest. `place` counts records from the cursor."""
+    name, both = f"R{pair}", mask(pair, 2)
+    (number,) = _chain(name, op.shift_and_add_constant(pair + 1, pair + 1, SITE_BITS, site))
+    return [
+        Step(scheduled(op.read_clock(pair), 1), name, holds=both, writes=both),
+        replace(number, holds=both),
+        _store(cursor, HEADER.itemsize + place * RECORD_BYTES, pair, 2, (name, RESULT_LATENCY_CYCLES)),
+    ]
+
+
+def count(cursor: Cursor, records: int, capacity: int) -> list[Step]:
+    add = op.add_constant(cursor.made, cursor.made, records, uniform=True)
+    after = ("made", RESULT_LATENCY_CYCLES), ("start", TO_UNIFORM_LATENCY_CYCLES)
+    return [
+        Step(scheduled(add, UNIFORM_ISSUE_CYCLES), "made", after),
+        Step(scheduled(op.uniform_at_most(cursor.predicate, cursor.made, capacity), 1), "room", after),
+    ]
+
+
+def advance(cursor: Cursor) -> Step:
+    """A full block's cursor stays, so whatever follows lands in the slack behind it."""
+    word = op.uniform_shift_and_add(cursor.address, cursor.made, _RECORD_SHIFT, cursor.start)
+    return Step(scheduled(op.guarded(word, cursor.predicate), 1), "cursor", (("room", PREDICATE_LATENCY_CYCLES),))
+
+
+def entry(room: Room, layout: Layout, address: int, scoreboard: int) -> tuple[list[Step], list[Step]]:
+    """The steps before the kernel's first instruction, and those that can follow it. The header's first quad."""
+    (times, cta), cursor, shape = room.entry, room.cursor, layout.shape
+    warp, one, other = range(cta + 1, cta + 4)
+    (grid_x, grid_y, grid_z), (block_x, block_y, block_z) = shape.grid, shape.block
+
+    def read(to: int, special: Special) -> Step:
+        word = scheduled(op.read_special(to, special), SCOREBOARD_LATENCY_CYCLES, write=scoreboard)
+        return Step(word, "read", (("sum", RESULT_LATENCY_CYCLES),))
+
+    def add_in(total: int, *terms: tuple[int, Special, int, int]) -> tuple[list[Step], list[Step]]:
+        used = [term for term in terms if term[2] > 1]
+        wait = Step(scheduled(op.nop(), 1, wait=1 << scoreboard), best_after=("read", _SPECIAL_READ_CYCLES))
+        sums = _chain("sum", *(op.multiply_add(total, term, stride, total) for term, _, _, stride in used))
+        return [read(term, special) for term, special, _, _ in used], [wait, *sums]
+
+    reads, rest = add_in(cta, (one, Special.CTAID_Y, grid_y, grid_x), (other, Special.CTAID_Z, grid_z, grid_x * grid_y))
+    first = [
+        Step(scheduled(op.read_clock(times), 2), "clock"),
+        Step(scheduled(op.read_clock(times + 2, Special.GLOBALTIMERLO), 2), "clock"),
+        read(cta, Special.CTAID_X),
+        read(warp, Special.TID_X),
+        *reads,
+    ]
+    if block_y * block_z > 1:
+        terms = (one, Special.TID_Y, block_y, block_x), (other, Special.TID_Z, block_z, block_x * block_y)
+        rest += [step for steps in add_in(warp, *terms) for step in steps]
+    rest += _chain("sum", op.shift_right(warp, warp, WARP_THREADS.bit_length() - 1))
+    low = address & mask(0, _WORD_BITS)
+    if layout.is_whole:
+        rest += _chain(
+            "sum",
+            op.multiply_add(cta, cta, shape.warps_per_cta, warp),
+            op.multiply_add(cta, cta, layout.block_bytes, op.RZ),
+            op.add_constant(cta, cta, low),
+        )
+    else:
+        rest += _sampled(layout, low, cta, warp, one)
+    ready = (("sum", RESULT_LATENCY_CYCLES),)
+    copies = (cursor.address, cta), (cursor.start, cta), (cursor.made, op.RZ if layout.is_whole else warp)
+    high = op.add_constant(cursor.address + 1, op.URZ, address >> _WORD_BITS, uniform=True)
+    rest.append(Step(scheduled(high, UNIFORM_ISSUE_CYCLES), "cursor"))
+    rest += [Step(scheduled(op.copy_to_uniform(*copy), UNIFORM_ISSUE_CYCLES), "start", ready) for copy in copies]
+    holds = mask(times, 4) | mask(cta, 4)
+    rest = [replace(step, holds=holds) for step in [*rest, _store(cursor, 0, times, 4)]]
+    # Sampling takes a predicate, which is free only before the kernel's first instruction.
+    return (first, rest) if layout.is_whole else (first + rest, [])
+
+
+def _sampled(layout: Layout, low: int, cta: int, warp: int, pair: int) -> list[Step]:
+    """Leaves the block's address in `cta`, and the count of records to start from in `warp`. A sink starts full."""
+    fraction, slot, warps = pair, pair + 1, layout.shape.warps_per_cta
+    words = [op.add_constant(cta, cta, -layout.first_cta), op.at_least(cta, layout.span)]
+    if layout.step is None:
+        words.append(op.copy(slot, cta))
+    else:
+        words += [op.multiply_add(pair, cta, layout.step, op.RZ, wide=True), op.nop(), op.nop()]
+        words.append(op.at_least(fraction, layout.step, or_already=True))
+    unwanted_bits = _WORD_BITS - (SINKS.bit_length() - 1)
+    return _chain(
+        "sum",
+        *words,
+        op.multiply_add(cta, cta, warps, warp),
+        op.shift_and_add_constant(cta, cta, unwanted_bits, 0),
+        op.shift_right(cta, cta, unwanted_bits),
+        op.multiply_add(fraction, cta, layout.sink_bytes, op.RZ),
+        op.multiply_add(slot, slot, warps, warp),
+        op.multiply_add(slot, slot, layout.block_bytes, op.RZ),
+        op.add_constant(cta, slot, low),
+        op.copy(warp, op.RZ),
+        op.guarded(op.add_constant(cta, fraction, low + layout.traced_bytes), 0),
+        op.guarded(op.constant(warp, layout.capacity + 1), 0),
+    )
+
+
+def ending(room: Room, scoreboard: int) -> list[Step]:
+    """The rest of the header. A branch came before, so the cursor may only just have moved."""
+    (times, sm), cursor = room.exit, room.cursor
+    made, kept, start = range(sm + 1, sm + 4)
+    drain = [Step(scheduled(op.nop(), RESULT_LATENCY_CYCLES, wait=WAIT_ALL))] if room.drained else []
+    copies = (made, cursor.made), (start, cursor.start), (kept, cursor.address)
+    steps = [
+        Step(scheduled(op.read_clock(times), 2), "clock"),
+        Step(scheduled(op.read_clock(times + 2, Special.GLOBALTIMERLO), 2), "clock"),
+        Step(scheduled(op.read_special(sm, Special.VIRTUALSMID), SCOREBOARD_LATENCY_CYCLES, write=scoreboard)),
+        *(Step(scheduled(op.copy_from_uniform(*copy), 2), "sum") for copy in copies),
+        Step(scheduled(op.copy(cursor.address, cursor.start, uniform=True), UNIFORM_ISSUE_CYCLES), "cursor"),
+        *_chain("sum", op.subtract(kept, kept, start), op.shift_right(kept, kept, _RECORD_SHIFT)),
+        _store(cursor, _QUAD_BYTES, times, 4),
+        Step(scheduled(op.add_constant(sm, sm, 1), 1, wait=1 << scoreboard), "sum"),
+        _store(cursor, 2 * _QUAD_BYTES, sm, 4, ("sum", RESULT_LATENCY_CYCLES)),
+    ]
+    return drain + [replace(step, writes=0 if step.stores else mask(times, 4) | mask(sm, 4)) for step in steps]

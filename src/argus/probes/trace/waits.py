@@ -1,0 +1,77 @@
+"""The probes of a trace that has each wait in a window of its own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from argus.binary import waits
+from argus.binary.kernel import Kernel
+from argus.binary.sass import WRITE_SCOREBOARD, Instruction
+from argus.model.regions import AMBIGUOUS
+from argus.model.traces import Site, WaitKind
+from argus.probes import windows
+from argus.probes.splice import REST
+from argus.probes.trace.plan import Plan, from_windows
+from argus.probes.trace.regions import RegionWindows
+from argus.probes.windows import NEVER
+
+# What it is taken to cost that a wait's window holds an instruction which may itself stall, or that a wait has none.
+_STALLING_CYCLES = 16.0
+_LOST_WAIT_CYCLES = 2000.0
+_LOST_MULTIPLY_CYCLES = 32.0
+
+
+def awaited(kernel: Kernel) -> dict[int, tuple[WaitKind, set[int]]]:
+    """The kind of each wait, and the instructions that it may be for. A full queue is no wait: it slows issue."""
+    code, found = kernel.instructions, {}
+    for index, producers in waits.producers(kernel.flow).items():
+        kind = _kind(code[index], [code[at] for at in producers])
+        if kind == "scoreboard":
+            producers = {at for at in producers if WRITE_SCOREBOARD.get(code[at].word) in code[index].waits_scoreboards}
+        if producers:
+            found[index] = kind, producers
+    starved = waits.behind_tensor_cores(kernel.flow)
+    return {index: ("wgmma", issuers) for index, issuers in starved.items()} | found
+
+
+def _kind(wait: Instruction, producers: list[Instruction]) -> WaitKind:
+    kinds: dict[str, WaitKind] = {"WARPGROUP": "wgmma", "DEPBAR": "copy", "BAR": "barrier", "SYNCS": "mbarrier"}
+    if wait.is_wait and wait.mnemonic in kinds:
+        return kinds[wait.mnemonic]
+    return "mbarrier" if any(i.mnemonic in ("SYNCS", "ARRIVES") for i in producers) else "scoreboard"
+
+
+def plan_waits(regions: RegionWindows) -> Plan:
+    kernel, labels = regions.kernel, regions.windows.labels
+    wanted: dict[int, Site] = {}
+    for index, (kind, producers) in awaited(kernel).items():
+        if index < len(labels) and labels[index] != REST:
+            names = {name for at in producers for name in regions.owners[at].candidates or (AMBIGUOUS,)}
+            wanted[index] = Site(labels[index], kind, waits_for=tuple(sorted(names)))
+    sites = list(dict.fromkeys([*map(Site, regions.windows.names), *wanted.values()]))
+    is_wait = np.array([site.part != "code" for site in sites])
+    costs = np.zeros((len(labels), len(sites)))
+    for instruction, label, frequency in zip(kernel.instructions, labels, windows.frequencies(kernel), strict=False):
+        index = instruction.index
+        if index in wanted:
+            lost_cycles = _LOST_MULTIPLY_CYCLES if instruction.mnemonic == "IMAD" else _LOST_WAIT_CYCLES
+            costs[index] = [lost_cycles * (site != wanted[index]) for site in sites]
+        else:
+            may_stall = bool(instruction.waits_scoreboards or instruction.reaches_global_memory)
+            stall_cycles = _LOST_WAIT_CYCLES if instruction.is_tensor else _STALLING_CYCLES * may_stall
+            costs[index] = is_wait * (instruction.stall_cycles + stall_cycles)
+        costs[index] = costs[index] * frequency + [NEVER * frequency * (site.region != label) for site in sites]
+    names = list(map(str, range(len(sites))))
+    plan = from_windows(kernel, regions.solve(names, costs), lambda name: sites[int(name)], regions.passes.cuts)
+    for number, site in enumerate(plan.sites):
+        piece = plan.piece(kernel, number)
+        held = {wanted[index] for index in piece if index in wanted}
+        if site.part != "code":
+            names_held = {name for other in held | {site} for name in other.waits_for}
+            issue_cycles = sum(kernel.instructions[index].stall_cycles for index in piece)
+            plan.sites[number] = replace(site, waits_for=tuple(sorted(names_held)), issue_cycles=issue_cycles)
+        elif held:  # there was no room for a probe beside a wait
+            plan.sites[number] = replace(site, waits_for=tuple(sorted({n for other in held for n in other.waits_for})))
+    return regions.passes.marked(plan)

@@ -1,0 +1,91 @@
+"""Runs the probes of a spliced trace for one warp, from their disassembly, and skips the kernel's own instructions.
+
+It shows where records go and what they hold. It knows nothing of timing, and its clocks are made up.
+"""
+
+import collections
+import re
+
+import numpy as np
+
+from argus.binary.elf import Cubin
+from argus.binary.kernel import kernels_of
+
+WORD = 0xFFFFFFFF
+CYCLES_PER_NS = 2
+
+
+class Emulator:
+    """Each loop of the kernel runs `trips` times. Other branches fall through."""
+
+    def __init__(self, parent, variant, layout, address, trips):
+        (self.kernel,) = kernels_of(Cubin(variant.image))
+        self.layout, self.address, self.trips = layout, address, trips
+        self.memory = np.zeros(layout.buffer_bytes // 4, "<u4")
+        theirs = iter(i for i in parent.instructions)
+        self.is_probe, expected = [], next(theirs)
+        for instruction in self.kernel.instructions:
+            is_own = expected and (instruction.guard, instruction.opcode) == (expected.guard, expected.opcode)
+            is_own = is_own and (
+                instruction.references
+                or instruction.operands.replace(".reuse", "") == expected.operands.replace(".reuse", "")
+            )
+            self.is_probe.append(not is_own)
+            expected = next(theirs, None) if is_own else expected
+
+    def launch(self, start_clock=0):
+        (x, y, _), shape = self.layout.shape.grid, self.layout.shape
+        for cta in range(shape.ctas):
+            for warp in range(shape.warps_per_cta):
+                special = {"CTAID.X": cta % x, "CTAID.Y": cta // x % y, "CTAID.Z": cta // x // y}
+                self._warp(special | {"TID.X": warp * 32 + 5, "VIRTUALSMID": cta % 3}, start_clock + 1000 * cta)
+        return self.memory.tobytes()
+
+    def _warp(self, special, clock):
+        self.values, taken, at = {}, collections.Counter(), 0
+        while (instruction := self.kernel.instructions[at]).opcode != "EXIT" or instruction.guard:
+            at, clock = at + 1, clock + 10
+            if instruction.mnemonic == "BRA" and instruction.references[0] < at:
+                taken[at] += 1
+                at = instruction.references[0] if taken[at] % self.trips else at
+            elif instruction.mnemonic == "BRA" and not instruction.is_conditional:
+                at = instruction.references[0]
+            elif self.is_probe[at - 1] and instruction.mnemonic != "BRA":
+                if not instruction.guard or self.values[instruction.guard[1:]]:
+                    self._execute(instruction, special, clock)
+
+    def _value(self, text):
+        if text.startswith("-") and "R" in text:
+            return -self._value(text[1:]) & WORD
+        return 0 if text.endswith("RZ") else int(text, 16) & WORD if "0x" in text else self.values[text]
+
+    def _set(self, name, value, words=1):
+        file, number = re.fullmatch(r"(\D+)(\d+)", name).groups()
+        for word in range(words):
+            self.values[f"{file}{int(number) + word}"] = value >> 32 * word & WORD
+
+    def _execute(self, instruction, special, clock):
+        mnemonic, (to, *rest) = instruction.mnemonic, instruction.operands.split(", ")
+        if mnemonic == "CS2R":
+            self._set(to, clock if "CLOCK" in rest[0] else clock // CYCLES_PER_NS + (1 << 60), 2)
+        elif mnemonic == "S2R":
+            self._set(to, special[rest[0].removeprefix("SR_")])
+        elif mnemonic == "STG":
+            pair, offset = re.fullmatch(r"\[RZ.U32\+UR(\d+)\+?(\w*)\]", to).groups()
+            address = self.values[f"UR{pair}"] | self.values[f"UR{int(pair) + 1}"] << 32
+            first = (address + int(offset or "0", 16) - self.address) // 4
+            for word in range(instruction.access_bits // 32):
+                assert 0 <= first + word < len(self.memory), "a store missed the buffer"
+                self.memory[first + word] = self.values[f"R{int(rest[0][1:]) + word}"]
+        elif mnemonic.endswith("SETP"):
+            a, b = map(self._value, rest[1:3])
+            already = "OR" in instruction.modifiers and self.values[rest[3]]
+            self.values[to] = already or (a <= b if "LE" in instruction.modifiers else a >= b)
+        elif mnemonic not in ("NOP", "DEPBAR", "WARPGROUP"):
+            v = list(map(self._value, rest))
+            if mnemonic == "IMAD":
+                self._set(to, v[0] * v[1] + v[2], 1 + ("WIDE" in instruction.modifiers))
+            elif mnemonic.endswith("LEA"):
+                self._set(to, (v[0] << v[2]) + v[1])
+            else:
+                self._set(to, v[2] >> v[1] if mnemonic == "SHF" else sum(v))

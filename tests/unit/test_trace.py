@@ -1,0 +1,144 @@
+"""Spliced traces without a GPU: where their probes are, and what they write when emulated."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from compiled import HARD, built
+from emulator import Emulator
+
+from argus.model.launches import Shape
+from argus.model.traces import NO_OCCURRENCE, Entry
+from argus.probes import recipes
+from argus.probes.addresses import Declined
+from argus.probes.trace import flights, room
+from argus.probes.trace.decode import decode
+from argus.probes.trace.regions import RegionWindows
+from argus.probes.trace.waits import plan_waits
+
+ADDRESS, LIMIT = 0x7F12_8000_0000, 1 << 28
+
+
+@functools.cache
+def regions_of(name):
+    kernel, owners = built(name).kernel, built(name).ownership.owners
+    space = room.find(kernel, built(name).shape)
+    return RegionWindows(kernel, owners, {owner.region for owner in owners}, space), space
+
+
+def recipe_of(name, plan=RegionWindows.plan):
+    regions, space = regions_of(name)
+    return recipes.spliced(regions.kernel, plan(regions), space)
+
+
+def emulated(name, trips, grid=(3, 2, 2), start_clock=0, **changes):
+    recipe, shape = recipe_of(name), replace(built(name).shape, grid=grid)
+    layout = replace(recipe.sized(shape, range(shape.ctas), 200, LIMIT), **changes)
+    variant = recipe.build(layout, ADDRESS, 0)
+    buffer = Emulator(built(name).kernel, variant, layout, ADDRESS, trips).launch(start_clock)
+    return decode(buffer, layout, variant.sites), np.array([site.region for site in variant.sites]), layout
+
+
+def test_each_iteration_is_one_occurrence_however_the_scheduler_split_and_hoisted_it():
+    slices, regions, layout = emulated("attention", 5)
+    columns = slices.columns
+    assert (slices.tracing.dropped, slices.tracing.lost_warps) == (0, 0)
+    assert len(set(zip(columns["cta"], columns["warp"], strict=True))) == layout.shape.warps
+    mine = (columns["cta"] == 7) & (columns["warp"] == 3)
+    assert set(columns["sm"][mine]) == {7 % 3}
+    region, occurrence, entry = regions[columns["site"][mine]], columns["occurrence"][mine], columns["entry"][mine]
+    entries = {name: int((entry[region == name] >= Entry.LIKELY).sum()) for name in set(region) - {"(unmarked)"}}
+    # The pipeline's prologue has loads of its own.
+    assert entries == {"load_q": 1, "load_kv": 6, "qk": 5, "softmax": 5, "pv": 5, "store": 1}
+    assert occurrence[region == "qk"].tolist() == [NO_OCCURRENCE, 0, 1, 2, 3, 4]
+    assert occurrence[region == "load_kv"].tolist() == [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5]
+
+
+@pytest.mark.parametrize("start_clock", [2**32 - 9000, 2**48 - 9000])
+def test_the_clock_may_wrap(start_clock):
+    plain, wrapped = (emulated("attention", 3, (2, 1, 1), clock)[0] for clock in (0, start_clock))
+    assert plain.columns["cycles"].min() > 0
+    for name in ("cycles", "start_ns", "end_ns"):
+        assert np.array_equal(plain.columns[name], wrapped.columns[name])
+    assert wrapped.tracing.frequency_mhz == pytest.approx(2000)
+    assert np.abs(2 * (wrapped.columns["end_ns"] - wrapped.columns["start_ns"]) - wrapped.columns["cycles"]).max() <= 2
+
+
+def test_drops_are_counted_exactly_and_spoil_no_record():
+    whole, full = (emulated("attention", 9, (2, 1, 1), capacity=capacity)[0] for capacity in (200, 21))
+    assert full.tracing.dropped > 0 and full.tracing.records + full.tracing.dropped == whole.tracing.records
+    first, cut = ((s.columns["cta"] == 1) & (s.columns["warp"] == 0) for s in (whole, full))
+    assert 16 <= cut.sum() <= 21
+    assert np.array_equal(full.columns["cycles"][cut], whole.columns["cycles"][first][: cut.sum()])
+
+
+@pytest.mark.parametrize(
+    ("changes", "ctas"),
+    [
+        ({"step": (5 << 32) // 24}, [0, 5, 10, 15, 20]),
+        ({"first_cta": 7, "span": 3}, [7, 8, 9]),
+        ({"first_cta": 4, "span": 9, "step": (2 << 32) // 9}, [4, 9]),
+    ],
+)
+def test_whole_ctas_are_sampled(changes, ctas):
+    slices, _, layout = emulated("layer_norm", 2, (4, 3, 2), **changes)
+    assert sorted(set(slices.columns["cta"])) == ctas and slices.tracing.traced_ctas == len(ctas)
+    assert np.array_equal(slices.columns["sm"], slices.columns["cta"] % 3)
+    assert (slices.tracing.lost_warps, slices.tracing.dropped) == (0, 0)
+    assert len(set(np.bincount(slices.columns["cta"])[ctas])) == 1
+
+
+def test_the_counting_run_sizes_the_buffer():
+    recipe, shape = recipe_of("attention"), replace(built("attention").shape, grid=(2, 1, 1))
+    layout = recipe.counting(shape, range(2), LIMIT)
+    variant = recipe.build(layout, ADDRESS, recipe.empty_windows)
+    records, cycles = recipe.counted(Emulator(built("attention").kernel, variant, layout, ADDRESS, 9).launch(), layout)
+    assert records * shape.warps == emulated("attention", 9, (2, 1, 1))[0].tracing.records
+    assert 0 < cycles < 100
+
+
+@pytest.mark.parametrize("records", [3, 5000, 10**8])
+def test_a_buffer_never_exceeds_its_limit(records):
+    layout = recipe_of("attention").sized(Shape((1 << 20, 1, 1), (256, 1, 1)), range(1 << 20), records, 1 << 24)
+    assert 0.9 * (1 << 24) < layout.buffer_bytes <= 1 << 24
+    assert layout.capacity >= records or layout.slots == 1
+    assert np.all(np.diff(layout.ctas()) > 0) and layout.ctas()[-1] < 1 << 20
+
+
+def test_a_buffer_across_a_4_gib_boundary_is_declined():
+    recipe, shape = recipe_of("attention"), built("attention").shape
+    with pytest.raises(Declined, match="4 GiB"):
+        recipe.build(recipe.sized(shape, range(shape.ctas), 100, LIMIT), (1 << 40) - 4096, 0)
+
+
+@pytest.mark.parametrize("name", ["gemm", "gluon_softmax", *HARD])
+@pytest.mark.parametrize("plan", [RegionWindows.plan, plan_waits], ids=["trace", "waits"])
+def test_hard_kernels_pass_the_verifier(name, plan):
+    recipe, shape = recipe_of(name, plan), built(name).shape
+    variant = recipe.build(recipe.sized(shape, range(shape.ctas), 10, LIMIT), ADDRESS, 0)
+    assert len(variant.sites) > 1 and variant.kept_instructions == len(built(name).kernel.instructions)
+
+
+def test_each_wait_names_the_work_that_it_is_for():
+    def waits(name):
+        return {(s.region, s.part, s.waits_for) for s in plan_waits(regions_of(name)[0]).sites if s.part != "code"}
+
+    assert {("load_kv", "copy", ("load_kv",)), ("qk", "wgmma", ("pv", "qk"))} <= waits("attention")
+    assert ("load", "wgmma", ("mma",)) in waits("gemm")
+    assert ("quotient", "scoreboard", ("load",)) in waits("division")
+    assert ("roles/wait_full", "mbarrier", ("roles/fill",)) in waits("specialised")
+
+
+@pytest.mark.parametrize(
+    ("name", "region", "wait"),
+    [("attention", "pv", "WARPGROUP.DEPBAR.LE gsb0, 0x0"), ("gemm", "load", "DEPBAR.LE SB0, 0x0")],
+)
+def test_a_forced_wait_follows_each_commit(name, region, wait):
+    kernel, owners, shape = built(name).kernel, built(name).ownership.owners, built(name).shape
+    space = regions_of(name)[1]
+    recipe = recipes.spliced(kernel, flights.plan_flights(kernel, owners, region, space), space)
+    layout = recipe.sized(shape, range(shape.ctas), 10, LIMIT)
+    code = Emulator(kernel, recipe.build(layout, ADDRESS, 0), layout, ADDRESS, 1).kernel.instructions
+    added = sum(i.text == wait for i in code) - sum(i.text == wait for i in kernel.instructions)
+    assert added == len(flights.flights(kernel, owners, region)) > 0
