@@ -16,12 +16,16 @@ from argus.toolchain.triton_internals import Compiled, compile_for
 
 ROOT = Path(__file__).parent.parent
 HEADER = "import triton\nimport triton.language as tl\nimport argus\n"
-# The file and kernel, the type of its pointers, its constants, and compiler options.
+_SWIZZLED = "NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16, rank=2)"
+_TILES = {"a_desc": [128, 64], "b_desc": [64, 256], "c_desc": [128, 256]}
+_DESCRIPTORS = {name: f"tensordesc<bf16{tile},{_SWIZZLED}>" for name, tile in _TILES.items()}
+# The file and kernel, the type of its pointers (or of each descriptor), its constants, and compiler options.
 EXAMPLES = {
     "attention": ("examples/attention.py", "attention", "*bf16", {"D": 128, "BM": 128, "BN": 64}, {"num_warps": 8}),
     "gemm": ("examples/gemm.py", "gemm", "*bf16", {"BM": 128, "BN": 256, "BK": 64, "SMS": 132}, {"num_warps": 8}),
     "layer_norm": ("examples/layer_norm.py", "layer_norm", "*fp16", {"BLOCK": 2048}, {}),
     "gluon_softmax": ("examples/gluon_softmax.py", "softmax", "*fp32", {"N": 4096}, {"num_warps": 8}),
+    "gluon_gemm": ("examples/gluon_gemm.py", "gluon_gemm", _DESCRIPTORS, {}, {"num_warps": 8, "maxnreg": 168}),
 }
 HARD = {
     name: ("tests/kernels/hard.py", name, "*fp32", constants, options)
@@ -70,7 +74,8 @@ def from_file(path, name, pointers="*fp32", constants=None, options=None):
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     function = getattr(module, name)
-    types = {a: pointers if a.endswith("_ptr") else "i32" if a.isupper() else "fp32" for a in function.arg_names}
+    types = {a: "i32" if a.isupper() else "fp32" for a in function.arg_names}
+    types |= pointers if isinstance(pointers, dict) else {a: pointers for a in types if a.endswith("_ptr")}
     return Built(compile_for(function, types, constants or {}, **(options or {})))
 
 
