@@ -14,7 +14,7 @@ from argus.binary.sass import INSTRUCTION_BYTES, Instruction
 from argus.binary.waits import producers
 from argus.model.regions import AMBIGUOUS, Owner
 from argus.model.scopes import ALL_WARPS
-from argus.probes.windows import Windows
+from argus.probes.windows import Windows, running
 
 FILE = "instructions.parquet"
 _SCHEMA = pa.schema(
@@ -55,16 +55,12 @@ class Listed:
 def listing(kernel: Kernel, owners: Sequence[Owner], windows: Windows, roles: Roles | None = None) -> list[Listed]:
     roles = roles or resolve(kernel, None)
     flow = kernel.flow
-    running: list[set[str]] = [{label} for label in windows.labels] + [set() for _ in flow.code[flow.body_end :]]
-    for call, label in enumerate(windows.labels):
-        for index in flow.called_from(call):
-            running[index].add(label)
-    live, awaited = live_before(flow), producers(flow)
+    live, awaited, inside = live_before(flow), producers(flow), running(kernel, windows.labels)
     return [
         Listed(
             instruction,
             owners[index],
-            tuple(sorted(running[index])),
+            inside[index],
             tuple(flow.predecessors[index]),
             live[index].bit_count(),
             tuple(sorted({name for at in awaited.get(index, ()) for name in owners[at].candidates or (AMBIGUOUS,)})),
