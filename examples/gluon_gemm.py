@@ -47,9 +47,9 @@ def producer(a_desc, b_desc, a_ring, b_ring, full, empty, M, N, K):
 
 
 @gluon.jit
-def release(empty, slot, pred):
+def release_previous(empty, slot, pred):
     gl.thread_barrier()  # one thread arrives for both warpgroups, so both must have finished with the slot
-    mbarrier.arrive(empty.index(slot), pred=pred)
+    mbarrier.arrive(empty.index(gl.where(slot == 0, STAGES, slot) - 1), pred=pred)
 
 
 @gluon.jit
@@ -59,7 +59,6 @@ def consumer(c_desc, a_ring, b_ring, c_tile, full, empty, M, N, K):
     phase = 0
     for tile in range(gl.program_id(0), (M // BM) * (N // BN), gl.num_programs(0)):
         acc = gl.zeros((BM, BN), gl.float32, layout)
-        previous = slot
         for k in range(0, K, BK):
             with argus.region("wait_full"):
                 mbarrier.wait(full.index(slot), phase)
@@ -67,12 +66,11 @@ def consumer(c_desc, a_ring, b_ring, c_tile, full, empty, M, N, K):
                 issued = hopper.warpgroup_mma(a_ring.index(slot), b_ring.index(slot), acc, is_async=True)
                 acc = hopper.warpgroup_mma_wait(1, deps=[issued])
             with argus.region("release"):
-                release(empty, previous, k > 0)  # this slot's product is still in flight
-                previous = slot
+                release_previous(empty, slot, k > 0)  # this slot's product is still in flight
                 slot, phase = advance(slot, phase)
         with argus.region("drain"):
             acc = hopper.warpgroup_mma_wait(0, deps=[acc])
-            release(empty, previous, True)
+            release_previous(empty, slot, True)
         with argus.region("store"):
             row, column = corner(tile, N)
             tma.store_wait(0)
