@@ -342,3 +342,97 @@ add.s32 %r1, %r2, %r3;
     (statement,) = ptx.parse(text).statements
     assert statement.chain == (Frame("/a/café.py", 3, 1), Frame("/a/café.py", 7, 2), Frame("/a/kernel.py", 20, 4))
     assert (statement.writes, statement.reads) == (["%r1"], ["%r2", "%r3"])
+
+
+def owners_of(kernel, opcode):
+    """The candidates of the instructions that were made from PTX statements of one kind."""
+    statements = ptx.parse(kernel.compiled.ptx).by_line
+    pairs = zip(kernel.kernel.instructions, kernel.ownership.owners, strict=True)
+    made = [(statements.get(i.ptx_line), owner) for i, owner in pairs if not i.is_tensor]
+    lost = [owner for s, owner in made if s and s.opcode == opcode and not s.chain[0].line]
+    assert lost, f"no {opcode} has lost its line"
+    return {owner.candidates for owner in lost}
+
+
+def test_a_helper_that_loses_its_lines_in_a_partition_keeps_its_region():
+    kernel = built("gluon_gemm")
+    assert kernel.regions_of("MUFU.RCP") == ["next_tile", "store"]
+    assert owners_of(kernel, "div.s32") == {("next_tile",)}
+    # The rest of `corner` can't be told from the copy's own arithmetic on its coordinates.
+    assert all({"next_tile", "load"} <= set(candidates) for candidates in owners_of(kernel, "shr.s32"))
+    assert not kernel.ownership.findings
+
+
+HOISTED = """
+@triton.jit
+def inner(a, b):
+    with argus.region("inner"):
+        result = {expression}
+    return result
+
+@triton.jit
+def apply(a, b, function: tl.constexpr):
+    return function(a, b)
+
+@triton.jit
+def accumulate(total, scale, x_ptr):
+    return total * scale.to(tl.float32) + tl.load(x_ptr)
+
+@triton.jit
+def body(x_ptr, a, b, K):
+    with argus.region("before"):
+        total = tl.load(x_ptr)
+    for k in range(0, K):
+        with argus.region("scale"):
+            scale = {call}
+        with argus.region("aside"):
+            tl.store(x_ptr - k, 1.0)
+        with argus.region("use"):
+            total = accumulate(total, scale, x_ptr + k)
+    tl.store(x_ptr, total)
+
+@triton.jit
+def kernel(x_ptr, A, B, K):
+    body(x_ptr, A, B, K)
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "region"),
+    [("{}", "scale"), ("inner(a, b)", "scale/inner"), ("apply(a, b, inner)", "scale/inner")],
+    ids=["in place", "in a helper", "in a helper that is passed on"],
+)
+def test_a_hoisted_division_is_in_the_only_region_that_divides(tmp_path, call, region):
+    kernel = from_source(tmp_path, HOISTED.format(expression="a // b", call=call.format("a // b")))
+    (candidates,) = owners_of(kernel, "div.s32")
+    # A call of an argument may lead to code that isn't at hand.
+    assert set(candidates) == {region} | ({"scale"} if "apply" in call else set())
+    assert all(region in each and "aside" not in each for each in owners_of(kernel, "cvt.rn.f32.s32"))
+    assert not kernel.ownership.findings
+
+
+def test_a_hoisted_division_that_two_regions_may_have_made_is_neithers_alone(tmp_path):
+    kernel = from_source(tmp_path, HOISTED.format(expression="a // b", call="tl.cdiv(inner(a, b), K)"))
+    assert owners_of(kernel, "div.s32") == {("scale", "scale/inner")}
+
+
+def test_a_hoisted_address_that_only_the_loops_own_line_uses_is_not_the_loops_alone(tmp_path):
+    source = """
+    @triton.jit
+    def kernel(x_ptr, A, B, K):
+        for k in range(0, K):
+            with argus.region("stride"):
+                stride = A // B
+            with argus.region("store"):
+                tl.store(x_ptr + k * stride, 1.0)
+    """
+    kernel = from_source(tmp_path, source)
+    assert all("stride" in candidates for candidates in owners_of(kernel, "div.s32"))
+    assert not kernel.ownership.findings
+
+
+def test_the_zeros_of_an_accumulator_may_belong_where_it_is_made_and_not_only_where_it_is_used():
+    kernel = built("gluon_gemm")
+    pairs = zip(kernel.kernel.instructions, kernel.ownership.owners, strict=True)
+    zeros = [owner for instruction, owner in pairs if instruction.text.endswith("SRZ")]
+    assert len(zeros) >= 64 and all(owner.may_be("(unmarked)") for owner in zeros)

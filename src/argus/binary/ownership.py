@@ -16,6 +16,7 @@ from argus.binary.ptx import Ptx, Statement
 from argus.binary.sass import INSTRUCTION_BYTES
 from argus.binary.sources import locate
 from argus.binary.tensor import align
+from argus.markers.origins import Origins, Value
 from argus.markers.regionmap import RegionMap
 from argus.model.findings import Finding
 from argus.model.regions import UNMARKED, Method, Owner, Region
@@ -30,6 +31,8 @@ _WORK = {
     ("ld.global", "cp.async.c", "cp.async.bulk.tensor"): ("load", "gather", "async_copy_global_to_shared"),
     ("st.global", "cp.async.bulk.tensor"): ("store", "scatter", "async_copy_shared_to_global"),
 }
+_ANCHORS = ("ld.global", "ld.shared", "ldmatrix", "atom.", "wgmma.", "mma.")
+_DIVISION = re.compile(r"(div|rem)\.[su]\d+ .*,\s*%\w+")
 
 
 @dataclass(frozen=True)
@@ -152,6 +155,7 @@ class _StatementOwners:
     def __init__(self, name: str, ptx: Ptx, regions: RegionMap) -> None:
         self._name, self._ptx, self._regions = name, ptx, regions
         self._merges = Merges(ptx, regions)
+        self._origins = Origins(regions)
         self._known: dict[int, Owner] = {}
 
     def of(self, statement: Statement) -> Owner:
@@ -192,14 +196,18 @@ class _StatementOwners:
         if not users & owners.keys():
             return _NOBODY
 
-        def kernel_lines(indexes: set[int]) -> list[int]:
-            chains = (statements[index].chain for index in indexes & owners.keys())
-            return [chain[-1].line for chain in chains if chain and self._regions.is_complete(chain)]
-
-        candidates = {candidate for owner in owners.values() for candidate in owner.candidates}
-        if (fed_at := kernel_lines(feeders)) and (used_at := kernel_lines(users)):
-            candidates |= self._regions.regions_between(max(fed_at), min(used_at))
-        return _owner(candidates, "data flow")
+        # A constant or a parameter has the line of any one of its uses, so it says nothing about order.
+        inputs = (statements[index] for index in feeders & owners.keys())
+        value = Value(
+            frozenset(statements[index].chain for index in users & owners.keys()),
+            frozenset(each.chain for each in inputs if not each.opcode.startswith(("mov.", "ld.param"))),
+            passes_anchors=any(statements[index].opcode.startswith(_ANCHORS) for index in users - owners.keys()),
+            is_copy=start.kind == "mov",
+        )
+        if _DIVISION.fullmatch(f"{start.opcode} {start.operands}") and (only := self._origins.dividing_regions(value)):
+            return _owner(only, "data flow")
+        neighbours = {candidate for owner in owners.values() for candidate in owner.candidates}
+        return _owner(neighbours | self._origins.regions(value), "data flow")
 
 
 def _through_rows(kernel: Kernel, chains: Sequence[tuple[Frame, ...]], regions: RegionMap) -> list[Owner]:

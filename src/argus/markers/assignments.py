@@ -12,9 +12,10 @@ from argus.markers.spans import Position
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    """The body of a loop, or one arm of an `if` with its test."""
+    """The body of a loop, or one arm of an `if` with its test. `head` is that test, or the loop's range or test."""
 
     test: Assignment | None
+    head: Assignment | None = None
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class Assignment:
     reads: set[str]
     arms: tuple[Arm, ...]
     sources: set[Assignment] = field(default_factory=set)
+    is_returned: bool = False
 
     @cached_property
     def shape(self) -> str:
@@ -35,6 +37,13 @@ class Assignment:
         nodes = list(ast.walk(self.value))
         callees = sorted(ast.unparse(node.func).rpartition(".")[2] for node in nodes if isinstance(node, ast.Call))
         return " ".join(callees or [type(node).__name__ for node in nodes if isinstance(node, ast.operator)])
+
+    @cached_property
+    def has_operators(self) -> bool:
+        """Whether it does more than pass names to one function."""
+        nodes = list(ast.walk(self.value))
+        is_arithmetic = any(isinstance(node, ast.operator | ast.unaryop | ast.cmpop | ast.boolop) for node in nodes)
+        return is_arithmetic or sum(isinstance(node, ast.Call) for node in nodes) > 1
 
     @cached_property
     def literals(self) -> set[float]:
@@ -68,19 +77,22 @@ def _of_block(statements: list[ast.stmt], arms: tuple[Arm, ...]) -> Iterator[Ass
                 yield _assignment(target, ast.BinOp(target, operator, value), statement, arms)
             case ast.Expr(value):
                 yield _assignment(None, value, statement, arms)
+            case ast.Return(ast.expr() as value):
+                returned = _assignment(None, value, statement, arms)
+                returned.is_returned = True
+                yield returned
             case ast.With():
                 yield from _of_block(statement.body, arms)
-            case ast.For():
-                yield _assignment(statement.target, statement.iter, statement.iter, (*arms, Arm(None)))
-                yield from _of_block(statement.body, (*arms, Arm(None)))
-            case ast.While():
-                yield from _of_block(statement.body, (*arms, Arm(None)))
+            case ast.For(iter=value) | ast.While(test=value):
+                head = _assignment(getattr(statement, "target", None), value, value, (*arms, Arm(None)))
+                yield head
+                yield from _of_block(statement.body, (*arms, Arm(None, head)))
             case ast.If():
                 test = _assignment(None, statement.test, statement.test, (*arms, Arm(None)))
                 test.first = statement.lineno, statement.col_offset
                 yield test
                 for block in (statement.body, statement.orelse):
-                    yield from _of_block(block, (*arms, Arm(test)))
+                    yield from _of_block(block, (*arms, Arm(test, test)))
 
 
 def assignments(function: ast.FunctionDef) -> list[Assignment]:

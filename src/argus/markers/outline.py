@@ -49,11 +49,26 @@ class Function:
         """In source order, so each comes before those inside it."""
         return loop_spans(self.node)
 
+    def repeats(self, one: Position, other: Position) -> bool:
+        """Whether one loop holds both positions, so that either may run after the other."""
+        return any(first <= one[0] <= last and first <= other[0] <= last for first, last in self._loop_lines)
+
+    @cached_property
+    def _loop_lines(self) -> list[tuple[int, int]]:
+        return [(node.lineno, node.end_lineno or 0) for node in self._nodes if isinstance(node, ast.For | ast.While)]
+
+    @cached_property
+    def parameters(self) -> set[str]:
+        return {node.arg for node in ast.walk(self.node.args) if isinstance(node, ast.arg)}
+
+    @cached_property
+    def locals(self) -> set[str]:
+        stored = {node.id for node in self._nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        return stored | self.parameters
+
     @cached_property
     def _markers(self) -> tuple[list[Span], set[str]]:
-        stored = {node.id for node in self._nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-        local = stored | {node.arg for node in ast.walk(self.node.args) if isinstance(node, ast.arg)}
-        constants = {name: value for name, value in self.outline.constants.items() if name not in local}
+        constants = {name: value for name, value in self.outline.constants.items() if name not in self.locals}
         finder = SpanFinder(self.outline.source.name, self.outline.imported, constants)
         return finder.find(self.node), finder.crossing
 

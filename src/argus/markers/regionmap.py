@@ -15,6 +15,7 @@ from argus.model.sources import Frame, Mark, is_library
 Path = tuple[str, ...]
 # Where a region's marker stands, and the calls that lead there.
 Opening = tuple[Position, tuple[Frame, ...]]
+Call = tuple[Function, Position]
 
 
 def _named(paths: Iterable[Path]) -> frozenset[str]:
@@ -64,12 +65,23 @@ class RegionMap:
             and (chain[0].file, chain[0].line) == (self._entry.file, self._root.node.lineno)
         )
 
-    def regions_between(self, first_line: int, last_line: int) -> frozenset[str]:
-        """The regions of the kernel's own statements strictly between two of its lines."""
-        if self._root is None:
-            return frozenset()
-        starts = (a.first for a in self._root.assignments if a.targets and first_line < a.first[0] < last_line)
-        return _named(self._local(self._root.outline, self._root, at) for at in starts)
+    def calls(self, chain: Sequence[Frame]) -> tuple[Call, ...]:
+        """The frames of a chain that are in the user's functions, from the outermost."""
+        frames = ((self.user_function(frame), frame) for frame in reversed(self._trusted(chain)))
+        return tuple((function, function.position(frame)) for function, frame in frames if function)
+
+    def regions_at(self, calls: Sequence[Call]) -> frozenset[str]:
+        paths = self._callers(calls[0][0])
+        for function, at in calls:
+            paths = {_joined(path, self._local(function.outline, function, at)) for path in paths}
+        return _named(paths)
+
+    def helpers_of(self, function: Function) -> list[Call]:
+        """The user's functions that one names, and where it does."""
+        return self._helpers.get(function, [])
+
+    def references_to(self, function: Function) -> list[Call]:
+        return [(caller, at) for caller, named in self._helpers.items() for callee, at in named if callee is function]
 
     def around_loop(self, chain: Sequence[Frame]) -> frozenset[str]:
         """The regions of the innermost loop of the source that a chain lies in. Empty if it lies in none."""
@@ -217,6 +229,11 @@ class RegionMap:
         for function in reached:
             reached.extend(dict.fromkeys(callee for callee, _ in self._callees(function) if callee not in reached))
         return reached
+
+    @cached_property
+    def _helpers(self) -> dict[Function, list[Call]]:
+        users = [function for function in self._reached if not is_library(function.outline.source.path)]
+        return {caller: [(callee, at) for callee, at in self._callees(caller) if callee in users] for caller in users}
 
     @cached_property
     def _prefixes(self) -> dict[Function, set[Path]]:
