@@ -106,11 +106,13 @@ class Tracer:
 
     def __init__(self, held, recipe, limit_bytes=DEFAULT_MAX_BUFFER_BYTES, capacity=None, ctas=None):
         self.held, self.recipe, self.address, ctas = held, recipe, None, ctas or range(held.shape.ctas)
+        count = recipes.Count(capacity)
         if capacity is None:
             self._load(recipe.counting(held.shape, ctas, limit_bytes), recipe.empty_windows)
             self.run()
-            capacity, self.probe_cycles = recipe.counted(self.buffer(), self.layout)
-        self._load(recipe.sized(held.shape, ctas, capacity, limit_bytes), 0)
+            count = recipe.counted(self.buffer(), self.layout)
+        self.probe_cycles = count.probe_cycles
+        self._load(recipe.sized(held.shape, ctas, count, limit_bytes), 0)
         self.probes, self.instructions = self.variant.probes, held.kernel.flow.body_end
         pairs = zip(held.owners, recipe.windows or (), strict=False)
         self.foreign_instructions = sum(not o.may_be(label) for o, label in pairs) if recipe.windows else None

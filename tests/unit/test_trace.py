@@ -12,6 +12,7 @@ from argus.model.launches import Shape
 from argus.model.traces import NO_OCCURRENCE, Entry
 from argus.probes import recipes
 from argus.probes.addresses import Declined
+from argus.probes.recipes import Count
 from argus.probes.trace import flights, room
 from argus.probes.trace.decode import decode
 from argus.probes.trace.regions import RegionWindows
@@ -34,7 +35,7 @@ def recipe_of(name, plan=RegionWindows.plan):
 
 def emulated(name, trips, grid=(3, 2, 2), start_clock=0, **changes):
     recipe, shape = recipe_of(name), replace(built(name).shape, grid=grid)
-    layout = replace(recipe.sized(shape, range(shape.ctas), 200, LIMIT), **changes)
+    layout = replace(recipe.sized(shape, range(shape.ctas), Count(200, 0), LIMIT), **changes)
     variant = recipe.build(layout, ADDRESS, 0)
     buffer = Emulator(built(name).kernel, variant, layout, ADDRESS, trips).launch(start_clock)
     return decode(buffer, layout, variant.sites), np.array([site.region for site in variant.sites]), layout
@@ -56,13 +57,23 @@ def test_each_iteration_is_one_occurrence_however_the_scheduler_split_and_hoiste
 
 
 @pytest.mark.parametrize("start_clock", [2**32 - 9000, 2**48 - 9000])
-def test_the_clock_may_wrap(start_clock):
-    plain, wrapped = (emulated("attention", 3, (2, 1, 1), clock)[0] for clock in (0, start_clock))
+@pytest.mark.parametrize("form", [{}, {"narrow_site_bits": None}, {"narrow_site_bits": None, "columns": 1}], ids=str)
+def test_the_clock_may_wrap_in_every_form_of_buffer(start_clock, form):
+    plain = emulated("attention", 3, (2, 1, 1))[0]
+    wrapped = emulated("attention", 3, (2, 1, 1), start_clock, **form)[0]
     assert plain.columns["cycles"].min() > 0
     for name in ("cycles", "start_ns", "end_ns"):
         assert np.array_equal(plain.columns[name], wrapped.columns[name])
     assert wrapped.tracing.frequency_mhz == pytest.approx(2000)
     assert np.abs(2 * (wrapped.columns["end_ns"] - wrapped.columns["start_ns"]) - wrapped.columns["cycles"]).max() <= 2
+
+
+def test_records_are_narrow_only_while_their_clock_outlasts_the_warp():
+    recipe, shape = recipe_of("attention"), built("attention").shape
+    sizes = [recipe.sized(shape, range(2), Count(9, cycles), LIMIT).record_bytes for cycles in (10**6, 10**8, None)]
+    assert sizes == [4, 8, 8]
+    outlived = emulated("attention", 40, (1, 1, 1), narrow_site_bits=16)[0]
+    assert (outlived.tracing.lost_warps, len(outlived.columns["cycles"])) == (8, 0)
 
 
 def test_drops_are_counted_exactly_and_spoil_no_record():
@@ -93,14 +104,14 @@ def test_the_counting_run_sizes_the_buffer():
     recipe, shape = recipe_of("attention"), replace(built("attention").shape, grid=(2, 1, 1))
     layout = recipe.counting(shape, range(2), LIMIT)
     variant = recipe.build(layout, ADDRESS, recipe.empty_windows)
-    records, cycles = recipe.counted(Emulator(built("attention").kernel, variant, layout, ADDRESS, 9).launch(), layout)
-    assert records * shape.warps == emulated("attention", 9, (2, 1, 1))[0].tracing.records
-    assert 0 < cycles < 100
+    count = recipe.counted(Emulator(built("attention").kernel, variant, layout, ADDRESS, 9).launch(), layout)
+    assert count.records * shape.warps == emulated("attention", 9, (2, 1, 1))[0].tracing.records
+    assert 0 < count.probe_cycles < 100 < count.lifetime_cycles
 
 
 @pytest.mark.parametrize("records", [3, 5000, 10**8])
 def test_a_buffer_never_exceeds_its_limit(records):
-    layout = recipe_of("attention").sized(Shape((1 << 20, 1, 1), (256, 1, 1)), range(1 << 20), records, 1 << 24)
+    layout = recipe_of("attention").sized(Shape((1 << 20, 1, 1), (256, 1, 1)), range(1 << 20), Count(records), 1 << 24)
     assert 0.9 * (1 << 24) < layout.buffer_bytes <= 1 << 24
     assert layout.capacity >= records or layout.slots == 1
     assert np.all(np.diff(layout.ctas()) > 0) and layout.ctas()[-1] < 1 << 20
@@ -109,14 +120,14 @@ def test_a_buffer_never_exceeds_its_limit(records):
 def test_a_buffer_across_a_4_gib_boundary_is_declined():
     recipe, shape = recipe_of("attention"), built("attention").shape
     with pytest.raises(Declined, match="4 GiB"):
-        recipe.build(recipe.sized(shape, range(shape.ctas), 100, LIMIT), (1 << 40) - 4096, 0)
+        recipe.build(recipe.sized(shape, range(shape.ctas), Count(100), LIMIT), (1 << 40) - 4096, 0)
 
 
 @pytest.mark.parametrize("name", ["gemm", "gluon_softmax", *HARD])
 @pytest.mark.parametrize("plan", [RegionWindows.plan, plan_waits], ids=["trace", "waits"])
 def test_hard_kernels_pass_the_verifier(name, plan):
     recipe, shape = recipe_of(name, plan), built(name).shape
-    variant = recipe.build(recipe.sized(shape, range(shape.ctas), 10, LIMIT), ADDRESS, 0)
+    variant = recipe.build(recipe.sized(shape, range(shape.ctas), Count(10, 0), LIMIT), ADDRESS, 0)
     assert len(variant.sites) > 1 and variant.kept_instructions == len(built(name).kernel.instructions)
 
 
@@ -138,7 +149,7 @@ def test_a_forced_wait_follows_each_commit(name, region, wait):
     kernel, owners, shape = built(name).kernel, built(name).ownership.owners, built(name).shape
     space = regions_of(name)[1]
     recipe = recipes.spliced(kernel, flights.plan_flights(kernel, owners, region, space), space)
-    layout = recipe.sized(shape, range(shape.ctas), 10, LIMIT)
+    layout = recipe.sized(shape, range(shape.ctas), Count(10), LIMIT)
     code = Emulator(kernel, recipe.build(layout, ADDRESS, 0), layout, ADDRESS, 1).kernel.instructions
     added = sum(i.text == wait for i in code) - sum(i.text == wait for i in kernel.instructions)
     assert added == len(flights.flights(kernel, owners, region)) > 0

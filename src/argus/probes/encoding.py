@@ -168,9 +168,9 @@ def store_quad(address_pair: int, offset_bytes: int, quad: int) -> int:
 
 
 def store_at_uniform(address_pair: int, offset_bytes: int, first: int, words: int) -> int:
-    """`STG.E.64` or `STG.E.128` to an address in uniform registers, which it reads at issue."""
+    """`STG.E` of 1, 2 or 4 words to an address in uniform registers, which it reads at issue."""
     operands = (SOURCE_A, RZ), (SOURCE_B, first), (_STORE_OFFSET, offset_bytes), (SOURCE_C, address_pair)
-    return _word(0x986, {2: 0x8100B00, 4: 0x8100D00}[words], *operands)
+    return _word(0x986, {1: 0x8100900, 2: 0x8100B00, 4: 0x8100D00}[words], *operands)
 
 
 def wait_for_copies(scoreboard: int) -> int:

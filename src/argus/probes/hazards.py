@@ -16,12 +16,13 @@ from argus.binary.operands import access, members
 from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, WAIT_ALL, WAIT_MASK, WRITE_SCOREBOARD, Instruction
 from argus.probes import encoding, resources
 from argus.probes.encoding import SCOREBOARD_LATENCY_CYCLES
+from argus.probes.sites import closed_sites
 
 _Register = tuple[str, int]
 _ALLOWED = {
     *("NOP", "BRA", "BRA.U", "CS2R", "S2R", "S2UR", "R2UR", "MOV", "IADD3", "LEA", "SHF.R.U32.HI", "UIADD3", "ULEA"),
     *("IMAD", "IMAD.IADD", "IMAD.SHL", "IMAD.MOV", "IMAD.WIDE.U32", "ISETP.GE.U32.AND", "ISETP.GE.U32.OR"),
-    *("UISETP.LE.U32.AND", "STG.E.64", "STG.E.128", "DEPBAR.LE", "WARPGROUP.DEPBAR.LE"),
+    *("UISETP.LE.U32.AND", "STG.E", "STG.E.64", "STG.E.128", "DEPBAR.LE", "WARPGROUP.DEPBAR.LE"),
 }
 _LATE_RESULT = {"S2R", "S2UR"}
 _PREDICATE = re.compile(r"\b(U?P)(\d)\b")
@@ -57,6 +58,7 @@ def find(parent: Kernel, patched: Kernel, originals: set[int]) -> Iterator[str]:
             return
     effects = list(map(_effect, code))
     yield from _control_flow(patched, inserted, ending)
+    yield from _places(parent, patched, inserted, sorted(originals))
     yield from _forced_waits(patched, inserted, sorted(originals))
     yield from _registers(parent, patched, effects, sorted(originals), ending)
     usable = set(resources.usable_scoreboards(parent))
@@ -87,6 +89,15 @@ def _control_flow(patched: Kernel, inserted: list[Instruction], ending: range) -
             )
             if after.mnemonic != "EXIT" or not same_guard or after.waits_scoreboards - instruction.waits_scoreboards:
                 yield f"{_where(instruction)} leaves where the kernel doesn't"
+
+
+def _places(parent: Kernel, patched: Kernel, inserted: list[Instruction], originals: list[int]) -> Iterator[str]:
+    closed = closed_sites(parent)
+    for instruction in inserted:
+        if patched.flow.body_end <= instruction.index < patched.flow.padding_start:
+            yield f"{_where(instruction)} is in a subroutine, where it isn't known which registers are free"
+        elif bisect.bisect(originals, instruction.index) in closed:
+            yield f"{_where(instruction)} parts instructions that must stay together"
 
 
 def _forced_waits(patched: Kernel, inserted: list[Instruction], originals: list[int]) -> Iterator[str]:
@@ -136,10 +147,30 @@ def _registers(
                 yield f"{name} without waiting for the kernel's scoreboards"
             elif (file, number) in late:
                 yield f"{name}, which an instruction with no scoreboard may still be using"
-    written = frozenset().union(*(effects[index].writes for index in inserted))
-    for index in inserted:
-        if code[index].mnemonic != "BRA" and effects[index].reads - written:
-            yield f"{_where(code[index])} reads a register that no probe writes"
+    yield from _inputs(patched, effects, set(inserted), free)
+
+
+def _inputs(patched: Kernel, effects: list[_Effect], inserted: set[int], free: set[_Register]) -> Iterator[str]:
+    """On every path, what a probe reads was last written by a probe. Anything else would be a wild address or record."""
+    code = patched.instructions
+    readers = [index for index in sorted(inserted) if code[index].mnemonic != "BRA"]
+    read = frozenset().union(*(effects[index].reads for index in readers))
+    predicates = {register for register in read if register[0] == "P"}
+    unset: dict[int, frozenset[_Register]] = {0: read}
+    work = [0]
+    while work:
+        index = work.pop()
+        if index not in inserted:
+            after = unset[index] | (effects[index].writes & read) - free | predicates
+        else:
+            after = unset[index] if code[index].guard else unset[index] - effects[index].writes
+        for successor in patched.flow.successors[index]:
+            if successor not in unset or not after <= unset[successor]:
+                unset[successor] = after.union(unset.get(successor, ()))
+                work.append(successor)
+    for index in readers:
+        for file, number in sorted(effects[index].reads.intersection(unset.get(index, ()))):
+            yield f"{_where(code[index])} reads {file}{number}, which may not hold what a probe wrote"
 
 
 def _latency_cycles(first: Instruction, user: Instruction) -> int:

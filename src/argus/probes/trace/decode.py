@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 from argus.model.regions import is_within
 from argus.model.traces import NO_OCCURRENCE, NO_TAG, Entry, Site, Tracing
 from argus.probes.trace.axis import Axis
-from argus.probes.trace.layout import HEADER, RECORD_BYTES, SITE_BITS, Layout
+from argus.probes.trace.layout import HEADER, QUAD_BYTES, SITE_BITS, Layout
 
 _Column = NDArray[Any]
-_HEADER_RECORDS = HEADER.itemsize // RECORD_BYTES
-_CLOCK_MASK = (1 << 64 - SITE_BITS) - 1
 
 
 @dataclass(frozen=True)
@@ -28,31 +26,46 @@ class Slices:
 
 
 def headers(buffer: bytes, layout: Layout) -> _Column:
-    return np.ndarray((layout.slots * layout.shape.warps_per_cta,), HEADER, buffer, strides=(layout.block_bytes,))
+    shape = layout.traced_bytes // layout.block_bytes, layout.columns, HEADER.itemsize // QUAD_BYTES
+    strides = layout.block_bytes, QUAD_BYTES, layout.columns * QUAD_BYTES
+    quads = np.ndarray(shape, f"V{QUAD_BYTES}", buffer, strides=strides)
+    return np.ascontiguousarray(quads).reshape(-1).view(HEADER)[: layout.warps]
 
 
-def finished(buffer: bytes, layout: Layout) -> _Column:
-    return np.asarray(headers(buffer, layout)["sm"] > 0)
+def lifetimes(header: _Column) -> _Column:
+    return np.asarray(header["end_clock"] - header["start_clock"])
+
+
+def _records(buffer: bytes, layout: Layout, warps: _Column, rows: int) -> _Column:
+    """A row for each of these warps. The last row of the header stands in for the entry's record."""
+    shape = layout.traced_bytes // layout.block_bytes, layout.columns, rows
+    strides = layout.block_bytes, layout.record_bytes, layout.row_bytes
+    blocks = np.ndarray(shape, f"<u{layout.record_bytes}", buffer, layout.header_bytes - layout.row_bytes, strides)
+    return np.asarray(blocks[np.divmod(warps, layout.columns)])
+
+
+def _split(records: _Column, layout: Layout) -> tuple[_Column, _Column]:
+    """Each record's site, and its bits of the clock."""
+    if (bits := layout.narrow_site_bits) is not None:
+        return (records & (1 << bits) - 1).astype(np.uint16), (records >> bits).astype(np.int64)
+    low, high = records.view("<u4").reshape(-1, 2).T
+    return high.astype(np.uint16), (high >> SITE_BITS).astype(np.int64) << 32 | low
 
 
 def empty_window_cycles(buffer: bytes, layout: Layout, windows: int) -> float | None:
     """The median length of the windows with nothing in them that a calibrating variant starts with."""
-    clocks = _blocks(buffer, layout)[:, [_HEADER_RECORDS, _HEADER_RECORDS + windows]].astype(np.uint32)
-    lengths = (clocks[:, 1] - clocks[:, 0])[finished(buffer, layout)]
-    return float(np.median(lengths)) / windows if len(lengths) else None
-
-
-def _blocks(buffer: bytes, layout: Layout) -> _Column:
-    records = np.frombuffer(buffer, "<u8", layout.traced_bytes // RECORD_BYTES)
-    return records.reshape(-1, layout.block_bytes // RECORD_BYTES)
+    records = _records(buffer, layout, np.flatnonzero(headers(buffer, layout)["sm"]), windows + 2)
+    first, last = (_split(records[:, row].copy(), layout)[1] for row in (1, -1))
+    return float(np.median((last - first) % (1 << layout.clock_bits))) / windows if len(records) else None
 
 
 def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
-    """A warp that never finished, or whose records are out of order, is left out and counted as lost."""
+    """A warp that never finished, outlived its records' clock or has them out of order is left out and counted as lost."""
     all_headers = headers(buffer, layout)
-    usable = finished(buffer, layout) & (all_headers["kept"] <= layout.capacity)
+    usable = (all_headers["sm"] > 0) & (all_headers["kept"] <= layout.capacity)
+    usable &= lifetimes(all_headers) < 1 << layout.clock_bits
     while usable.any():
-        columns, axis, faulty = _slices(buffer, layout, sites, usable)
+        columns, axis, faulty = _slices(buffer, layout, sites, all_headers, usable)
         if not len(faulty):
             break
         usable[faulty] = False
@@ -75,29 +88,24 @@ def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
 
 
 def _slices(
-    buffer: bytes, layout: Layout, sites: Sequence[Site], usable: _Column
+    buffer: bytes, layout: Layout, sites: Sequence[Site], all_headers: _Column, usable: _Column
 ) -> tuple[dict[str, _Column], Axis | None, _Column]:
     numbers = np.flatnonzero(usable)
-    header = {name: headers(buffer, layout)[name][numbers].astype(np.int64) for name in HEADER.names or ()}
-    # The last word of the header stands in for the entry's record.
-    lengths = np.zeros(len(usable), np.int64)
-    lengths[numbers] = counts = header["kept"] + 1
-    rows = _blocks(buffer, layout)[:, _HEADER_RECORDS - 1 :][:, : counts.max()]
-    words = rows[np.arange(rows.shape[1]) < lengths[:, None]].view("<u4").reshape(-1, 2)
+    header = {name: all_headers[name][numbers].astype(np.int64) for name in HEADER.names or ()}
+    counts = header["kept"] + 1
+    most = int(counts.max())
+    site, since = _split(_records(buffer, layout, numbers, most)[np.arange(most) < counts[:, None]], layout)
     firsts = np.cumsum(counts) - counts
-    site = words[:, 1].astype(np.uint16)
     site[firsts] = 0
     if (unknown := np.flatnonzero(site >= len(sites))).size:
         return {}, None, numbers[np.searchsorted(firsts, unknown, side="right") - 1]
-    tags, is_slice = _tags(sites, site, words[:, 0], firsts)
+    tags, is_slice = _tags(sites, site, since, firsts)
     if is_slice is not None:
         counts = np.add.reduceat(is_slice, firsts, dtype=np.int64)
-        site, words, firsts = site[is_slice], words[is_slice], np.cumsum(counts) - counts
+        site, since, firsts = site[is_slice], since[is_slice], np.cumsum(counts) - counts
 
-    since = (words[:, 1] >> SITE_BITS).astype(np.int64) << 32 | words[:, 0]
-    del words
     since -= np.repeat(header["start_clock"], counts)
-    since &= _CLOCK_MASK
+    since &= (1 << layout.clock_bits) - 1
     since[firsts] = 0
     lasts = firsts + counts - 1
     cycles = np.diff(since, append=0)

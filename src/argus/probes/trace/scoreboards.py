@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from argus.binary.kernel import Kernel
 from argus.binary.operands import access
-from argus.binary.sass import READ_SCOREBOARD, STALL, WAIT_MASK
+from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, STALL, WAIT_MASK
 from argus.probes.loom import Woven
 from argus.probes.sites import slow_scoreboards
 from argus.probes.trace.steps import Step
@@ -38,6 +38,7 @@ class _Paths:
         self._next_original = [0] * len(woven.words)
         self._successors: list[list[int]] = []
         self._writes: list[int] = []
+        self._stores = {at for at, step in steps.items() if step.stores}
         following = 0
         for at, origin in enumerate(woven.origins):
             self._next_original[at] = min(following, flow.body_end - 1)
@@ -56,9 +57,9 @@ class _Paths:
     def waits_after(self, store: int, registers: int, scoreboard: int) -> tuple[int, list[int]]:
         """What it costs to give the store this scoreboard, and the places that then have to wait for it."""
         words, cost_cycles, places = self._woven.words, 0, []
-        work, seen = [(STALL.get(words[store]), store + 1)], set()
+        work, seen = [(STALL.get(words[store]), store + 1, 0)], set()
         while work:
-            cycles, at = heapq.heappop(work)
+            cycles, at, stored_at_cycles = heapq.heappop(work)
             if at in seen:
                 continue
             seen.add(at)
@@ -70,13 +71,18 @@ class _Paths:
                 and self._code[origin].reaches_global_memory
                 and scoreboard in self._code[origin].sets_scoreboards - self._slow[origin]
             )
-            if is_waiting or starts_load or self._writes[at] & registers:
-                cost_cycles += max(_STORE_CYCLES - cycles, 0)
+            # A later store may count on it as well. Just before that, the wait is as good as free.
+            stall_cycles = max(_STORE_CYCLES - cycles + stored_at_cycles, 0)
+            is_free = at in self._stores and not stall_cycles and scoreboard not in self._pending[index]
+            if is_waiting or starts_load or is_free or self._writes[at] & registers:
+                cost_cycles += stall_cycles
                 if not is_waiting:
                     places.append(at)
                     cost_cycles += _BEHIND_LOAD_CYCLES * (scoreboard in self._slow[index])
                     cost_cycles += _BEHIND_OTHERS_CYCLES * (scoreboard in self._pending[index])
             else:
+                if at in self._stores and READ_SCOREBOARD.get(words[at]) in (scoreboard, NO_SCOREBOARD):
+                    stored_at_cycles = cycles
                 for successor in self._successors[at]:
-                    heapq.heappush(work, (cycles + max(STALL.get(words[at]), 1), successor))
+                    heapq.heappush(work, (cycles + max(STALL.get(words[at]), 1), successor, stored_at_cycles))
         return cost_cycles, places

@@ -6,7 +6,7 @@ from argus.binary.kernel import Kernel
 from argus.probes import addresses
 from argus.probes.addresses import Declined
 from argus.probes.relink import relink
-from argus.probes.trace.layout import SITE_BITS, Layout
+from argus.probes.trace.layout import QUAD_BYTES, SITE_BITS, Layout
 from argus.probes.trace.plan import Plan
 from argus.probes.trace.room import Room
 from argus.probes.trace.variant import Traced
@@ -27,7 +27,9 @@ def splice_trace(
     found = addresses.find(kernel)
     if address >> 32 != (address + layout.buffer_bytes - 1) >> 32:
         raise Declined("its buffer crosses a 4 GiB boundary, and a cursor has 32 bits")
-    if len(plan.sites) > 1 << SITE_BITS or layout.slack < slack(kernel, plan, empty_windows):
+    if address % max(layout.row_bytes, QUAD_BYTES):
+        raise Declined(f"its buffer at {address:#x} doesn't start a row")
+    if len(plan.sites) > 1 << (layout.narrow_site_bits or SITE_BITS) or layout.slack < slack(kernel, plan, empty_windows):
         raise Declined("it has more probes than its records can name or hold")
     weaver = TraceWeaver(kernel, plan, room, layout)
     woven = weaver.weave(address, empty_windows)

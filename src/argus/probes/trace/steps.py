@@ -18,13 +18,11 @@ from argus.probes.encoding import (
     scheduled,
 )
 from argus.probes.loom import UNIFORM_ISSUE_CYCLES
-from argus.probes.trace.layout import HEADER, RECORD_BYTES, SINKS, SITE_BITS, Layout
+from argus.probes.trace.layout import QUAD_BYTES, SINKS, SITE_BITS, Layout
 from argus.probes.trace.room import Cursor, Room
 
 # How long `S2R` is given before its scoreboard is waited for. Waiting sooner is safe, but stalls.
 _SPECIAL_READ_CYCLES = 24
-_QUAD_BYTES = 16
-_RECORD_SHIFT = RECORD_BYTES.bit_length() - 1
 _WORD_BITS = 32
 
 
@@ -45,6 +43,10 @@ class Step:
     stores: int = 0
 
 
+def _log2(power: int) -> int:
+    return power.bit_length() - 1
+
+
 def _chain(name: str, *words: int) -> list[Step]:
     """Each needs the result of the one before."""
     return [Step(scheduled(word, 1), name, ((name, RESULT_LATENCY_CYCLES),)) for word in words]
@@ -56,14 +58,15 @@ def _store(cursor: Cursor, offset_bytes: int, first: int, words: int, *after: tu
     return Step(word, after=(*ready, *after), holds=mask(first, words), stores=mask(first, words))
 
 
-def record(cursor: Cursor, pair: int, site: int, place: int) -> list[Step]:
+def record(cursor: Cursor, layout: Layout, pair: int, site: int, place: int) -> list[Step]:
     """The clock's read, which stays at the window's edge, and the rest. `place` counts records from the cursor."""
-    name, both = f"R{pair}", mask(pair, 2)
-    (number,) = _chain(name, op.shift_and_add_constant(pair + 1, pair + 1, SITE_BITS, site))
+    name, both, narrow = f"R{pair}", mask(pair, 2), layout.narrow_site_bits
+    last, words = (pair + 1, 2) if narrow is None else (pair, 1)
+    (number,) = _chain(name, op.shift_and_add_constant(last, last, narrow or SITE_BITS, site))
     return [
         Step(scheduled(op.read_clock(pair), 1), name, holds=both, writes=both),
         replace(number, holds=both),
-        _store(cursor, HEADER.itemsize + place * RECORD_BYTES, pair, 2, (name, RESULT_LATENCY_CYCLES)),
+        _store(cursor, layout.header_bytes + place * layout.row_bytes, pair, words, (name, RESULT_LATENCY_CYCLES)),
     ]
 
 
@@ -76,9 +79,9 @@ def count(cursor: Cursor, records: int, capacity: int) -> list[Step]:
     ]
 
 
-def advance(cursor: Cursor) -> Step:
+def advance(cursor: Cursor, layout: Layout) -> Step:
     """A full block's cursor stays, so whatever follows lands in the slack behind it."""
-    word = op.uniform_shift_and_add(cursor.address, cursor.made, _RECORD_SHIFT, cursor.start)
+    word = op.uniform_shift_and_add(cursor.address, cursor.made, _log2(layout.row_bytes), cursor.start)
     return Step(scheduled(op.guarded(word, cursor.predicate), 1), "cursor", (("room", PREDICATE_LATENCY_CYCLES),))
 
 
@@ -109,30 +112,59 @@ def entry(room: Room, layout: Layout, address: int, scoreboard: int) -> tuple[li
     if block_y * block_z > 1:
         terms = (one, Special.TID_Y, block_y, block_x), (other, Special.TID_Z, block_z, block_x * block_y)
         rest += [step for steps in add_in(warp, *terms) for step in steps]
-    rest += _chain("sum", op.shift_right(warp, warp, WARP_THREADS.bit_length() - 1))
+    rest += _chain("sum", op.shift_right(warp, warp, _log2(WARP_THREADS)))
     low = address & mask(0, _WORD_BITS)
     if layout.is_whole:
-        rest += _chain(
-            "sum",
-            op.multiply_add(cta, cta, shape.warps_per_cta, warp),
-            op.multiply_add(cta, cta, layout.block_bytes, op.RZ),
-            op.add_constant(cta, cta, low),
-        )
+        rest += _chain("sum", op.multiply_add(cta, cta, shape.warps_per_cta, warp))
+        rest += _chain("sum", *_column(layout, cta, one, layout.block_bytes, low))
     else:
         rest += _sampled(layout, low, cta, warp, one)
-    ready = (("sum", RESULT_LATENCY_CYCLES),)
-    copies = (cursor.address, cta), (cursor.start, cta), (cursor.made, op.RZ if layout.is_whole else warp)
     high = op.add_constant(cursor.address + 1, op.URZ, address >> _WORD_BITS, uniform=True)
-    rest.append(Step(scheduled(high, UNIFORM_ISSUE_CYCLES), "cursor"))
-    rest += [Step(scheduled(op.copy_to_uniform(*copy), UNIFORM_ISSUE_CYCLES), "start", ready) for copy in copies]
-    holds = mask(times, 4) | mask(cta, 4)
-    rest = [replace(step, holds=holds) for step in [*rest, _store(cursor, 0, times, 4)]]
+    rest += [
+        Step(scheduled(high, UNIFORM_ISSUE_CYCLES), "cursor"),
+        _to_uniform(cursor.start, cta),
+        _to_uniform(cursor.made, op.RZ if layout.is_whole else warp),
+        *_to_header(cursor, layout, cta, one),
+        _store(cursor, 0, times, 4),
+        Step(
+            scheduled(op.copy(cursor.address, cursor.start, uniform=True), UNIFORM_ISSUE_CYCLES),
+            "cursor",
+            (("start", TO_UNIFORM_LATENCY_CYCLES),),
+        ),
+    ]
+    rest = [replace(step, holds=mask(times, 4) | mask(cta, 4)) for step in rest]
     # Sampling takes a predicate, which is free only before the kernel's first instruction.
     return (first, rest) if layout.is_whole else (first + rest, [])
 
 
+def _to_uniform(to: int, source: int) -> Step:
+    word = scheduled(op.copy_to_uniform(to, source), UNIFORM_ISSUE_CYCLES)
+    return Step(word, "start", (("sum", RESULT_LATENCY_CYCLES),))
+
+
+def _column(layout: Layout, number: int, spare: int, block_bytes: int, first: int) -> list[int]:
+    """Turns a warp's number into its column's address, among blocks that start at `first`."""
+    return [
+        op.shift_right(spare, number, _log2(layout.columns)),
+        op.shift_and_add_constant(number, number, _log2(layout.record_bytes), first),
+        op.multiply_add(number, spare, block_bytes - layout.row_bytes, number),
+    ]
+
+
+def _low_bits(to: int, source: int, bits: int) -> list[int]:
+    unwanted = _WORD_BITS - bits
+    return [op.shift_and_add_constant(to, source, unwanted, 0), op.shift_right(to, to, unwanted)]
+
+
+def _to_header(cursor: Cursor, layout: Layout, column: int, spare: int) -> list[Step]:
+    """Points the cursor at the warp's first quad. Quads are wider than records, and a block starts a row."""
+    offset = _low_bits(spare, column, _log2(layout.row_bytes))
+    widened = op.multiply_add(spare, spare, QUAD_BYTES // layout.record_bytes - 1, column)
+    return [*_chain("sum", *offset, widened), _to_uniform(cursor.address, spare)]
+
+
 def _sampled(layout: Layout, low: int, cta: int, warp: int, pair: int) -> list[Step]:
-    """Leaves the block's address in `cta`, and the count of records to start from in `warp`. A sink starts full."""
+    """Leaves the column's address in `cta`, and the count of records to start from in `warp`. A sink starts full."""
     fraction, slot, warps = pair, pair + 1, layout.shape.warps_per_cta
     words = [op.add_constant(cta, cta, -layout.first_cta), op.at_least(cta, layout.span)]
     if layout.step is None:
@@ -140,38 +172,38 @@ def _sampled(layout: Layout, low: int, cta: int, warp: int, pair: int) -> list[S
     else:
         words += [op.multiply_add(pair, cta, layout.step, op.RZ, wide=True), op.nop(), op.nop()]
         words.append(op.at_least(fraction, layout.step, or_already=True))
-    unwanted_bits = _WORD_BITS - (SINKS.bit_length() - 1)
     return _chain(
         "sum",
         *words,
         op.multiply_add(cta, cta, warps, warp),
-        op.shift_and_add_constant(cta, cta, unwanted_bits, 0),
-        op.shift_right(cta, cta, unwanted_bits),
-        op.multiply_add(fraction, cta, layout.sink_bytes, op.RZ),
+        *_low_bits(cta, cta, _log2(SINKS)),
+        *_column(layout, cta, fraction, layout.sink_bytes, low + layout.traced_bytes),
         op.multiply_add(slot, slot, warps, warp),
-        op.multiply_add(slot, slot, layout.block_bytes, op.RZ),
-        op.add_constant(cta, slot, low),
+        *_column(layout, slot, fraction, layout.block_bytes, low),
         op.copy(warp, op.RZ),
-        op.guarded(op.add_constant(cta, fraction, low + layout.traced_bytes), 0),
+        op.guarded(op.copy(slot, cta), 0),
         op.guarded(op.constant(warp, layout.capacity + 1), 0),
+        op.copy(cta, slot),
     )
 
 
-def ending(room: Room, scoreboard: int) -> list[Step]:
+def ending(room: Room, layout: Layout, scoreboard: int) -> list[Step]:
     """The rest of the header. A branch came before, so the cursor may only just have moved."""
     (times, sm), cursor = room.exit, room.cursor
     made, kept, start = range(sm + 1, sm + 4)
     drain = [Step(scheduled(op.nop(), RESULT_LATENCY_CYCLES, wait=WAIT_ALL))] if room.drained else []
-    copies = (made, cursor.made), (start, cursor.start), (kept, cursor.address)
+    copies = (start, cursor.start), (kept, cursor.address)
+    quads_bytes = layout.columns * QUAD_BYTES
     steps = [
         Step(scheduled(op.read_clock(times), 2), "clock"),
         Step(scheduled(op.read_clock(times + 2, Special.GLOBALTIMERLO), 2), "clock"),
         Step(scheduled(op.read_special(sm, Special.VIRTUALSMID), SCOREBOARD_LATENCY_CYCLES, write=scoreboard)),
         *(Step(scheduled(op.copy_from_uniform(*copy), 2), "sum") for copy in copies),
-        Step(scheduled(op.copy(cursor.address, cursor.start, uniform=True), UNIFORM_ISSUE_CYCLES), "cursor"),
-        *_chain("sum", op.subtract(kept, kept, start), op.shift_right(kept, kept, _RECORD_SHIFT)),
-        _store(cursor, _QUAD_BYTES, times, 4),
+        *_to_header(cursor, layout, start, made),
+        *_chain("sum", op.subtract(kept, kept, start), op.shift_right(kept, kept, _log2(layout.row_bytes))),
+        Step(scheduled(op.copy_from_uniform(made, cursor.made), 2), "sum"),
         Step(scheduled(op.add_constant(sm, sm, 1), 1, wait=1 << scoreboard), "sum"),
-        _store(cursor, 2 * _QUAD_BYTES, sm, 4, ("sum", RESULT_LATENCY_CYCLES)),
+        _store(cursor, quads_bytes, times, 4),
+        _store(cursor, 2 * quads_bytes, sm, 4, ("sum", RESULT_LATENCY_CYCLES)),
     ]
     return drain + [replace(step, writes=0 if step.stores else mask(times, 4) | mask(sm, 4)) for step in steps]

@@ -73,7 +73,7 @@ class TraceWeaver:
             loom.keep(instruction)
         loom.out.branches |= dict.fromkeys(exits, len(loom.out.words))
         self._join()
-        self._queue += steps.ending(self._room, loom.scoreboards[0])
+        self._queue += steps.ending(self._room, self._layout, loom.scoreboards[0])
         self._flush()
         woven = loom.finish()
         guard_stores(kernel, woven, self._emitted, loom.scoreboards)
@@ -119,12 +119,12 @@ class TraceWeaver:
     def _record(self, site: int, index: int, place: int, records: int) -> None:
         cursor = self._room.cursor
         self._loom.stop_at_barrier()
-        read, number, store = steps.record(cursor, self._pair(index), site, place)
+        read, number, store = steps.record(cursor, self._layout, self._pair(index), site, place)
         self._issue(read)
         add, compare = steps.count(cursor, records, self._layout.capacity)
         self._queue += [number, store] if place else [add, number, compare, store]
         if place == records - 1:
-            self._queue.append(steps.advance(cursor))
+            self._queue.append(steps.advance(cursor, self._layout))
 
     def _pair(self, index: int) -> int:
         """The idle pair that the kernel leaves alone for longest, and of those the one that probes used longest ago."""
@@ -135,7 +135,11 @@ class TraceWeaver:
             self._issue(self._queue.popleft())
         needed_in = self._next_uses(index, free)
         recent = {pair: number for number, pair in enumerate(self._pairs)}
-        pair = max(free, key=lambda pair: (min(needed_in[pair], self._since(pair)), -recent.get(pair, -1), pair))
+
+        def merit(pair: int) -> tuple[int, ...]:
+            return min(needed_in[pair], self._since(pair)), self._room.spare >> pair & 1, -recent.get(pair, -1), pair
+
+        pair = max(free, key=merit)
         self._pairs.append(pair)
         self.borrows |= not self._room.spare >> pair & 1
         return pair
