@@ -65,11 +65,11 @@ def find(parent: Kernel, patched: Kernel, originals: set[int]) -> Iterator[str]:
     for instruction in inserted:
         if instruction.sets_scoreboards - usable:
             yield f"{_where(instruction)} takes a scoreboard that the kernel counts copies with"
-        yield from _timing(patched, effects, instruction)
+        yield from _timing(patched, effects, originals, instruction)
 
 
-def _where(instruction: Instruction) -> str:
-    return f"the probe's `{instruction.text}` at {instruction.offset:#x}"
+def _where(instruction: Instruction, whose: str = "probe") -> str:
+    return f"the {whose}'s `{instruction.text}` at {instruction.offset:#x}"
 
 
 def _control_flow(patched: Kernel, inserted: list[Instruction], ending: range) -> Iterator[str]:
@@ -151,7 +151,7 @@ def _registers(
 
 
 def _inputs(patched: Kernel, effects: list[_Effect], inserted: set[int], free: set[_Register]) -> Iterator[str]:
-    """On every path, what a probe reads was last written by a probe. Anything else would be a wild address or record."""
+    """On every path, a probe reads only what a probe wrote last. Anything else makes a wild address or record."""
     code = patched.instructions
     readers = [index for index in sorted(inserted) if code[index].mnemonic != "BRA"]
     read = frozenset().union(*(effects[index].reads for index in readers))
@@ -182,7 +182,7 @@ def _latency_cycles(first: Instruction, user: Instruction) -> int:
     return encoding.UNIFORM_ADDRESS_LATENCY_CYCLES if is_address else encoding.RESULT_LATENCY_CYCLES
 
 
-def _timing(patched: Kernel, effects: list[_Effect], first: Instruction) -> Iterator[str]:
+def _timing(patched: Kernel, effects: list[_Effect], originals: set[int], first: Instruction) -> Iterator[str]:
     """Follows every path from a probe instruction until its registers are safe to touch again."""
     code, effect, is_store = patched.instructions, effects[first.index], first.mnemonic == "STG"
     scoreboard = (READ_SCOREBOARD if is_store else WRITE_SCOREBOARD).get(first.word)
@@ -204,7 +204,7 @@ def _timing(patched: Kernel, effects: list[_Effect], first: Instruction) -> Iter
         return [] if is_done(index, cycles) else [(successor, later) for successor in patched.flow.successors[index]]
 
     starts = [(successor, first.stall_cycles) for successor in patched.flow.successors[first.index]]
-    for index, cycles in reachable(starts, onward):
+    for index, cycles in sorted(reachable(starts, onward), key=lambda state: (state[0] <= first.index, state)):
         other = effects[index]
         if is_done(index, cycles) or (not is_late and cycles >= _latency_cycles(first, code[index])):
             continue
@@ -213,5 +213,6 @@ def _timing(patched: Kernel, effects: list[_Effect], first: Instruction) -> Iter
         touched = other.writes if is_store else frozenset() if is_general else other.reads | other.writes
         if touched & busy:
             cause = "a wait for its scoreboard" if is_late else "enough stall cycles"
-            yield f"{_where(code[index])} follows `{first.text}` without {cause}"
+            whose = "kernel" if index in originals else "probe"
+            yield f"{_where(code[index], whose)} follows `{first.text}` without {cause}"
             return
