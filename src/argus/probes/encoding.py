@@ -58,16 +58,12 @@ class Special(IntEnum):
     GLOBALTIMERLO = 0x52
 
 
+def stalling(word: int, stall: int) -> int:
+    return KEEP_ISSUING.put(STALL.put(word, stall), stall <= 2)
+
+
 def scheduled(word: int, stall: int, *, wait: int = 0, write: int = NO_SCOREBOARD, read: int = NO_SCOREBOARD) -> int:
-    for field, value in (
-        (STALL, stall),
-        (KEEP_ISSUING, stall <= 2),
-        (WAIT_MASK, wait),
-        (WRITE_SCOREBOARD, write),
-        (READ_SCOREBOARD, read),
-    ):
-        word = field.put(word, value)
-    return word
+    return READ_SCOREBOARD.put(WRITE_SCOREBOARD.put(WAIT_MASK.put(stalling(word, stall), wait), write), read)
 
 
 def _word(opcode: int, modifiers: int, *fields: tuple[Field, int]) -> int:
@@ -168,9 +164,9 @@ def store_quad(address_pair: int, offset_bytes: int, quad: int) -> int:
 
 
 def store_at_uniform(address_pair: int, offset_bytes: int, first: int, words: int) -> int:
-    """`STG.E` of 1, 2 or 4 words to an address in uniform registers, which it reads at issue."""
+    """`STG.E.EF` of 1, 2 or 4 words: the first to be evicted. It reads its address from uniform registers at issue."""
     operands = (SOURCE_A, RZ), (SOURCE_B, first), (_STORE_OFFSET, offset_bytes), (SOURCE_C, address_pair)
-    return _word(0x986, {1: 0x8100900, 2: 0x8100B00, 4: 0x8100D00}[words], *operands)
+    return _word(0x986, {1: 0x8000900, 2: 0x8000B00, 4: 0x8000D00}[words], *operands)
 
 
 def wait_for_copies(scoreboard: int) -> int:

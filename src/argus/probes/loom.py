@@ -16,6 +16,7 @@ from argus.probes.sites import closed_sites
 BRANCH_CYCLES = 5
 UNIFORM_ISSUE_CYCLES = 2
 CONTROL_FLOW = {"BRA", "BRX", "BRXU", "CALL", "EXIT", "BSYNC", "BREAK", "WARPSYNC", "YIELD", "BPT", "USETMAXREG"}
+_LONGEST_STALL_CYCLES = STALL.get(STALL.mask)
 _CACHE_LINE_INSTRUCTIONS = 8
 _LONG_LOOP_INSTRUCTIONS = 32
 
@@ -83,8 +84,18 @@ class Loom:
         self._barrier_at_cycles = None
 
     def pause_until(self, cycles: int) -> None:
+        """A `NOP` takes an issue slot from other warps. Where every path comes through a probe, that stalls instead."""
+        out = self.out
+        if self.cycles < cycles and out.origins[-1:] == [None] and not self._is_target(len(out.words)):
+            before = max(STALL.get(out.words[-1]), 1)
+            stall = min(before + cycles - self.cycles, _LONGEST_STALL_CYCLES)
+            out.words[-1] = op.stalling(out.words[-1], stall)
+            self.cycles += stall - before
         while self.cycles < cycles:
-            self.insert(scheduled(op.nop(), min(cycles - self.cycles, STALL.get(STALL.mask))))
+            self.insert(scheduled(op.nop(), min(cycles - self.cycles, _LONGEST_STALL_CYCLES)))
+
+    def _is_target(self, at: int) -> bool:
+        return at in self.out.landings.values() or at in self.out.branches.values()
 
     def divert(self, exit_instruction: Instruction) -> int:
         """Puts a branch before an `EXIT`, for the warps that would leave there. Returns where it is."""

@@ -77,7 +77,9 @@ class Recipe:
             whole = Layout(shape, capacity, self.slack, ctas.start, len(ctas), None, columns, bits)
             if layout := whole.within(limit_bytes):
                 return layout
-        if (short := whole.shortened(limit_bytes)).capacity > self._calibrating and (layout := short.within(limit_bytes)):
+        if (short := whole.shortened(limit_bytes)).capacity > self._calibrating and (
+            layout := short.within(limit_bytes)
+        ):
             return layout
         raise Declined(f"{limit_bytes:,} bytes hold no CTA's trace. Raise --max-buffer")
 

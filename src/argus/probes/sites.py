@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from argus.binary.kernel import Kernel
+from argus.binary.sass import WRITE_SCOREBOARD
+from argus.binary.waits import producers
 from argus.probes.resources import usable_scoreboards
 
 # What a probe is taken to cost. While a `wgmma` holds the register file, one instruction can wait this long.
@@ -29,6 +31,17 @@ def closed_sites(kernel: Kernel) -> set[int]:
 def slow_scoreboards(kernel: Kernel) -> list[set[int]]:
     """Before each instruction, those that may be waiting for global memory. A probe that shared one would wait too."""
     return kernel.flow.pending_scoreboards(lambda instruction: instruction.reaches_global_memory)
+
+
+def idling(kernel: Kernel) -> set[int]:
+    """The instructions at which a warp is likely to wait: for asynchronous work, other warps or global memory."""
+    code = kernel.instructions
+    return {i.index for i in code if i.is_wait} | {
+        index
+        for index, awaited in producers(kernel.flow).items()
+        for at in awaited
+        if code[at].reaches_global_memory and WRITE_SCOREBOARD.get(code[at].word) in code[index].waits_scoreboards
+    }
 
 
 def _barrier_shadows(kernel: Kernel) -> set[int]:

@@ -100,14 +100,21 @@ def _weights(body: Sequence[Instruction]) -> list[float]:
 
 
 def cheapest(
-    kernel: Kernel, names: Sequence[str], costs: _Costs, *, shut: Collection[int] = (), cuts: Collection[int] = ()
+    kernel: Kernel,
+    names: Sequence[str],
+    costs: _Costs,
+    *,
+    shut: Collection[int] = (),
+    cuts: Collection[int] = (),
+    dearer: float = 1.0,
 ) -> Windows:
     """`costs[i, n]` is the price of labelling instruction `i` with `names[n]`.
 
     No probe goes before the `shut` instructions. Before the `cuts` there is one anyway, however they are reached.
+    These probes are `dearer` than those that keep totals, by that factor.
     """
     flow, frequency, closed = kernel.flow, frequencies(kernel), closed_sites(kernel).union(shut)
-    price = probe_costs_cycles(kernel)
+    price = [dearer * cycles for cycles in probe_costs_cycles(kernel)]
     nodes: list[tuple[int, bool]] = []
     switch: list[float] = []
     for index in range(flow.body_end):

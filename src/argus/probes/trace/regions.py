@@ -19,6 +19,9 @@ from argus.probes.trace.plan import Plan, from_windows
 from argus.probes.trace.room import Room
 from argus.probes.windows import NEVER, Windows
 
+# A record costs about twice what it costs to add to a total.
+_RECORD_COST = 2.0
+
 
 class RegionWindows:
     """Windows as for `time`, but for two things that let entries be counted.
@@ -42,10 +45,10 @@ class RegionWindows:
         columns = {name: costs[:, names.index(name)] for name in kept}
         if others := [number for number, name in enumerate(names) if name not in kept]:
             columns[REST] = costs[:, others].min(axis=1)
-        self.windows = self.solve(list(columns), np.stack(list(columns.values()), axis=1))
+        self.windows = self.solve(list(columns), np.stack(list(columns.values()), axis=1), _RECORD_COST)
 
-    def solve(self, names: Sequence[str], costs: NDArray[np.float64]) -> Windows:
-        chosen = windows.cheapest(self.kernel, names, costs, shut=self._shut, cuts=self.passes.cuts)
+    def solve(self, names: Sequence[str], costs: NDArray[np.float64], dearer: float = 1.0) -> Windows:
+        chosen = windows.cheapest(self.kernel, names, costs, shut=self._shut, cuts=self.passes.cuts, dearer=dearer)
         for instruction, label, prices in zip(self.kernel.instructions, chosen.labels, costs, strict=False):
             if (instruction.is_wait or instruction.is_tensor) and prices[names.index(label)] >= NEVER > prices.min():
                 raise Declined(f"no register pair is idle for a probe beside `{instruction.text}`")

@@ -29,7 +29,9 @@ def splice_trace(
         raise Declined("its buffer crosses a 4 GiB boundary, and a cursor has 32 bits")
     if address % max(layout.row_bytes, QUAD_BYTES):
         raise Declined(f"its buffer at {address:#x} doesn't start a row")
-    if len(plan.sites) > 1 << (layout.narrow_site_bits or SITE_BITS) or layout.slack < slack(kernel, plan, empty_windows):
+    if len(plan.sites) > 1 << (layout.narrow_site_bits or SITE_BITS) or layout.slack < slack(
+        kernel, plan, empty_windows
+    ):
         raise Declined("it has more probes than its records can name or hold")
     weaver = TraceWeaver(kernel, plan, room, layout)
     woven = weaver.weave(address, empty_windows)

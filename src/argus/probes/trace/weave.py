@@ -14,6 +14,7 @@ from argus.binary.operands import access, mask
 from argus.binary.sass import Instruction
 from argus.probes.addresses import Declined
 from argus.probes.loom import CONTROL_FLOW, Loom, Woven
+from argus.probes.sites import idling
 from argus.probes.trace import steps
 from argus.probes.trace.layout import Layout
 from argus.probes.trace.plan import Plan, Stop
@@ -50,6 +51,7 @@ class TraceWeaver:
         self._issued: dict[str, int] = {}
         self._emitted: dict[int, Step] = {}
         self._pairs: list[int] = []
+        self._idling = idling(kernel)
         self.borrows = False
 
     def weave(self, address: int, empty_windows: int = 0) -> Woven:
@@ -104,8 +106,24 @@ class TraceWeaver:
             takes_scoreboard = entry_scoreboard in each.sets_scoreboards
             while any(step.holds & touched or (step.best_after and takes_scoreboard) for step in self._queue):
                 self._issue(self._queue.popleft())
-        while self._queue and not loom.is_behind_barrier and self._ready_at(self._queue[0], best=True) <= loom.cycles:
+        if loom.is_behind_barrier:
+            return
+        if index in self._idling:
+            self._flush()
+        while self._queue and self._ready_at(self._queue[0], best=True) <= loom.cycles and not self._can_wait(index):
             self._issue(self._queue.popleft())
+
+    def _can_wait(self, index: int) -> bool:
+        """Whether the next step is a store that can be left until the warp idles anyway."""
+        held = self._queue[0].stores
+        for instruction in self._kernel.instructions[index : self._kernel.flow.body_end - 1] if held else ():
+            at = instruction.index + 1
+            is_taken = held & (access(instruction, "R").touches | ~self._room.idle[at])
+            if is_taken or instruction.mnemonic in CONTROL_FLOW or at in self._kernel.flow.landings:
+                break
+            if at in self._idling:
+                return True
+        return False
 
     def _join(self) -> None:
         """Another path may have moved the cursor just now."""
