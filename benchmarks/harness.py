@@ -1,5 +1,6 @@
 """What the GPU benchmarks and tests share: holding a launch, probing it by hand, and timing kernels with CUPTI."""
 
+import contextlib
 import functools
 import importlib.util
 import sys
@@ -12,10 +13,10 @@ import torch
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernels_of
 from argus.binary.ownership import resolve
-from argus.model.request import DEFAULT_MAX_BUFFER_BYTES
 from argus.probes import recipes, record, windows
+from argus.probes.addresses import Declined
 from argus.probes.ptx.regions import statement_regions
-from argus.probes.splice import Patch, columns_for, splice
+from argus.probes.splice import EMPTY_WINDOWS, Patch, columns_for, splice
 from argus.probes.trace import flights, room
 from argus.probes.trace.decode import decode
 from argus.probes.trace.regions import RegionWindows
@@ -97,18 +98,19 @@ class Held:
         plans = {"waits": plan_waits(self.region_windows)}
         for region in self.windows.names:
             if flights.has_asynchronous_work(self.kernel, self.owners, region):
-                plans[f"completion of {region}"] = flights.plan_flights(self.kernel, self.owners, region, self.room)
+                with contextlib.suppress(Declined):  # at an occupancy edge no register may be idle beside its loads
+                    plans[f"completion of {region}"] = flights.plan_flights(self.kernel, self.owners, region, self.room)
         return [(name, Tracer(self, recipes.spliced(self.kernel, plan, self.room))) for name, plan in plans.items()]
 
 
 class Tracer:
     """A variant with a buffer of its own, sized by a counting run unless the `capacity` is given."""
 
-    def __init__(self, held, recipe, limit_bytes=DEFAULT_MAX_BUFFER_BYTES, capacity=None, ctas=None):
+    def __init__(self, held, recipe, limit_bytes=1 << 28, capacity=None, ctas=None):
         self.held, self.recipe, self.address, ctas = held, recipe, None, ctas or range(held.shape.ctas)
         count = recipes.Count(capacity)
         if capacity is None:
-            self._load(recipe.counting(held.shape, ctas, limit_bytes), recipe.empty_windows)
+            self._load(recipe.counting(held.shape, ctas, limit_bytes), EMPTY_WINDOWS)
             self.run()
             count = recipe.counted(self.buffer(), self.layout)
         self.probe_cycles = count.probe_cycles
@@ -133,14 +135,6 @@ class Tracer:
 
     def slices(self):
         return decode(self.buffer(), self.layout, self.variant.sites)
-
-    @property
-    def records(self):
-        return self.slices().tracing.records
-
-    @property
-    def dropped(self):
-        return self.slices().tracing.dropped
 
 
 def _read(address, size_bytes):

@@ -18,10 +18,10 @@ CYCLES_PER_NS = 2
 class Emulator:
     """Each loop of the kernel runs `trips` times. Other branches fall through."""
 
-    def __init__(self, parent, variant, layout, address, trips):
-        (self.kernel,) = kernels_of(Cubin(variant.image))
-        self.layout, self.address, self.trips = layout, address, trips
-        self.memory = np.zeros(layout.buffer_bytes // 4, "<u4")
+    def __init__(self, parent, image, shape, buffer_bytes, address, trips):
+        (self.kernel,) = kernels_of(Cubin(image))
+        self.shape, self.address, self.trips = shape, address, trips
+        self.memory = np.zeros(buffer_bytes // 4, "<u4")
         theirs = iter(i for i in parent.instructions)
         self.is_probe, expected = [], next(theirs)
         for instruction in self.kernel.instructions:
@@ -34,7 +34,7 @@ class Emulator:
             expected = next(theirs, None) if is_own else expected
 
     def launch(self, start_clock=0):
-        (x, y, _), shape = self.layout.shape.grid, self.layout.shape
+        (x, y, _), shape = self.shape.grid, self.shape
         for cta in range(shape.ctas):
             for warp in range(shape.warps_per_cta):
                 special = {"CTAID.X": cta % x, "CTAID.Y": cta // x % y, "CTAID.Z": cta // x // y}

@@ -1,18 +1,21 @@
 """A stand-in for a program on a GPU, to test Argus's side of a job without one.
 
 It speaks the agent's protocol with a really compiled kernel. Its durations and cycles are made up, and only test
-how runs are planned, matched and stored.
+how runs are planned, matched and stored. Spliced traces are emulated, with `trips` passes of each loop.
 
 python standin.py CUBIN [key=value ...]
 """
 
+import functools
 import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from emulator import Emulator
 
 from argus.binary.elf import Cubin
 from argus.binary.kernel import code_hash, kernels_of
@@ -23,39 +26,58 @@ from argus.target.selection import Selector
 from argus.toolchain.cuda import Gpu
 
 SHAPE = Shape((4, 2, 1), (256, 1, 1), 128 * 1024)
-CLEAN_NS = 100_000.0
+ADDRESS = 0x7F00_0000_0000
 MEMORY = (Allocation(4096, 1, 1), Allocation(1024, 2, 3))
 
 
+@functools.cache
+def emulated(cubin, image, shape, buffer_bytes, trips):
+    (parent,) = kernels_of(Cubin(cubin.read_bytes()))
+    if parent.cubin.sm != 90:
+        return bytes(buffer_bytes)
+    return Emulator(parent, image, shape, buffer_bytes, ADDRESS, trips).launch()
+
+
 class Site:
-    def __init__(self, cubin, options):
-        self.cubin, self.options = cubin, options
+    def __init__(self, cubin, options, shape, number):
+        self.cubin, self.options, self.shape, self.launched = cubin, options, shape, False
+        self.clean_ns = float(options.get("clean_ns", 100_000))
+        self.trips = int(options.get("trips", 3)) + number * int(options.get("more_trips", 0))
 
     def execute(self, command):
         match command:
             case p.Describe():
                 ptx = self.cubin.with_suffix(".ptx").read_text()
-                return p.Code(self.cubin.read_bytes(), ptx, (), "pointers" in self.options)
+                assembler = tuple(filter(None, self.options.get("assembler", "").split(",")))
+                return p.Code(self.cubin.read_bytes(), ptx, (), "pointers" in self.options, assembler)
             case p.Reserve():
-                return p.Reserved(0x7F00_0000_0000)
+                return p.Reserved(ADDRESS)
+            case _ if self.launched:
+                return p.Refused(p.LAUNCHED)
             case p.Replay(variants):
-                clean = p.Outcome((CLEAN_NS,) * 5, ((1, 3),) * 3, ctas_per_sm=1)
+                clean = p.Outcome((self.clean_ns,) * 5, ((1, 3),) * 3, ctas_per_sm=1)
                 return p.Replayed(MEMORY, 2000.0, clean, tuple(map(self.outcome, variants)))
+            case p.Try(variant):
+                return p.Tried(self.outcome(variant).records)
             case p.RunProbed(variant):
+                self.launched = True
                 return p.Replayed((), 0.0, p.Outcome(ctas_per_sm=1), (self.outcome(variant),))
             case p.RunCounted():
                 return p.Ran(MEMORY)
 
     def outcome(self, variant):
-        records = np.full((SHAPE.warps, variant.record_words), 100, "<u4")
+        digests = ((1, 4 if "corrupt" in self.options else 3),) * 2
+        if not variant.record_words:
+            records = emulated(self.cubin, variant.image, self.shape, variant.buffer_bytes, self.trips)
+            return p.Outcome((self.clean_ns,) * 5, digests, ((),), records, 1)
+        records = np.full((self.shape.warps, variant.record_words), 100, "<u4")
         (kernel,) = kernels_of(Cubin(variant.image))
         reads = sum("SR_CLOCKLO" in instruction.operands for instruction in kernel.instructions)
         if "vector_is_dear" in self.options and any(
             i.text.startswith("CS2R") and "CLOCK" in i.text for i in kernel.instructions
         ):
             reads *= 2
-        duration_ns = CLEAN_NS * (1 + float(self.options.get("cost_per_probe", 0)) * reads)
-        digests = ((1, 4 if "corrupt" in self.options else 3),) * 2
+        duration_ns = self.clean_ns * (1 + float(self.options.get("cost_per_probe", 0)) * reads)
         return p.Outcome((duration_ns,) * 5, digests, (tuple(records.sum(axis=0)[1:].tolist()),), records.tobytes(), 1)
 
 
@@ -68,6 +90,8 @@ def main(cubin, options):
     print(f"the program's output, with pins {link.settings.tuning}", flush=True)
     link.send(p.Tuned("problem", "second choice" if again else "first choice"))
     link.send(p.Seen(name))
+    grid = (int(options["ctas"]), 1, 1) if "ctas" in options else SHAPE.grid
+    shape = replace(SHAPE, grid=grid, block=kernels_of(parsed)[0].block)
     for number in range(int(options.get("launches", 6))):
         if options.get("crash_at") == str(number):
             raise ValueError("the user's own mistake")
@@ -76,11 +100,11 @@ def main(cubin, options):
         while options.get("hang_at") == str(number):
             time.sleep(1)
         scalars = "other" if again and "drift" in options else "2048"
-        key = LaunchKey(0, 0, options.get("host", ""), name, SHAPE.grid, scalars, 0)
-        if pick := selector.pick(key, 0, SHAPE, code):
-            link.send(
-                p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0", 4), "0"), Site(cubin, options)
-            )
+        key = LaunchKey(0, 0, options.get("host", ""), name, grid, scalars, 0)
+        tags = (("layer", number % int(options["layers"])),) if "layers" in options else ()
+        if pick := selector.pick(key, 0, shape, code, tags):
+            reached = p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0", 4), "0")
+            link.send(reached, Site(cubin, options, shape, number))
     link.send(p.Ended(selector.coverage, ()))
 
 

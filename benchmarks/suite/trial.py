@@ -6,7 +6,7 @@ import traceback
 from statistics import median
 
 import torch
-from harness import interleaved_us
+from harness import Probed, interleaved_us
 
 import argus
 import suite
@@ -110,11 +110,14 @@ class Trial:
         marks = [f"{mark.name}={mark.path}:{mark.first_line}-{mark.last_line}" for mark in self.case.marks]
         self.case.reset()
         report = argus.measure(self.case.step, argus.observe(signals="time"), marks=marks, max_overhead=0.99)
-        kinds = [run.variant for run in report.runs if run.collector == "probes"]
-        if len(kinds) != 1:
-            raise RuntimeError(f"all regions take {len(kinds)} runs, not one: {[f.message for f in report.findings]}")
-        self.figures["probes"] = {"time": kinds[0]}
-        return self.variants["uniform_time" if kinds[0].startswith("uniform") else "vector_time"]
+        runs = [run for run in report.runs if run.collector in ("probes", "trace")]
+        if len(runs) != 1:
+            raise RuntimeError(f"all regions take {len(runs)} runs, not one: {[f.message for f in report.findings]}")
+        (run,) = runs
+        self.figures["probes"] = {"time": f"{run.collector}: {run.variant}"}
+        if run.collector == "trace":  # there are no registers for so many totals
+            return self.held.traced(ptx=run.variant.startswith("another binary"))
+        return self.variants["uniform_time" if run.variant.startswith("uniform") else "vector_time"]
 
     def _after_reset(self, run):
         def contender():
@@ -126,14 +129,18 @@ class Trial:
 
     def _describe(self, probed):
         for name, variant in probed.items():
-            if name == "time":
+            if isinstance(variant, Probed):
                 self.figures["registers"][name] = variant.patch.registers
                 if lost := self.held.shape.warps - len(variant.records().cta):
                     self.figures["errors"][name] = f"{lost} warps wrote no record"
                 continue
             self.figures["foreign_instructions"][name] = variant.foreign_instructions
-            for field in ("probes", "records", "dropped"):
-                self.figures.setdefault(field, {})[name] = getattr(variant, field)
+            self.figures["registers"][name] = variant.variant.registers
+            self.figures.setdefault("probes", {}).setdefault(name, variant.probes)
+            tracing = variant.slices().tracing
+            self.figures.setdefault("records", {})[name] = tracing.records
+            if tracing.dropped or tracing.lost_warps or tracing.traced_ctas < self.held.shape.ctas:
+                self.figures["errors"][name] = f"the trace isn't whole: {tracing}"
 
     def compare(self):
         identical = self.figures["bit_identical"] = {}

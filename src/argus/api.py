@@ -14,7 +14,7 @@ from argus.capture.manifest import Manifest
 from argus.capture.store import Capture
 from argus.markers.external import echo, parse_mark
 from argus.model.errors import InputError
-from argus.model.request import DEFAULT_MAX_OVERHEAD, Observation, Request
+from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Observation, Request
 from argus.reports.report import Report
 from argus.runtime.offline import check_view
 
@@ -35,6 +35,7 @@ def measure(
     marks: str | Iterable[str] = (),
     max_overhead: float = DEFAULT_MAX_OVERHEAD,
     output: str | os.PathLike[str] | None = None,
+    max_buffer_bytes: int = DEFAULT_MAX_BUFFER_BYTES,
 ) -> Report:
     """Calls `step()` once and measures the kernels that it launches. With `output`, the capture is stored there."""
     from argus.runtime.job import run_function
@@ -45,13 +46,12 @@ def measure(
     asked = [
         explicit
         for observation in _checked(observations) or (Observation(),)
-        for explicit in observation.explicit()
-        if observation.signals or explicit.signals[0] in _IN_PROCESS_GROUPS
+        for explicit in observation.explicit(_IN_PROCESS_GROUPS)
     ]
     parsed = tuple(map(parse_mark, [marks] if isinstance(marks, str) else marks))
     for mark in parsed:
         print(echo(mark), file=sys.stderr)
-    request = Request(tuple(asked), parsed, max_overhead)
+    request = Request(tuple(asked), parsed, max_overhead, max_buffer_bytes=max_buffer_bytes)
     cuda.gpus()
     capture = Capture.create(None if output is None else Path(output), Manifest(request=request))
     try:

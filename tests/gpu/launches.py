@@ -4,7 +4,13 @@ import hard
 import torch
 from harness import Held, example
 
-EXAMPLES = {"attention": (4, 512), "gemm": (1024,), "layer_norm": (512, 8192), "gluon_softmax": (512,)}
+EXAMPLES = {
+    "attention": (4, 512),
+    "gemm": (1024,),
+    "layer_norm": (512, 8192),
+    "gluon_softmax": (512,),
+    "gluon_gemm": (1024,),
+}
 HARD = ("division", "outlined", "asserting", "some_lanes_exit", "specialised", "clusters", "cooperative", "spilling")
 
 
@@ -55,3 +61,6 @@ if __name__ == "__main__":
             probed = held.probed(uniform=uniform)
             probed.run()
             print(name, "wrote", len(probed.records().cta), "of", held.shape.warps)
+        for tracer in (held.traced(capacity=8), held.traced(ctas=range(1, 3))):
+            tracer.run()
+            print(name, "wrote", tracer.layout.warps - tracer.slices().tracing.lost_warps, "of", tracer.layout.warps)

@@ -91,4 +91,4 @@ def test_compute_sanitizer_is_clean_on_the_probed_examples(sanitizer):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "ERROR SUMMARY: 0 errors" in done.stdout
     wrote = [line.split() for line in done.stdout.splitlines() if " wrote " in line]
-    assert len(wrote) == 2 * len(launches.EXAMPLES) and all(words[2] == words[4] for words in wrote)
+    assert len(wrote) == 4 * len(launches.EXAMPLES) and all(words[2] == words[4] for words in wrote)

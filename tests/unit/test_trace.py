@@ -13,6 +13,7 @@ from argus.model.traces import NO_OCCURRENCE, Entry
 from argus.probes import recipes
 from argus.probes.addresses import Declined
 from argus.probes.recipes import Count
+from argus.probes.splice import EMPTY_WINDOWS
 from argus.probes.trace import flights, room
 from argus.probes.trace.decode import decode
 from argus.probes.trace.regions import RegionWindows
@@ -33,11 +34,15 @@ def recipe_of(name, plan=RegionWindows.plan):
     return recipes.spliced(regions.kernel, plan(regions), space)
 
 
+def emulator(name, variant, layout, trips):
+    return Emulator(built(name).kernel, variant.image, layout.shape, layout.buffer_bytes, ADDRESS, trips)
+
+
 def emulated(name, trips, grid=(3, 2, 2), start_clock=0, **changes):
     recipe, shape = recipe_of(name), replace(built(name).shape, grid=grid)
     layout = replace(recipe.sized(shape, range(shape.ctas), Count(200, 0), LIMIT), **changes)
     variant = recipe.build(layout, ADDRESS, 0)
-    buffer = Emulator(built(name).kernel, variant, layout, ADDRESS, trips).launch(start_clock)
+    buffer = emulator(name, variant, layout, trips).launch(start_clock)
     return decode(buffer, layout, variant.sites), np.array([site.region for site in variant.sites]), layout
 
 
@@ -103,8 +108,8 @@ def test_whole_ctas_are_sampled(changes, ctas):
 def test_the_counting_run_sizes_the_buffer():
     recipe, shape = recipe_of("attention"), replace(built("attention").shape, grid=(2, 1, 1))
     layout = recipe.counting(shape, range(2), LIMIT)
-    variant = recipe.build(layout, ADDRESS, recipe.empty_windows)
-    count = recipe.counted(Emulator(built("attention").kernel, variant, layout, ADDRESS, 9).launch(), layout)
+    variant = recipe.build(layout, ADDRESS, EMPTY_WINDOWS)
+    count = recipe.counted(emulator("attention", variant, layout, 9).launch(), layout)
     assert count.records * shape.warps == emulated("attention", 9, (2, 1, 1))[0].tracing.records
     assert 0 < count.probe_cycles < 100 < count.lifetime_cycles
 
@@ -150,6 +155,6 @@ def test_a_forced_wait_follows_each_commit(name, region, wait):
     space = regions_of(name)[1]
     recipe = recipes.spliced(kernel, flights.plan_flights(kernel, owners, region, space), space)
     layout = recipe.sized(shape, range(shape.ctas), Count(10), LIMIT)
-    code = Emulator(kernel, recipe.build(layout, ADDRESS, 0), layout, ADDRESS, 1).kernel.instructions
+    code = emulator(name, recipe.build(layout, ADDRESS, 0), layout, 1).kernel.instructions
     added = sum(i.text == wait for i in code) - sum(i.text == wait for i in kernel.instructions)
     assert added == len(flights.flights(kernel, owners, region)) > 0

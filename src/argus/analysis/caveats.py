@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.timing import AGREEMENT
 from argus.model.findings import Finding, Severity
-from argus.model.runs import Run
+from argus.model.launches import Shape
+from argus.model.request import Request
+from argus.model.runs import Run, Variant
 
 
-def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
+def caveats(join: SubjectJoin, request: Request) -> Iterator[Finding]:
     kernel = join.subject.kernel
 
     def finding(kind: str, severity: Severity, message: str, run: str | None = None) -> Finding:
@@ -19,8 +21,12 @@ def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
     for name, damage in join.damaged.items():
         yield finding("damaged", "missing", f"run {name} is left out: {damage}", name)
     for run in join.runs.values():
-        for kind, severity, message in _of_run(run, max_overhead):
-            yield finding(kind, severity, message, run.id)
+        found = list(_of_run(run, request.max_overhead))
+        if run.id in join.traced:
+            found += _of_trace(run, join.traced[run.id].variant, join.subject.shape)
+        for kind, severity, message in found:
+            is_aside = run.collector in request.optional_groups and kind != "outputs_differ"
+            yield finding(kind, "note" if is_aside else severity, message, run.id)
     if join.other_work:
         launches = ", ".join(map(str, join.other_work))
         yield finding(
@@ -54,7 +60,7 @@ def caveats(join: SubjectJoin, max_overhead: float) -> Iterator[Finding]:
             "asynchronous",
             "note",
             f"{', '.join(issuers)}: `wgmma` runs on after it is issued, while warps are in other regions and slowed by "
-            "it. Shares say where warps are, not how busy the tensor cores are.",
+            "it. Shares say where warps are, not how busy the tensor cores are. `waits` says whose work holds them.",
         )
     if join.timings and all(timing.sampled_shares is None for timing in join.timings.values()):
         yield finding(
@@ -90,7 +96,45 @@ def _of_run(run: Run, max_overhead: float) -> Iterator[tuple[str, Severity, str]
             f"run {run.id} is {verdict.slowdown - 1:.1%} slower than the clean kernel, over the budget of "
             f"{max_overhead:.1%}."
         )
-        yield "over_budget", "warning", f"{message} Its bounds are wider by that much. Mark fewer or longer regions."
+        if run.collector == "waits":  # it has a probe at every wait, whatever is marked
+            yield "over_budget", "note", f"{message} Its bounds are wider by that much."
+        else:
+            yield (
+                "over_budget",
+                "warning",
+                f"{message} Its bounds are wider by that much. Mark fewer or longer regions.",
+            )
     elif verdict.verdict == "slowdown unknown":
         message = f"run {run.id} probed the program's own launches, because {verdict.outputs_note}."
         yield "not_replayed", "warning", f"{message} Its slowdown and outputs are unchecked."
+
+
+def _of_trace(run: Run, variant: Variant, shape: Shape | None) -> Iterator[tuple[str, Severity, str]]:
+    name = f"run {run.id} ({run.collector})"
+    fewest = min(run.traces, key=lambda tracing: tracing.traced_ctas)
+    if fewest.traced_ctas < fewest.ctas:
+        message = f"{name} traced {fewest.traced_ctas:,} of {fewest.ctas:,} CTAs, evenly spread, to fit its buffer."
+        remedy = f"For all, name `{run.collector}` in --signals and raise --max-buffer, or select with --scope cta=A:B."
+        yield "sampled_ctas", "warning", f"{message} Totals and extremes over CTAs are left out. {remedy}"
+    if shape and fewest.ctas < shape.ctas:
+        ctas = f"{fewest.first_cta}:{fewest.first_cta + fewest.ctas}"
+        yield "some_ctas", "note", f"{name} holds only the CTAs {ctas} that were selected, of {shape.ctas:,}."
+    if dropped := sum(tracing.dropped for tracing in run.traces):
+        made = dropped + sum(tracing.records for tracing in run.traces)
+        message = (
+            f"{name} dropped the last {dropped:,} of its {made:,} records. What needs a warp's whole life is left out."
+        )
+        yield "records_dropped", "missing", f"{message} Raise --max-buffer, or trace fewer regions or CTAs."
+    if lost := sum(tracing.lost_warps for tracing in run.traces):
+        message = f"{name} has no readable trace of {lost:,} warps, so totals are left out."
+        yield "records_lost", "missing", f"{message} Other work on the GPU can move a warp to another SM's clock."
+    if variant.probes == "ptx":
+        message = f"{name} timed another binary, which ptxas scheduled afresh around probes in its PTX."
+        yield "another_binary", "warning", " ".join([message, *variant.caveats])
+    else:
+        for caveat in variant.caveats:
+            yield "shared_scoreboard", "warning", f"in {name}, {caveat}."
+    unrolled = {site.region: site.copies for site in variant.sites if site.copies > 1}
+    for region, copies in unrolled.items() if run.collector == "trace" else ():
+        message = f'an occurrence of "{region}" may be {copies} iterations: the compiler unrolled and interleaved them.'
+        yield "unrolled", "note", message

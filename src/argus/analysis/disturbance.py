@@ -63,7 +63,7 @@ def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
 def describe(run: StoredRun, build: Build, reference: StoredRun | None, max_overhead: float) -> Run:
     durations = [duration for visit in run.visits for duration in visit.durations_ns]
     durations = durations or [visit.facts["duration_ns"] for visit in run.visits if "duration_ns" in visit.facts]
-    variant = f"{run.variant.probes}-register probes" if run.variant else "untouched"
+    variant = run.variant.name if run.variant else "untouched"
     return Run(
         run.id,
         run.collector,
@@ -80,6 +80,7 @@ def describe(run: StoredRun, build: Build, reference: StoredRun | None, max_over
         median(durations) if durations else None,
         run.superseded,
         _disturbance(run, build, reference, max_overhead) if run.visits else None,
+        traces=tuple(visit.tracing for visit in run.visits if visit.tracing),
     )
 
 
@@ -109,6 +110,8 @@ def _disturbance(run: StoredRun, build: Build, reference: StoredRun | None, max_
         verdict = "reference" if is_reference else "untouched binary"
     elif slowdown is None:
         verdict = "slowdown unknown"
+    elif run.collector == "completion":
+        verdict = "waits forced"
     else:
         verdict = "within budget" if slowdown - 1 <= max_overhead else "over budget"
     ctas = (variant.ctas_per_sm or None, variant.clean_ctas_per_sm or None) if variant else (None, None)

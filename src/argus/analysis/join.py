@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
 
 from argus.analysis.caveats import caveats
+from argus.analysis.events import SCHEMA, events
 from argus.analysis.subject import SubjectJoin
 from argus.capture.instructions import Listed
 from argus.capture.manifest import Coverage
 from argus.capture.store import Capture
 from argus.model import signals
-from argus.model.errors import suggestion
+from argus.model.errors import InputError, suggestion
 from argus.model.findings import Finding
 from argus.model.regions import matches
 from argus.model.request import Observation, Request
 from argus.model.runs import Build, Measurement, Run, Subject
-from argus.model.scopes import UNKNOWN_ROLE, role_in
+from argus.model.scopes import TAG, UNKNOWN_ROLE, role_in
 
 _SEVERITIES = ("missing", "warning", "note")
 
@@ -38,6 +42,7 @@ class Section:
     grouped: Sequence[Measurement]
     launches: Sequence[int]
     waves: float | None
+    events: Callable[[], Iterable[pa.Table]] = tuple
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,11 @@ class Joined:
     @property
     def measurements(self) -> list[Measurement]:
         return [measurement for section in self.sections for measurement in section.grouped]
+
+    def trace(self) -> pa.Table:
+        if not (tables := [table for section in self.sections for table in section.events()]):
+            raise InputError("the capture has no trace for this selection. See `argus run --signals trace`.")
+        return pa.concat_tables([SCHEMA.empty_table(), *tables], promote_options="default")
 
     @property
     def is_partial(self) -> bool:
@@ -96,16 +106,19 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     grouped,
                     launches,
                     joined.waves,
+                    partial(events, joined, [o for o in observations if o.groups & {"time", "trace"}]),
                 )
             )
-            findings += caveats(joined, manifest.request.max_overhead)
+            findings += caveats(joined, manifest.request)
     findings += _role_gaps(capture, observations)
     if not manifest.finished:
         findings.append(
             Finding("unfinished", "missing", "the job didn't finish. These are the runs that it had stored.")
         )
     if not any(finding.severity == "missing" for finding in findings):
-        findings += [*_unanswered(observations, answered), *_uncounted(observations, answered, present)]
+        demanded = [observation for observation in observations if not observation.is_optional]
+        findings += _untagged(demanded, [m for section in sections for m in section.grouped])
+        findings += [*_unanswered(demanded, answered), *_uncounted(observations, answered, present)]
     return Joined(sections, sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity)))
 
 
@@ -129,6 +142,19 @@ def _role_gaps(capture: Capture, observations: Sequence[Observation]) -> Iterato
                     "the warp switch of Triton and Gluon, in a cubin with line information. Use the scope `warp`."
                 )
                 yield Finding("roles_unknown", "missing", message, build.kernel)
+
+
+def _untagged(observations: Sequence[Observation], measurements: Sequence[Measurement]) -> Iterator[Finding]:
+    for observation in observations:
+        for name, group in (
+            (d.name, group) for d in observation.scope if d.kind == TAG for group in observation.groups
+        ):
+            contexts = (m.context for m in measurements if signals.selects(group, m.signal))
+            if not any(name in (key, key.partition(".")[0]) for context in contexts for key in context):
+                why = "Set it with argus.tag, and collect with this scope."
+                if group not in ("time", "trace"):
+                    why = "It is measured on the production binary, so only the host's tags divide it."
+                yield Finding("no_tag", "missing", f'nothing of {group} has "{name}" in this selection. {why}')
 
 
 def _unanswered(observations: Sequence[Observation], answered: set[str]) -> list[Finding]:

@@ -13,7 +13,10 @@ from argus.analysis import counts, disturbance, samples
 from argus.analysis.audit import audit
 from argus.analysis.counts import Row, Values
 from argus.analysis.grouping import Code, code_groups, groups
+from argus.analysis.slices import StoredSlices
 from argus.analysis.timing import Evidence, Timing
+from argus.analysis.traced import Groups, TracedRun
+from argus.capture.instructions import Listed
 from argus.capture.manifest import visit_file
 from argus.capture.store import Capture
 from argus.model import signals
@@ -39,13 +42,14 @@ class SubjectJoin:
             if run.subject == subject.id and (run.visits or run.start is None)
         ]
         self._tables: dict[tuple[str, int], dict[str, Values]] = {}
+        self._slices: dict[str, StoredSlices] = {}
         self.damaged = {run.id: damage for run in self.stored if (damage := self._damage(run))}
         self.stored = [run for run in self.stored if run.id not in self.damaged]
         self._reference = next((run for run in self.stored if run.collector == REFERENCE), None)
         budget = capture.manifest.request.max_overhead
         self.runs: dict[str, Run] = {
             run.id: replace(
-                disturbance.describe(run, self.build, self._reference, budget), audit=audit(self.listing, run)
+                disturbance.describe(run, self.build, self._reference, budget), audit=audit(self._listing_of(run), run)
             )
             for run in self.stored
         }
@@ -59,11 +63,17 @@ class SubjectJoin:
     def _damage(self, run: StoredRun) -> str | None:
         """A table that can't be read costs its run, and no other."""
         try:
+            if run.variant and run.variant.sites:
+                self._slices[run.id] = StoredSlices(self._capture, run, self.listing)
+                return None
             for visit in run.visits if run.collector != REFERENCE and not run.superseded else ():
                 self._table(run, visit)
         except InputError as error:
             return str(error)
         return None
+
+    def _listing_of(self, run: StoredRun) -> Sequence[Listed]:
+        return self._slices[run.id].listing if run.id in self._slices else self.listing
 
     def _table(self, run: StoredRun, visit: Visit) -> dict[str, Values]:
         if (run.id, visit.launch) not in self._tables:
@@ -101,16 +111,28 @@ class SubjectJoin:
         return [v.launch for v in visits if v.launch in clean and not disturbance.same_inputs(v, clean[v.launch])]
 
     @cached_property
+    def _believed(self) -> list[tuple[StoredRun, float | None]]:
+        """Probe runs, with their slowdowns. One that changed the outputs timed another computation."""
+        verdicts = ((run, self.runs[run.id].disturbance) for run in self.stored if run.variant and not run.superseded)
+        return [(run, verdict.slowdown) for run, verdict in verdicts if verdict and verdict.outputs != "differs"]
+
+    @cached_property
+    def traced(self) -> dict[str, TracedRun]:
+        return {
+            run.id: TracedRun(self._slices[run.id], self.build, self.subject.shape, self._evidence(run), slowdown)
+            for run, slowdown in self._believed
+            if run.id in self._slices and self.subject.shape
+        }
+
+    @cached_property
     def timings(self) -> dict[str, Timing]:
-        """The probe runs that can be believed. One that changed the outputs timed another computation."""
-        timings = {}
-        for run in self.stored:
-            verdict = self.runs[run.id].disturbance
-            if run.variant and verdict and not run.superseded and verdict.outputs != "differs":
-                timings[run.id] = Timing(
-                    self.listing, run, self._cycles(run, run.visits), self._evidence(run), verdict.slowdown
-                )
-        return timings
+        """The runs that give `time`: those with totals, then traces."""
+        totalled = {
+            run.id: Timing(self.listing, run, self._cycles(run, run.visits), self._evidence(run), slowdown)
+            for run, slowdown in self._believed
+            if run.id not in self._slices
+        }
+        return totalled | {name: each.timing for name, each in self.traced.items() if each.run.collector == "trace"}
 
     def _evidence(self, run: StoredRun) -> Evidence:
         launches = {visit.launch for visit in run.visits}
@@ -133,8 +155,8 @@ class SubjectJoin:
             return
         regions = [region for region in self.regions if observation.wants_region(self.subject.path(region))]
         for run in self.stored:
-            for context, rows in self._rows(run, observation, regions, grouped):
-                self.answered |= {"time"} if run.variant else set(run.tasks)
+            for answered, (context, rows) in self._rows(run, observation, regions, grouped):
+                self.answered |= answered
                 if grouped and any(dimension.name == "kernel" for dimension in observation.scope):
                     context = {"kernel": self.subject.kernel, **context}
                 for row in rows:
@@ -156,34 +178,69 @@ class SubjectJoin:
 
     def _rows(
         self, run: StoredRun, observation: Observation, regions: Sequence[str], grouped: bool
-    ) -> Iterator[tuple[Context, Iterable[Row]]]:
+    ) -> Iterator[tuple[set[str], tuple[Context, Iterable[Row]]]]:
+        """With the groups that they answer."""
         scope = tuple(dimension for dimension in observation.scope if dimension.name != "kernel")
         if run.start is None and "compiler" in observation.groups:
             columns = counts.compiler_columns(self.listing)
             for context, code in self._by_role(scope, grouped):
                 pressure = counts.register_pressure(self.listing, regions, code)
-                yield context, [*counts.tally(self.listing, regions, columns, code), *pressure]
+                yield {"compiler"}, (context, [*counts.tally(self.listing, regions, columns, code), *pressure])
         elif run is self.counted and observation.groups & set(run.tasks):
             codes = self._by_role(scope, grouped)
             for outer, visits in self._by_launch(run, scope, grouped):
                 columns = counts.hardware_columns(self.listing, self._summed(run, visits))
                 for inner, code in codes:
-                    yield outer | inner, counts.tally(self.listing, regions, columns, code)
+                    yield set(run.tasks), (outer | inner, counts.tally(self.listing, regions, columns, code))
+        elif run.id in self.traced and self.traced[run.id].can_have(scope):
+            for outer, visits in self._by_launch(run, scope, grouped):
+                known = set.intersection(*(set(self._launches[visit.launch].coordinates) for visit in visits))
+                inside = tuple(dimension for dimension in scope if dimension.name not in known)
+                for group in sorted(observation.groups):
+                    for inner, rows in self._traced_rows(
+                        run, group, visits, inside, grouped, regions, needs_trace(scope)
+                    ):
+                        yield {group}, (outer | inner, rows)
         elif run.id in self.timings and "time" in observation.groups and not needs_trace(scope):
-            answered = [region for region in regions if self._timed_by(region) == run.id]
+            timing = self.timings[run.id]
+            answered = [region for region in regions if self._timed_by(region, traced=False) == run.id]
             for outer, visits in self._by_launch(run, scope, grouped):
                 for inner, cycles, ctas in self._by_warp(run, visits, scope, grouped):
                     yield (
-                        outer | inner,
-                        [row for region in answered for row in self.timings[run.id].rows(region, cycles, ctas)],
+                        {"time"},
+                        (outer | inner, [row for name in answered for row in timing.rows(name, cycles, ctas)]),
                     )
 
-    def _timed_by(self, region: str) -> str | None:
-        """The run that has the region's windows. One without windows is bounded by the first run."""
-        runs = [run for run in self.stored if run.id in self.timings]
-        if any(region in row.windows for row in self.listing) or any(region in run.tasks for run in runs):
-            return next((run.id for run in runs if region in run.tasks), None)
-        return runs[0].id if region != AMBIGUOUS else None
+    def _traced_rows(
+        self,
+        run: StoredRun,
+        group: str,
+        visits: Sequence[Visit],
+        scope: Scope,
+        grouped: bool,
+        regions: Sequence[str],
+        needs_trace: bool,
+    ) -> Groups:
+        traced = self.traced[run.id]
+        match run.collector, group:
+            case "trace", "time":
+                if timed := [region for region in regions if self._timed_by(region, traced=needs_trace) == run.id]:
+                    yield from traced.time(visits, scope, grouped, timed)
+            case "trace", "trace":
+                yield from traced.trace(visits, scope, grouped, [region for region in regions if region in run.tasks])
+            case "waits", "waits":
+                yield from traced.waits(visits, scope, grouped, regions)
+            case "completion", "completion" if run.tasks[0] in regions:
+                waits = next((each for each in self.traced.values() if each.run.collector == "waits"), None)
+                yield from traced.completion(visits, scope, grouped, waits)
+
+    def _timed_by(self, region: str, *, traced: bool) -> str | None:
+        """The first run that has the region's windows. One without windows is bounded by the first run."""
+        runs = [self._capture.manifest.runs[name] for name in self.timings if name in self.traced or not traced]
+        if runs and not any(region in row.windows for row in self._listing_of(runs[0])):
+            is_bounded = runs[0].id not in self.traced or region in runs[0].tasks
+            return runs[0].id if is_bounded and region != AMBIGUOUS else None
+        return next((run.id for run in runs if region in run.tasks), None)
 
     def _by_role(self, scope: Scope, grouped: bool) -> list[tuple[Context, Code]]:
         return list(code_groups(self.listing, self.build.roles, role_in(scope), grouped=grouped))
@@ -193,7 +250,13 @@ class SubjectJoin:
         for visit in run.visits:
             launch = self._launches[visit.launch]
             if launch.within(scope):
-                names = [dimension.name for dimension in scope if grouped and dimension.name in launch.coordinates]
+                names = [
+                    name
+                    for d in scope
+                    if grouped
+                    for name in launch.coordinates
+                    if d.name in (name, name.partition(".")[0])
+                ]
                 alike.setdefault(tuple((name, launch.coordinates[name]) for name in names), []).append(visit)
         for key, visits in alike.items():
             yield dict(key), visits

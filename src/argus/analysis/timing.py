@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +13,18 @@ from argus.analysis import bounds
 from argus.analysis.counts import Row, Values
 from argus.capture.instructions import Listed
 from argus.model.regions import AMBIGUOUS
-from argus.model.runs import Attribution, StoredRun
+from argus.model.runs import Attribution, StoredRun, Variant, Visit
 
-# What one probe adds to the window that it opens, at most: its instructions, and waiting for the clock's read.
-PROBE_CYCLES = {"vector": 12, "uniform": 48}
+# What one probe adds to the window that it opens, where that wasn't measured.
+PROBE_CYCLES = {"vector": 12, "uniform": 48, "borrowed": 48, "ptx": 48}
 # Beyond this difference in a window's share, probes and PC samples are said to disagree.
 AGREEMENT = 0.03
 # An allowance for what replays can't show, such as a probe's effect on the code beside it.
 REPEATABILITY = 0.01
+
+
+def probe_cycles(variant: Variant) -> float:
+    return variant.probe_cycles or PROBE_CYCLES["borrowed" if variant.sites else variant.probes]
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Evidence:
 class Timing:
     """`cycles` has a row for each warp of each launch of the run, and a column for each window.
 
+    A trace knows how often each window was `entered`. `margin` is what any of the run's times may be off by.
     `too_short` has the windows whose mean entry is under twice a probe's own cycles, with that mean.
     """
 
@@ -44,33 +50,38 @@ class Timing:
         cycles: NDArray[np.int64],
         evidence: Evidence,
         slowdown: float | None,
+        entered: NDArray[np.float64] | None = None,
     ) -> None:
         assert run.variant
         self._listing, self._evidence, self._columns = listing, evidence, run.variant.columns
         self._inside = bounds.membership(listing, self._columns)
         self._mixings: dict[str, bounds.Mixing] = {}
         totals = np.maximum(cycles.sum(axis=0), 1)
-        self.shares = totals / totals.sum()
+        self.shares, self._totals = totals / totals.sum(), totals
+        self.probe_cycles, self._is_rebuilt = probe_cycles(run.variant), run.variant.probes == "ptx"
         self.sampled_shares = self._sampled_shares()
 
         # Each column's own uncertainty, as factors: the spread of replays, the slowdown, and the probes' own cycles.
         replays = [np.array(visit.totals)[:, : len(totals)] for visit in run.visits]
         disturbance = abs(slowdown - 1) if slowdown else 0.0
-        margin = disturbance + REPEATABILITY
+        margin = disturbance + REPEATABILITY + (max(map(_unevenness, run.visits)) if run.variant.sites else 0.0)
+        self.margin = margin
         self._below = sum(replay.min(axis=0) for replay in replays) / totals - margin
         self._above = np.maximum(sum(replay.max(axis=0) for replay in replays) / totals, 1) + margin
-        self.too_short: dict[str, float] = {}
-        if evidence.executed is not None:
-            entered = np.array([bounds.entries(listing, window, evidence.executed) for window in self._inside])
-            probe_cycles = PROBE_CYCLES[run.variant.probes]
-            each = totals / np.maximum(entered * len(run.visits) / evidence.launches, 1)
-            self._below -= probe_cycles / each
-            lengths = zip(self._columns, each.tolist(), entered, strict=True)
-            self.too_short = {name: length for name, length, count in lengths if count and length < 2 * probe_cycles}
-        else:  # any window may hold all the time that the probes added
+        if entered is None and evidence.executed is not None:
+            counts = [bounds.entries(listing, window, evidence.executed) for window in self._inside]
+            entered = np.array(counts) * len(run.visits) / evidence.launches
+        if entered is None or self._is_rebuilt:  # any window may hold all the time that the probes added
             self._below -= disturbance / self.shares
+        if entered is None:
+            entered = np.count_nonzero(cycles, axis=0)  # at least
+        else:
+            self._below -= self.probe_cycles * entered / totals
+        lengths = zip(self._columns, (totals / np.maximum(entered, 1)).tolist(), entered, strict=True)
+        self.too_short = {name: length for name, length, count in lengths if count and length < 2 * self.probe_cycles}
         if self.sampled_shares is not None:
-            second_opinion = np.where(self.disagreement > AGREEMENT, self.sampled_shares / self.shares, 1)
+            is_heard = (self.disagreement > AGREEMENT) | self._is_rebuilt
+            second_opinion = np.where(is_heard, self.sampled_shares / self.shares, 1)
             self._below, self._above = np.minimum(self._below, second_opinion), np.maximum(self._above, second_opinion)
         self._below = np.clip(self._below, 0, 1)
 
@@ -89,19 +100,35 @@ class Timing:
         noise = 2 * np.sqrt(self.shares * (1 - self.shares) / self._evidence.samples.sum())
         return np.asarray(np.abs(self.shares - self.sampled_shares) - noise)
 
-    def rows(self, region: str, cycles: Values, ctas: Values) -> Iterator[Row]:
-        """The signals of a region, over the warps in `cycles`. `ctas` has each warp's CTA."""
+    def _mixing(self, region: str) -> bounds.Mixing:
         if region not in self._mixings:
             samples, executed = self._evidence.samples, self._evidence.executed
-            self._mixings[region] = bounds.mixing(self._listing, self._columns, self._inside, region, samples, executed)
-        mixing, totals = self._mixings[region], cycles.sum(axis=0)
-        column = self._columns.index(region) if region in self._columns else None
+            mixing = bounds.mixing(self._listing, self._columns, self._inside, region, samples, executed)
+            if self._is_rebuilt and samples is None:  # ptxas may have moved any instruction across any probe
+                mixing = bounds.Mixing(1.0, tuple(float(column != region) for column in self._columns))
+            self._mixings[region] = mixing
+        return self._mixings[region]
+
+    def _bounded(self, region: str, totals: Values) -> tuple[int, float, float]:
+        mixing = self._mixing(region)
         value, low, high = 0, 0.0, float(totals * self._above @ mixing.stray)
-        if column is not None:
-            value = int(totals[column])
+        if region in self._columns:
+            value = int(totals[column := self._columns.index(region)])
             low = 0.0 if region == AMBIGUOUS else value * max(self._below[column] - mixing.foreign, 0)
             high += value * self._above[column]
-        attribution: Attribution = "sampled" if mixing.is_pure else "shared"
+        return value, low, high
+
+    def factors(self, region: str) -> tuple[float, float]:
+        """The bounds of the region's cycles in the whole run, over their value."""
+        value, low, high = self._bounded(region, self._totals)
+        return (float(low / value), float(high / value)) if value else (0.0, 1.0)
+
+    def rows(self, region: str, cycles: Values, ctas: Values) -> Iterator[Row]:
+        """The signals of a region, over the warps in `cycles`. `ctas` has each warp's CTA."""
+        totals = cycles.sum(axis=0)
+        column = self._columns.index(region) if region in self._columns else None
+        value, low, high = self._bounded(region, totals)
+        attribution: Attribution = "sampled" if self._mixing(region).is_pure and not self._is_rebuilt else "shared"
         lifetime = max(int(totals.sum()), 1)
         yield Row(region, "time.cycles", value, int(low), int(np.ceil(high)), attribution)
         yield Row(
@@ -124,6 +151,11 @@ class Timing:
                     yield Row(
                         region, signal, each, float(each * (low / value)), float(each * (high / value)), "derived"
                     )
+
+
+def _unevenness(visit: Visit) -> float:
+    """A trace is of the last replay alone. This is how far that one's duration is from the median."""
+    return abs(visit.durations_ns[-1] / (median(visit.durations_ns) or 1) - 1) if visit.durations_ns else 0.0
 
 
 def _distribution(cycles: Values, ctas: Values) -> Iterator[tuple[str, float]]:

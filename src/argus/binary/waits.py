@@ -20,7 +20,7 @@ def producers(flow: Flow) -> dict[int, set[int]]:
     for instruction in flow.code[: flow.padding_start]:
         awaited = set(_through_scoreboards(flow, instruction))
         if instruction.opcode.startswith("WARPGROUP.DEPBAR"):
-            awaited |= _groups(flow, instruction, lambda i: i.is_warpgroup_tensor, lambda i: "gsb" in i.operands)
+            awaited |= _tensor_groups(flow, instruction)
         elif instruction.mnemonic == "DEPBAR":
             awaited |= _copy_groups(flow, instruction)
         elif instruction.mnemonic == "BAR" and "ARV" not in instruction.modifiers:
@@ -70,7 +70,7 @@ def _left_in_flight(wait: Instruction) -> int:
     return int(wait.operands.split(", ")[1], 16)
 
 
-def _groups(flow: Flow, wait: Instruction, is_member: _Test, commits: _Test) -> set[int]:
+def _groups(flow: Flow, wait: Instruction, is_member: _Test, commits: _Test, depth: int = _OLDER_GROUPS) -> set[int]:
     """Groups finish in order. A wait leaves the newest N in flight, and an earlier wait has seen to the oldest."""
     newest, counter = _left_in_flight(wait), wait.operands.partition(",")[0]
 
@@ -83,11 +83,22 @@ def _groups(flow: Flow, wait: Instruction, is_member: _Test, commits: _Test) -> 
             elif (older := age + commits(instruction)) <= oldest:
                 yield before, older, oldest
 
-    states = reachable([(wait.index, 0, newest + _OLDER_GROUPS)], earlier)
+    states = reachable([(wait.index, 0, newest + depth)], earlier)
     return {at for at, age, _ in states if age > newest and is_member(flow.code[at])}
 
 
-def _copy_groups(flow: Flow, wait: Instruction) -> set[int]:
+def finishing_last(flow: Flow, wait: Instruction) -> set[int]:
+    """Of the groups that a wait is for, the newest, with which it ends. Empty if it waits for no groups."""
+    if wait.opcode.startswith("WARPGROUP.DEPBAR"):
+        return _tensor_groups(flow, wait, 1)
+    return _copy_groups(flow, wait, 1) if wait.mnemonic == "DEPBAR" else set()
+
+
+def _tensor_groups(flow: Flow, wait: Instruction, depth: int = _OLDER_GROUPS) -> set[int]:
+    return _groups(flow, wait, lambda i: i.is_warpgroup_tensor, lambda i: "gsb" in i.operands, depth)
+
+
+def _copy_groups(flow: Flow, wait: Instruction, depth: int = _OLDER_GROUPS) -> set[int]:
     scoreboard = int(wait.operands[2])
 
     def commits(instruction: Instruction) -> bool:
@@ -97,7 +108,7 @@ def _copy_groups(flow: Flow, wait: Instruction) -> set[int]:
         is_copy = instruction.mnemonic.startswith(("LDGSTS", "UTMASTG", "UTMAREDG", "UBLKCP", "UBLKRED"))
         return is_copy or (commits(instruction) and instruction.reaches_global_memory)
 
-    return _groups(flow, wait, is_member, commits)
+    return _groups(flow, wait, is_member, commits, depth)
 
 
 def _since_last_barrier(flow: Flow, barrier: Instruction) -> set[int]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from argus.binary.kernel import Kernel
 from argus.binary.ownership import Ownership
 from argus.capture import instructions
-from argus.capture.manifest import build_file, source_file, visit_file
+from argus.capture.manifest import build_file, source_file, visit_file, windows_file
 from argus.capture.store import Capture
 from argus.model.launches import Launch, Shape
 from argus.model.runs import Build, StoredRun, Subject, Visit
@@ -90,6 +90,11 @@ def add_visit(capture: Capture, run: str, visit: Visit, table: pa.Table | None =
         capture.write_table(visit_file(run, visit.launch), table)
     runs = capture.manifest.runs
     runs[run] = replace(runs[run], visits=(*runs[run].visits, visit))
+
+
+def add_windows(capture: Capture, run: str, windows: Sequence[Sequence[str]]) -> None:
+    """For a run whose windows aren't the listing's."""
+    capture.write_table(windows_file(run), pa.table({"windows": pa.array(windows, pa.list_(pa.string()))}))
 
 
 def supersede(capture: Capture, run: str) -> None:

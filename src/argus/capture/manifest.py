@@ -50,3 +50,7 @@ def source_file(content_hash: str) -> str:
 
 def visit_file(run: str, launch: int) -> str:
     return f"runs/{run}/launch-{launch}.parquet"
+
+
+def windows_file(run: str) -> str:
+    return f"runs/{run}/windows.parquet"

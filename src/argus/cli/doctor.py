@@ -45,7 +45,9 @@ def _probes() -> str:
     from argus.toolchain import cuda
 
     if not any(gpu.sm == SPLICED_SM for gpu in cuda.gpus()):
-        raise ArgusError(f"probes are spliced into sm_{SPLICED_SM} code only: use an H100 or H200 for `time`.")
+        raise ArgusError(
+            f"probes are spliced into sm_{SPLICED_SM} code only. Other GPUs get `time` and `trace` from PTX probes."
+        )
     return f"sm_{SPLICED_SM}"
 
 
@@ -81,7 +83,8 @@ _CHECKS: tuple[tuple[str, Callable[[], str], str | None], ...] = (
 )
 _NEEDS = {
     "compiler": {"nvdisasm"},
-    "time": {"Triton", "nvdisasm", "GPU", "probes"},
+    "time, trace": {"Triton", "nvdisasm", "GPU"},
+    "waits, completion": {"Triton", "nvdisasm", "GPU", "probes"},
     "stalls, instructions, memory": {"Triton", "nvdisasm", "GPU", "Nsight Compute", "counter permission"},
 }
 

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sass", action="store_true", help="list every instruction with its region, and how that was decided"
     )
-    options.add_format(parser)
+    options.add_format(parser, ("text", "json", "csv"))
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError
-from argus.model.request import DEFAULT_MAX_OVERHEAD, Request, observe
+from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Request, observe
 from argus.reports import formats
 
 if TYPE_CHECKING:
@@ -47,6 +48,12 @@ def _seconds(text: str) -> float:
     return _number(text.removesuffix("s"), "a number of seconds") or math.inf
 
 
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) *([KMG]?)(?:I?B)?", text.strip().upper())):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a size such as 64M or 1G')
+    return int(float(match[1]) * 1024 ** ("", "K", "M", "G").index(match[2]))
+
+
 def add_selection(parser: argparse.ArgumentParser, *, scope: bool = True) -> None:
     parser.add_argument("--region", action="append", metavar="GLOB", help="only these regions, and those inside them")
     parser.add_argument("--kernel", action="append", metavar="GLOB", help="only these kernels")
@@ -75,6 +82,13 @@ def add_running(parser: argparse.ArgumentParser) -> None:
         metavar="P%",
         help="slowdown above which probes are spread over more runs (2%%)",
     )
+    parser.add_argument(
+        "--max-buffer",
+        type=_size,
+        default=DEFAULT_MAX_BUFFER_BYTES,
+        metavar="SIZE",
+        help=f"limit for a trace's buffer, above which CTAs are sampled ({DEFAULT_MAX_BUFFER_BYTES >> 20}M)",
+    )
     parser.add_argument("--once", action="store_true", help="run the command once, and give what that can")
     parser.add_argument(
         "--timeout",
@@ -99,7 +113,13 @@ def request_from(arguments: argparse.Namespace) -> Request:
     marks = tuple(map(parse_mark, options.get("mark", ())))
     for mark in marks:
         progress(echo(mark))
-    return Request((observation,), marks, options.get("max_overhead", DEFAULT_MAX_OVERHEAD), options.get("once", False))
+    return Request(
+        (observation,),
+        marks,
+        options.get("max_overhead", DEFAULT_MAX_OVERHEAD),
+        options.get("once", False),
+        options.get("max_buffer", DEFAULT_MAX_BUFFER_BYTES),
+    )
 
 
 def show(joined: Joined, name: str, file: Path | None = None) -> int:

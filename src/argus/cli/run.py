@@ -28,6 +28,8 @@ def _numbered() -> Path:
 
 def execute(arguments: argparse.Namespace) -> int:
     request = options.request_from(arguments)
+    if arguments.format == "trace" and "trace" not in request.groups:
+        raise InputError("--format trace needs --signals trace.")
     if arguments.stray and arguments.command:
         raise InputError(
             f'"{arguments.stray[0]}" stands before `--`, and is no option. Put the whole command after `--`.'

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,11 +15,14 @@ from argus.model.errors import ArgusError
 from argus.model.findings import Finding, Severity
 from argus.model.launches import Shape
 from argus.model.regions import Owner
-from argus.model.runs import StoredRun
+from argus.model.request import Request
+from argus.model.runs import StoredRun, Visit
+from argus.model.scopes import Scope
 from argus.probes.windows import Windows
 from argus.target import protocol as p
 
 Progress = Callable[[str], None]
+PATCHING = Traits(frozenset({Effect.PATCHES_CODE}), {Effect.CHANGES_SCHEDULE: "the kernel's own schedule"})
 UNPROFILED_PROCESS = "a process whose launches no profiler intercepts"
 ON_THE_ORIGINAL = Traits(
     spoilt_by=dict.fromkeys((Effect.PATCHES_CODE, Effect.CHANGES_SCHEDULE), "the untouched binary")
@@ -31,6 +34,7 @@ class Work:
     """One subject, ready to measure. `wanted` has the signal groups asked of each region.
 
     `no_replay` says why its launches can't be run twice, and `communicates` whether they may wait for another GPU.
+    `no_totals` says why probes turned out unable to keep totals in it. `memo` keeps what is slow to work out.
     """
 
     subject: str
@@ -41,22 +45,54 @@ class Work:
     wanted: dict[str, set[str]]
     no_replay: str | None = None
     communicates: bool = False
+    request: Request = field(default_factory=Request)
+    has_ptx: bool = False
+    no_totals: str | None = None
+    memo: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @property
     def groups(self) -> set[str]:
         return set().union(*self.wanted.values())
+
+    def regions(self, group: str) -> list[str]:
+        return [region for region, groups in self.wanted.items() if group in groups]
+
+    def scopes(self, *groups: str) -> list[Scope]:
+        asking = (observation for observation in self.request.explicit if observation.wants_kernel(self.kernel.name))
+        return [observation.scope for observation in asking if observation.groups.intersection(groups)]
 
 
 class Unavailable(ArgusError):
     """A collector can't give its evidence for a kernel or a launch. The job goes on without it."""
 
 
+class NoTotals(Unavailable):
+    """Probes can't keep totals in this kernel. A trace takes their place."""
+
+
+class Taken(ArgusError):
+    """A launch that can't be replayed has served another collector."""
+
+
 def ask(site: p.Site, command: p.Command, expected: type[p.ReplyT]) -> p.ReplyT:
     reply = site.execute(command)
     if isinstance(reply, p.Refused):
-        raise Unavailable(reply.reason)
+        raise (Taken if reply.reason == p.LAUNCHED else Unavailable)(reply.reason)
     assert isinstance(reply, expected)
     return reply
+
+
+def visit_of(reached: p.Reached, replayed: p.Replayed, outcome: p.Outcome) -> Visit:
+    return Visit(
+        reached.launch.index,
+        durations_ns=outcome.durations_ns,
+        clean_durations_ns=replayed.clean.durations_ns,
+        event_ns=replayed.event_ns,
+        allocations=replayed.allocations,
+        clean_digests=replayed.clean.digests,
+        digests=outcome.digests,
+        totals=outcome.totals,
+    )
 
 
 class Collector:
@@ -76,6 +112,11 @@ class Collector:
     def demand(cls, work: Work) -> Demand:
         """Raises `Unavailable` for a kernel that it can't measure."""
         raise NotImplementedError
+
+    @classmethod
+    def answers(cls, work: Work) -> list[str]:
+        """The groups that would be missing without it."""
+        return [group for group in cls.spec.groups if group in work.groups]
 
     def command(self, command: Sequence[str], scratch: Path) -> list[str]:
         return list(command)

@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from argus.capture import ledger
 from argus.capture.store import Capture
-from argus.collectors.base import Collector, Progress, Unavailable, Work, ask
-from argus.collectors.reference import REPLAY_CACHE, REPLAYING
-from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
-from argus.model.runs import Variant, Visit
-from argus.planner.plan import plan_runs
-from argus.probes import addresses, record, resources
+from argus.collectors import ladder
+from argus.collectors.base import PATCHING, Collector, NoTotals, Progress, Unavailable, Work, ask, visit_of
+from argus.collectors.reference import OWN_LAUNCH_CACHE, REPLAY_CACHE, REPLAYING
+from argus.model.conflicts import CollectorSpec, Demand, Task
+from argus.model.runs import Variant
+from argus.planner.plan import REFERENCE, plan_runs
+from argus.probes import record
 from argus.probes.addresses import Declined
-from argus.probes.splice import Patch, columns_for, splice
+from argus.probes.splice import EMPTY_WINDOWS, Patch, columns_for, splice, splice_calibration
 from argus.probes.windows import probe_weights
 from argus.target import protocol as p
 
 REGISTERS = "registers for totals"
 OVERHEAD = "percent of slowdown"
-_MAX_BUFFER_BYTES = 1 << 30
 # Totals have 32 bits, and no sm_90 GPU runs above 2.5 GHz.
 _LONGEST_NS = 2**32 / 2.5
 # Vector probes resolve shorter windows, so uniform ones must be lighter by this much to be chosen.
 _UNIFORM_MARGIN = 0.003
-_PATCHING = Traits(frozenset({Effect.PATCHES_CODE}), {Effect.CHANGES_SCHEDULE: "the kernel's own schedule"})
 
 
 @dataclass
@@ -36,6 +37,7 @@ class _Group:
 
     tasks: tuple[Task, ...]
     uniform: bool = False
+    probe_cycles: float | None = None
     run: str | None = None
     patched: tuple[int, Patch] | None = None
 
@@ -53,31 +55,21 @@ class Probes(Collector):
 
     @classmethod
     def demand(cls, work: Work) -> Demand:
-        wanted = [region for region, groups in work.wanted.items() if "time" in groups]
-        if not wanted:
+        if not ladder.totalled(work):
             return Demand(cls.spec, ())
-        try:
-            addresses.find(work.kernel)
-        except Declined as error:
-            raise Unavailable(f"probes can't be spliced into it, because {error}") from error
-        # A region without a window of its own is bounded by the windows that it lies in.
-        hosts = {
-            label for label, owner in zip(work.windows.labels, work.owners, strict=False) if owner.region in wanted
-        }
-        timed = [name for name in work.windows.names if name in wanted] or sorted(hosts)
-        capacity = resources.capacity(work.kernel, work.shape)
-        limit = capacity if len(timed) == len(work.windows.names) <= capacity else capacity - 1
-        if limit < 1:
-            raise Unavailable("it leaves no registers for probes at its occupancy")
-        return Demand(cls.spec, tuple(Task(name, _PATCHING, {REGISTERS: 1}) for name in timed), {REGISTERS: limit})
+        timed = ladder.timed_windows(work)
+        tasks = tuple(Task(name, PATCHING, {REGISTERS: 1}) for name in timed)
+        return Demand(cls.spec, tasks, {REGISTERS: ladder.totals_per_run(work)})
 
     def visit(self, work: Work, reached: p.Reached, site: p.Site) -> None:
-        if work.subject not in self._groups:
-            self._groups[work.subject] = [
-                self._lighter(work, tasks, reached, site) for tasks in plan_runs(self.demand(work))[0]
-            ]
-        groups = self._groups[work.subject]
         runs = self.capture.manifest.runs
+        for clean in runs.values():
+            if (clean.subject, clean.collector) == (work.subject, REFERENCE) and clean.visits:
+                self._check_length(work, clean.visits[-1].durations_ns)
+        if work.subject not in self._groups:
+            lighter = [self._lighter(work, tasks, reached, site) for tasks in plan_runs(self.demand(work))[0]]
+            self._groups[work.subject] = [self._calibrated(work, group, site) for group in lighter]
+        groups = self._groups[work.subject]
         # Runs are divided only before any has a launch, so that all of them cover the same launches.
         may_divide = not any(group.run and runs[group.run].visits for group in groups)
         pending = list(groups)
@@ -94,7 +86,7 @@ class Probes(Collector):
                 return
             measured, pending = pending, []
             for group, outcome in zip(measured, replayed.variants, strict=True):
-                slowdown = _visit(reached, replayed, outcome).slowdown or 1.0
+                slowdown = visit_of(reached, replayed, outcome).slowdown or 1.0
                 parts = self._divided(work, group, slowdown) if may_divide else []
                 self._store(work, reached, group, replayed, outcome, superseded=bool(parts))
                 if parts:
@@ -112,17 +104,34 @@ class Probes(Collector):
             probed = self._variants(work, [vector], site)
             if not work.no_replay and vector.patched and not vector.patched[1].uniform:
                 replayed = ask(site, p.Replay((*probed, *self._variants(work, [uniform], site))), p.Replayed)
-                first, second = (_visit(reached, replayed, outcome).slowdown or 1.0 for outcome in replayed.variants)
+                first, second = (visit_of(reached, replayed, outcome).slowdown or 1.0 for outcome in replayed.variants)
                 if second < first - _UNIFORM_MARGIN and uniform.patched and not uniform.patched[1].waits_for_loads:
                     return uniform
         return vector
 
+    def _calibrated(self, work: Work, group: _Group, site: p.Site) -> _Group:
+        """Without a replay, or registers for two totals, a probe's cost stays unmeasured."""
+        if work.no_replay or not group.patched:
+            return group
+        with contextlib.suppress(Unavailable, Declined):
+            address = ask(site, p.Reserve(record.buffer_bytes(work.shape, 2)), p.Reserved).address
+            patch = splice_calibration(work.kernel, work.shape, address, uniform=group.patched[1].uniform)
+            buffer = ask(site, p.Try(_probed(patch)), p.Tried).records
+            if len(cycles := record.decode(buffer, work.shape, 2).cycles):
+                group.probe_cycles = float(np.median(cycles[:, 0])) / EMPTY_WINDOWS
+        return group
+
+    def _check_length(self, work: Work, durations_ns: Sequence[float]) -> None:
+        if max(durations_ns) > _LONGEST_NS:
+            raise self._no_totals(work, f"it runs for over {_LONGEST_NS / 1e9:.1f} s, which overflows a total")
+
+    def _no_totals(self, work: Work, reason: str) -> Unavailable:
+        """A trace takes over only if it can cover all the launches that are kept."""
+        runs = (self.capture.manifest.runs[group.run] for group in self._groups.get(work.subject, ()) if group.run)
+        return (Unavailable if any(run.visits and not run.superseded for run in runs) else NoTotals)(reason)
+
     def _variants(self, work: Work, groups: list[_Group], site: p.Site) -> list[p.Probed]:
         size = max(record.buffer_bytes(work.shape, len(columns_for(work.windows, group.names))) for group in groups)
-        if size > _MAX_BUFFER_BYTES:
-            raise Unavailable(
-                f"the records of its {work.shape.warps:,} warps would take over 1 GiB. Use a smaller grid"
-            )
         address = ask(site, p.Reserve(size), p.Reserved).address
         variants = []
         for group in groups:
@@ -133,9 +142,8 @@ class Probes(Collector):
                         splice(work.kernel, work.windows, group.names, work.shape, address, uniform=group.uniform),
                     )
                 except Declined as error:
-                    raise Unavailable(f"probes can't be spliced into it, because {error}") from error
-            patch = group.patched[1]
-            variants.append(p.Probed(patch.image, patch.buffer_bytes, record.record_words(len(patch.columns))))
+                    raise self._no_totals(work, f"probes can't be spliced into it, because {error}") from error
+            variants.append(_probed(group.patched[1]))
         return variants
 
     def _divided(self, work: Work, group: _Group, slowdown: float) -> list[_Group]:
@@ -147,7 +155,7 @@ class Probes(Collector):
         scale = (slowdown - 1) / sum(weights[name] for name in group.names)
         tasks = tuple(replace(task, uses={OVERHEAD: 100 * scale * weights[task.name]}) for task in group.tasks)
         runs, _ = plan_runs(Demand(self.spec, tasks, {OVERHEAD: 100 * budget}))
-        return [_Group(tasks, group.uniform) for tasks in runs] if len(runs) > 1 else []
+        return [_Group(tasks, group.uniform, group.probe_cycles) for tasks in runs] if len(runs) > 1 else []
 
     def _store(
         self,
@@ -162,10 +170,7 @@ class Probes(Collector):
     ) -> None:
         assert group.patched
         patch = group.patched[1]
-        if max(outcome.durations_ns) > _LONGEST_NS:
-            raise Unavailable(
-                f"it runs for over {_LONGEST_NS / 1e9:.1f} s, which overflows the probes. Use a smaller input"
-            )
+        self._check_length(work, outcome.durations_ns)
         if patch.waits_for_loads:
             message = "a probe shares a scoreboard with loads, so their wait may show in an earlier region."
             self.note(work, "shared_scoreboard", "warning", f"{message} Compare with the PC samples.")
@@ -179,10 +184,11 @@ class Probes(Collector):
                 replayed.clean.ctas_per_sm,
                 added,
                 sum(origin is not None for origin in patch.origins),
+                group.probe_cycles,
             )
-            cache = "as the program left it" if unchecked else REPLAY_CACHE
+            cache = OWN_LAUNCH_CACHE if unchecked else REPLAY_CACHE
             group.run = self.add_run(work, group.tasks, reached, {}, cache=cache, variant=variant)
-        visit = replace(_visit(reached, replayed, outcome), unchecked=unchecked)
+        visit = replace(visit_of(reached, replayed, outcome), unchecked=unchecked)
         if superseded:
             ledger.supersede(self.capture, group.run)
             ledger.add_visit(self.capture, group.run, visit)
@@ -196,14 +202,5 @@ class Probes(Collector):
         ledger.add_visit(self.capture, group.run, visit, table)
 
 
-def _visit(reached: p.Reached, replayed: p.Replayed, outcome: p.Outcome) -> Visit:
-    return Visit(
-        reached.launch.index,
-        durations_ns=outcome.durations_ns,
-        clean_durations_ns=replayed.clean.durations_ns,
-        event_ns=replayed.event_ns,
-        allocations=replayed.allocations,
-        clean_digests=replayed.clean.digests,
-        digests=outcome.digests,
-        totals=outcome.totals,
-    )
+def _probed(patch: Patch) -> p.Probed:
+    return p.Probed(patch.image, patch.buffer_bytes, record.record_words(len(patch.columns)))

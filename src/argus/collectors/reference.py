@@ -12,6 +12,7 @@ from argus.target import protocol as p
 
 REPLAY_CACHE = "warm: as the replay before left it"
 REPLAYING = Traits(frozenset({Effect.REPLAYS}), {Effect.SUBSCRIBES: UNPROFILED_PROCESS})
+OWN_LAUNCH_CACHE = "as the program left it"
 _TASK = Task("clean", ON_THE_ORIGINAL)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import prod
 
-from argus.model.scopes import Scope
+from argus.model.scopes import TAG, Scope
 
 WARP_THREADS = 32
 
@@ -46,17 +46,19 @@ class LaunchKey:
 
 @dataclass(frozen=True)
 class Launch:
-    """`index` counts the launches of the kernel in its process, without those of the autotuner."""
+    """`index` counts the launches of the kernel in its process, without the autotuner's. `tags` are the host's."""
 
     key: LaunchKey
     index: int
     stream: int
     shape: Shape
     code_hash: str
+    tags: tuple[tuple[str, int], ...] = ()
 
     @property
     def coordinates(self) -> dict[str, int]:
-        return {"rank": self.key.rank, "device": self.key.device, "stream": self.stream, "launch": self.index}
+        own = {"rank": self.key.rank, "device": self.key.device, "stream": self.stream, "launch": self.index}
+        return own | {f"{TAG}.{name}": value for name, value in self.tags}
 
     def within(self, scope: Scope) -> bool:
         return all(d.holds(self.coordinates[d.name]) for d in scope if d.name in self.coordinates)

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from argus.model import regions
 from argus.model.errors import InputError
 from argus.model.runs import Build
 from argus.model.scopes import UNKNOWN_ROLE, Scope, parse_scope, role_in
-from argus.model.signals import GROUPS, group_of
+from argus.model.signals import DEFAULT_GROUPS, GROUPS, group_of
 from argus.model.sources import Mark
 
 DEFAULT_MAX_OVERHEAD = 0.02
-DEFAULT_MAX_BUFFER_BYTES = 256 << 20
+DEFAULT_MAX_BUFFER_BYTES = 64 << 20
 _BUFFER_RANGE_BYTES = range(1 << 18, (1 << 30) + 1)
 
 
 @dataclass(frozen=True)
 class Observation:
-    """Empty `regions` or `kernels` mean all of them; empty `signals` mean all that can have the scope."""
+    """Empty `regions` or `kernels` mean all of them; empty `signals` mean the defaults that can have the scope.
+
+    A report is whole without the evidence for one that `is_optional`.
+    """
 
     regions: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
     signals: tuple[str, ...] = ()
     scope: Scope = ()
+    is_optional: bool = field(default=False, compare=False)
 
     def wants_kernel(self, name: str) -> bool:
         return not self.kernels or any(fnmatchcase(name, pattern) for pattern in self.kernels)
@@ -47,13 +51,19 @@ class Observation:
     def groups(self) -> set[str]:
         return {group_of(name).name for name in self.signals}
 
-    def explicit(self) -> list[Observation]:
+    def explicit(self, defaults: Collection[str] = DEFAULT_GROUPS) -> list[Observation]:
         """With its signals named. A default group takes the dimensions that it can have, if it can select."""
         if self.signals:
             return [self]
         return [
-            replace(self, signals=(group.name,), scope=tuple(d for d in self.scope if d.kind in group.scopes))
+            replace(
+                self,
+                signals=(group.name,),
+                scope=tuple(d for d in self.scope if d.kind in group.scopes),
+                is_optional=group.default != "yes",
+            )
             for group in GROUPS.values()
+            if group.name in defaults
             if group.name == "compiler" or all(d.kind in group.scopes for d in self.scope if d.selects)
         ]
 
@@ -109,6 +119,11 @@ class Request:
     @property
     def groups(self) -> set[str]:
         return {group for observation in self.explicit for group in observation.groups}
+
+    @property
+    def optional_groups(self) -> set[str]:
+        """Those that nobody named, and whose absence leaves a report whole."""
+        return self.groups - {group for each in self.explicit if not each.is_optional for group in each.groups}
 
     def wants_kernel(self, name: str) -> bool:
         return any(observation.wants_kernel(name) for observation in self.observations)

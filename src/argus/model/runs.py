@@ -9,6 +9,7 @@ from typing import Literal
 from argus.model.launches import Allocation, Launch, Shape
 from argus.model.regions import Region
 from argus.model.scopes import UNKNOWN_ROLE
+from argus.model.traces import Site, Tracing
 
 Attribution = Literal["exact", "sampled", "shared", "derived", "kernel"]
 Outputs = Literal["equal", "differs", "non-deterministic", "not checked"]
@@ -76,6 +77,7 @@ class Visit:
     totals: tuple[tuple[int, ...], ...] = ()
     unchecked: str = ""
     facts: dict[str, float] = field(default_factory=dict)
+    tracing: Tracing | None = None
 
     @property
     def ratios(self) -> list[float]:
@@ -89,15 +91,27 @@ class Visit:
 
 @dataclass(frozen=True)
 class Variant:
-    """The binary that a run executed, where it isn't the kernel's own."""
+    """The binary that a run executed, where it isn't the kernel's own. One that has `sites` writes a trace.
 
-    probes: Literal["vector", "uniform"]
+    `probe_cycles` is the measured length of a window with nothing in it. `caveats` say how else it differs.
+    """
+
+    probes: Literal["vector", "uniform", "borrowed", "ptx"]
     columns: tuple[str, ...]
     registers: int
     ctas_per_sm: int
     clean_ctas_per_sm: int
     added_instructions: int
     kept_instructions: int = 0
+    probe_cycles: float | None = None
+    sites: tuple[Site, ...] = ()
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        if self.probes != "ptx":
+            return f"{self.probes}-register probes"
+        return "another binary: PTX probes" + " and tags" * any(site.part == "tag" for site in self.sites)
 
 
 @dataclass(frozen=True)
@@ -147,17 +161,21 @@ class WindowAudit:
 
 @dataclass(frozen=True)
 class Audit:
-    """`kept` is the share of the kernel's instructions in the variant. Bounds allow a probe `probe_cycles`."""
+    """`kept` is the share of the kernel's instructions in the variant.
+
+    Bounds allow a probe `probe_cycles`. If `calibrated`, that was measured in this kernel.
+    """
 
     kept: float
     added_instructions: int
     probe_cycles: int
     windows: tuple[WindowAudit, ...]
+    calibrated: bool = False
 
 
 @dataclass(frozen=True)
 class Run:
-    """Where a measurement came from."""
+    """Where a measurement came from. If it wrote `traces`, there is one for each of its launches."""
 
     id: str
     collector: str
@@ -175,6 +193,7 @@ class Run:
     superseded: bool
     disturbance: Disturbance | None
     audit: Audit | None = None
+    traces: tuple[Tracing, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,16 @@ def needs_trace(scope: Scope) -> bool:
     return any(dimension.kind in (OCCURRENCE, TAG) for dimension in scope)
 
 
+def has_tags(scope: Scope) -> bool:
+    return any(dimension.kind == TAG for dimension in scope)
+
+
+def ctas_in(scope: Scope, ctas: int) -> range:
+    """Those of a grid that it selects."""
+    dimension = next((dimension for dimension in scope if dimension.name == "cta"), Dimension("cta"))
+    return range(ctas)[dimension.first : dimension.stop]
+
+
 def parse_scope(text: str) -> Scope:
     dimensions: dict[str, Dimension] = {}
     for part in filter(None, (part.strip() for part in text.split(","))):

@@ -10,8 +10,7 @@ WaitKind = Literal["scoreboard", "wgmma", "copy", "mbarrier", "barrier"]
 Part = Literal["code", "tag", "issue", "outstanding"] | WaitKind
 WAIT_KINDS: tuple[WaitKind, ...] = ("scoreboard", "wgmma", "copy", "mbarrier", "barrier")
 NO_OCCURRENCE = -1
-# Tags have 32 bits.
-NO_TAG = -(1 << 40)
+NO_TAG = -(1 << 63)
 
 
 class Entry(IntEnum):
@@ -34,7 +33,9 @@ class Site:
     The slice is part of no occurrence of the `moved` regions: the compiler took this code out of their loop.
     The slice holds `copies` unrolled copies of the region, which no probe tells apart.
 
-    A wait names the regions whose work it `waits_for`, and takes `issue_cycles` even if that work is done.
+    A wait names the regions whose work it `waits_for`, and takes `issue_cycles` even if that work is done. If the
+    waiting instructions aren't surely the region's, `owners` says whose they may be. Where the work of several
+    regions finishes in order, the wait `ends_with` that of these.
     """
 
     region: str
@@ -46,12 +47,18 @@ class Site:
     tag: str = ""
     moved: tuple[str, ...] = ()
     copies: int = 1
+    owners: tuple[str, ...] = ()
+    ends_with: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Tracing:
-    """What one launch's trace holds. `sms_apart_ns` is how far a warp's own reading of the time is from the axis."""
+    """What one launch's trace holds: `traced_ctas` of the `ctas` from `first_cta` on.
 
+    `sms_apart_ns` is how far a warp's own reading of the time is from the axis, which starts at `origin_ns`.
+    """
+
+    first_cta: int
     ctas: int
     traced_ctas: int
     records: int

@@ -15,6 +15,7 @@ from argus.probes.weave import Weaver
 from argus.probes.windows import Windows
 
 REST = "(rest)"
+EMPTY_WINDOWS = 7
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,22 @@ def splice(
     kernel: Kernel, windows: Windows, timed: Sequence[str], shape: Shape, buffer_address: int, *, uniform: bool = False
 ) -> Patch:
     """The variant is for launches of this shape alone, and writes its records at `buffer_address`."""
+    return _splice(kernel, windows, columns_for(windows, timed), shape, buffer_address, uniform, 0)
+
+
+def splice_calibration(kernel: Kernel, shape: Shape, buffer_address: int, *, uniform: bool = False) -> Patch:
+    """A variant whose first total is of `EMPTY_WINDOWS` windows with nothing in them."""
+    whole = Windows((REST,) * kernel.flow.body_end, dict.fromkeys(kernel.flow.landings, REST))
+    return _splice(kernel, whole, ("(empty)", REST), shape, buffer_address, uniform, EMPTY_WINDOWS)
+
+
+def _splice(
+    kernel: Kernel, windows: Windows, columns: tuple[str, ...], shape: Shape, address: int, uniform: bool, empty: int
+) -> Patch:
     found = addresses.find(kernel)
-    columns = columns_for(windows, timed)
     registers = resources.allocate(kernel, shape, len(columns), uniform=uniform)
-    totals = {name: registers.totals[columns.index(name if name in timed else REST)] for name in windows.names}
-    woven = Weaver(kernel, windows, registers, totals).weave(shape, buffer_address)
+    totals = {name: registers.totals[columns.index(name if name in columns else REST)] for name in windows.names}
+    woven = Weaver(kernel, windows, registers, totals).weave(shape, address, empty)
     image = relink(kernel, found, woven, registers.kernel_count)
     if faults := verify(kernel, image, woven.origins, shape):
         raise Declined(f"the verifier rejected the patch: {faults[0]}")

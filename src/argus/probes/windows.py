@@ -111,10 +111,13 @@ def cheapest(
     """`costs[i, n]` is the price of labelling instruction `i` with `names[n]`.
 
     No probe goes before the `shut` instructions. Before the `cuts` there is one anyway, however they are reached.
-    These probes are `dearer` than those that keep totals, by that factor.
+    In loops, these probes are `dearer` than those that keep totals, by that factor.
     """
     flow, frequency, closed = kernel.flow, frequencies(kernel), closed_sites(kernel).union(shut)
-    price = [dearer * cycles for cycles in probe_costs_cycles(kernel)]
+    price = [
+        cycles * (dearer if depth else 1)
+        for cycles, depth in zip(probe_costs_cycles(kernel), flow.loop_depths, strict=False)
+    ]
     nodes: list[tuple[int, bool]] = []
     switch: list[float] = []
     for index in range(flow.body_end):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from argus.model.runs import Measurement
 
@@ -27,7 +27,7 @@ def bounded(measurement: Measurement | None) -> str:
     return count(measurement.value) + (f" +{count(maybe)}?" if maybe else "")
 
 
-def _top(signals: Signals, prefix: str, most: int) -> list[tuple[str, float]]:
+def top(signals: Signals, prefix: str, most: int) -> list[tuple[str, float]]:
     family = {name.removeprefix(prefix): m.value for name, m in signals.items() if name.startswith(prefix) and m.value}
     return sorted(family.items(), key=lambda item: (-item[1], item[0]))[:most]
 
@@ -64,8 +64,13 @@ def registers(signals: Signals) -> str:
 def waits(signals: Signals) -> str:
     """Whose work the region's samples wait for most, as a part of all its samples."""
     total = signals["pc.samples"].value if "pc.samples" in signals else 0
-    top = [(name, value / total) for name, value in _top(signals, "pc.waits_for.", 2) if total >= _FEWEST_SAMPLES]
-    names = [(name.split("|"), part) for name, part in top if part >= 2 * _SMALLEST_SHARE]
+    return leading(
+        [(name, value / total) for name, value in top(signals, "pc.waits_for.", 2) if total >= _FEWEST_SAMPLES]
+    )
+
+
+def leading(shares: Sequence[tuple[str, float]]) -> str:
+    names = [(name.split("|"), part) for name, part in shares if part >= 2 * _SMALLEST_SHARE]
     return ", ".join(
         f"{' or '.join(each) if len(each) < 3 else f'{len(each)} regions'} {part:.0%}" for each, part in names
     )
@@ -79,7 +84,7 @@ def stalls(signals: Signals) -> str:
     total = signals["pc.samples"].value if "pc.samples" in signals else 0
     if total < _FEWEST_SAMPLES:
         return "too few samples" if total else ""
-    reasons = Counter({name: int(value) for name, value in _top(signals, "pc.stall.", len(signals))})
+    reasons = Counter({name: int(value) for name, value in top(signals, "pc.stall.", len(signals))})
     reasons["wgmma_wait"] = int(signals["pc.wgmma_wait"].value) if "pc.wgmma_wait" in signals else 0
     reasons["barrier"] -= reasons["wgmma_wait"]
     del reasons["selected"]
@@ -101,12 +106,12 @@ def instructions(signals: Signals) -> str:
 
 def mix(signals: Signals) -> str:
     """The commonest mnemonics. Tensor instructions are few and cost the most, so they come first."""
-    ranked = sorted(_top(signals, "sass.opcode.", len(signals)), key=lambda item: not item[0].endswith("MMA"))
+    ranked = sorted(top(signals, "sass.opcode.", len(signals)), key=lambda item: not item[0].endswith("MMA"))
     return ", ".join(f"{name} {value:.0f}" for name, value in ranked[:3])
 
 
 def accesses(signals: Signals) -> str:
-    widths = [f"{name.replace('.', ' ')}-bit x{value:.0f}" for name, value in _top(signals, "sass.access.", 3)]
+    widths = [f"{name.replace('.', ' ')}-bit x{value:.0f}" for name, value in top(signals, "sass.access.", 3)]
     others = [
         f"{name} {m.value:.0f}" for name in ("barriers", "spills") if (m := signals.get(f"sass.{name}")) and m.value
     ]

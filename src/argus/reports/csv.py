@@ -11,11 +11,15 @@ from argus.analysis.join import Joined
 from argus.model.runs import Measurement
 
 
+def as_text(name: str) -> str:
+    """A spreadsheet would run a name that looks like a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+
+
 def _cell(value: object) -> object:
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run a name that looks like a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return as_text(value) if isinstance(value, str) else value
 
 
 def render(joined: Joined, *, terminal: bool = False) -> str:

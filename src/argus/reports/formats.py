@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from argus.analysis.join import Joined
 
-FORMATS = ("text", "json", "csv")
+FORMATS = ("text", "json", "csv", "trace")
 
 
 def render(joined: Joined, name: str, *, terminal: bool = False) -> str:

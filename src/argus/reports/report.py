@@ -58,6 +58,10 @@ class Report:
             frame[name] = pandas.array(values, dtype="string" if name in _NAMED else "Int64")
         return frame
 
+    def trace(self) -> pa.Table:
+        """A row for each stretch that a warp spent in a region's window. It needs the signals `trace`."""
+        return self._joined.trace()
+
     def __str__(self) -> str:
         return formats.render(self._joined, "text")
 

@@ -11,7 +11,7 @@ from argus.analysis.join import Section
 from argus.model.regions import AMBIGUOUS
 from argus.model.runs import Build, Measurement, Run
 from argus.model.scopes import ROLE, SHARED_CODE
-from argus.reports import cells
+from argus.reports import cells, trace_tables
 
 _MOST_GROUPS = 32
 _MOST_LINES = 10
@@ -31,8 +31,16 @@ _COLUMNS: tuple[tuple[str, Callable[[cells.Signals], str]], ...] = (
     ("live registers", cells.registers),
     ("accesses", cells.accesses),
 )
-_BY_SCOPE = ("time.mean", "pc.samples", "executed.instructions", "sass.instructions")
-_ORIGINS = {"time": "time", "pc": "stalls", "executed": "executed", "memory": "memory", "sass": "SASS and mix"}
+_BY_SCOPE = (
+    "time.mean",
+    "trace.mean",
+    "wait.share",
+    "completion.latency",
+    "pc.samples",
+    "executed.instructions",
+    "sass.instructions",
+)
+_ORIGINS = {"pc": "stalls", "sass": "SASS and mix", "wait": "waits"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], not
 
 def tables(section: Section) -> Iterator[Table]:
     yield _regions(section)
+    yield from _of_traces(section)
     if all(region.path.startswith("loop@") for region in section.build.regions) and (lines := _lines(section)).rows:
         yield lines
     if any(set(m.context) - {"kernel"} for m in section.grouped):
@@ -101,21 +110,33 @@ def _roles(build: Build) -> Iterator[str]:
         yield "Warps by role: " + "; ".join(f"{role} {', '.join(each)}" for role, each in spans.items()) + "."
 
 
-def _regions(section: Section) -> Table:
-    by_region: dict[str, dict[str, Measurement]] = {}
+def _by_region(section: Section) -> dict[str, cells.Signals]:
+    by_path: dict[str, dict[str, Measurement]] = {}
     for measurement in section.overview:
-        by_region.setdefault(measurement.region, {})[measurement.signal] = measurement
+        by_path.setdefault(measurement.region, {})[measurement.signal] = measurement
+    return {region: by_path[path] for region in section.regions if (path := section.subject.path(region)) in by_path}
+
+
+def _of_traces(section: Section) -> Iterator[Table]:
+    by_region = _by_region(section)
+    for name, columns in trace_tables.TABLES.items():
+        rows = [[region, *(cell(signals) for cell in columns.values())] for region, signals in by_region.items()]
+        if rows := [row for row in rows if any(row[1:])]:
+            yield _table(name, ["region", *columns], rows, trace_tables.NOTES.get(name, ()))
+
+
+def _regions(section: Section) -> Table:
     locations = {region.path: region.location for region in section.build.regions}
     measured = any(run.gpu for run in section.runs)
     columns = [(name, cell) for name, cell in _COLUMNS if not (measured and cell in (cells.accesses, cells.registers))]
     rows = [
         [region, *(cell(signals) for _, cell in columns), locations.get(region, "")]
-        for region in section.regions
-        if (signals := by_region.get(section.subject.path(region)))
+        for region, signals in _by_region(section).items()
     ]
     origins: dict[str, dict[str, None]] = {}
     for measurement in section.overview:
-        origins.setdefault(_ORIGINS[measurement.signal.partition(".")[0]], {})[measurement.run] = None
+        family = measurement.signal.partition(".")[0]
+        origins.setdefault(_ORIGINS.get(family, family), {})[measurement.run] = None
     notes = [*_roles(section.build), *_coverage(section)]
     if measured:
         notes.append("From runs: " + "; ".join(f"{what} {', '.join(runs)}" for what, runs in origins.items()) + ".")
@@ -169,7 +190,7 @@ def _groups(section: Section) -> Table:
 
 
 def _run_row(run: Run, all_regions: bool) -> list[str]:
-    what = "all regions" if run.collector == "probes" and all_regions else ", ".join(run.tasks)
+    what = "all regions" if run.collector in ("probes", "trace", "waits") and all_regions else ", ".join(run.tasks)
     row = [run.id, run.collector, what if what != run.collector else "", run.variant]
     if (d := run.disturbance) is None:
         return [*row, "", "", "", "", "", ""]
@@ -208,4 +229,19 @@ def _runs(section: Section) -> Table:
         "outputs",
         "verdict",
     ]
-    return _table(f"Runs on {gpus}", header, rows)
+    return _table(
+        f"Runs on {gpus}", header, rows, [_audit(run) for run in section.runs if run.audit and not run.superseded]
+    )
+
+
+def _audit(run: Run) -> str:
+    assert run.audit
+    audit = run.audit
+    parts = [f"keeps {audit.kept:.0%} of the kernel's instructions and adds {audit.added_instructions:,}"]
+    if held := sum(window.instructions for window in audit.windows):
+        parts.append(f"{sum(window.foreign for window in audit.windows):,} of {held:,} in its windows are foreign")
+    parts.append(f"a probe {'took' if audit.calibrated else 'is allowed'} {audit.probe_cycles} cycles")
+    if run.traces:
+        records, clock_mhz = sum(each.records for each in run.traces), run.traces[-1].frequency_mhz
+        parts.append(f"{records:,} records at {clock_mhz:,.0f} MHz")
+    return f"{run.id} {'; '.join(parts)}."

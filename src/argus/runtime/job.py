@@ -37,6 +37,7 @@ def _lacking(capture: Capture, collector: type[Collector], kind: str, why: str) 
 
 def _asked(capture: Capture) -> _Start:
     groups = capture.manifest.request.groups
+    groups |= {"waits"} if "completion" in groups else set()  # it says what the kernel hides
     return [c for c in COLLECTORS.values() if c.spec.needs_program and groups & set(c.spec.groups)]
 
 
@@ -58,10 +59,14 @@ def _starts(capture: Capture, progress: Progress) -> list[_Start]:
     return starts or [[]]
 
 
+def _label(start: _Start) -> str:
+    return ", ".join(collector.spec.name for collector in start) or "discovery"
+
+
 def run_command(capture: Capture, limit_s: float, progress: Progress, *, discover_only: bool = False) -> list[Work]:
     """Measures the manifest's command. Whatever happens, the capture keeps what was collected."""
     starts: list[_Start] = [[]] if discover_only else _starts(capture, progress)
-    labels = [" and ".join(collector.spec.name for collector in start) or "discovery" for start in starts]
+    labels = [_label(start) for start in starts]
     progress(f"the command will run {'once' if len(starts) == 1 else f'{len(starts)} times'}: {'; then '.join(labels)}")
     session = Session(capture, progress)
     try:

@@ -94,5 +94,5 @@ def check_view(capture: Capture, view: Request) -> Request:
     check_names(view, [subject.kernel for subject in manifest.subjects.values()], paths)
     check_roles(view, capture)
     collected = manifest.request.groups
-    observations = [e for o in view.observations for e in o.explicit() if o.signals or e.groups <= collected]
+    observations = [e for o in view.observations for e in o.explicit(collected)]
     return replace(view, observations=tuple(observations))

@@ -66,7 +66,8 @@ class Prepared:
         wanted = {
             region: request.groups_for(self.kernel.name, path) for region, path in self.region_paths(host).items()
         }
-        return Work(subject, self.kernel, self.ownership.owners, self.windows, shape, wanted, no_replay, communicates)
+        code = self.kernel, self.ownership.owners, self.windows
+        return Work(subject, *code, shape, wanted, no_replay, communicates, request, self.ptx is not None)
 
 
 def prepare(
@@ -130,10 +131,11 @@ def plan_for(work: Work, *, once: bool) -> tuple[Plan, list[Finding]]:
 
 
 def unavailable(collector: type[Collector], work: Work, error: Exception | str) -> Finding:
-    groups = ", ".join(group for group in collector.spec.groups if group in work.groups)
-    instead = " PC samples (`stalls`) show where its time goes." if "time" in collector.spec.groups else ""
-    message = f"{work.kernel.name}: no {groups}: {str(error).rstrip('.')}.{instead}"
-    return Finding("unavailable", "missing", message, work.kernel.name)
+    groups = collector.answers(work)
+    instead = " PC samples (`stalls`) show where its time goes." if "time" in groups else ""
+    message = f"{work.kernel.name}: no {', '.join(groups)}: {str(error).rstrip('.')}.{instead}"
+    is_optional = bool(groups) and work.request.optional_groups.issuperset(groups)
+    return Finding("unavailable", "note" if is_optional else "missing", message, work.kernel.name)
 
 
 def check_names(request: Request, kernels: Sequence[str], paths: Sequence[str]) -> None:

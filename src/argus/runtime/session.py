@@ -11,7 +11,7 @@ from argus.binary.kernel import kernel_named
 from argus.capture import ledger
 from argus.capture.manifest import Coverage
 from argus.capture.store import Capture
-from argus.collectors.base import Collector, Progress, Unavailable, Work, ask
+from argus.collectors.base import Collector, NoTotals, Progress, Taken, Unavailable, Work, ask
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.model.launches import Launch, LaunchKey
@@ -106,10 +106,7 @@ class Session:
             return None
         self._paths += prepared.region_paths(key.host).values()
         if work := preparing.add_subject(self.capture, prepared, key.host, reached.launch.shape):
-            found, findings = preparing.demands(work)
-            self.works[work.subject], self._able[work.subject] = work, set(found)
-            for finding in findings:
-                self.capture.note(finding)
+            self._adopt(work)
             self.capture.commit()
         return work
 
@@ -142,16 +139,36 @@ class Session:
         return work, p.Reached(launch, reached.build, False, reached.gpu, reached.triton)
 
     def _measure(self, work: Work, reached: p.Reached, site: p.Site) -> None:
-        for collector in self._collectors:
-            if type(collector) in self._able[work.subject]:
-                self._progress(f"{work.kernel.name}: launch {reached.launch.index}: {collector.spec.name}")
-                try:
-                    collector.visit(work, reached, site)
-                except Unavailable as error:
-                    self.capture.note(preparing.unavailable(type(collector), work, error))
-                    self._able[work.subject].remove(type(collector))
-                self.capture.commit()
+        subject = work.subject
+        pending = list(self._collectors)
+        if work.no_replay:  # a launch serves one collector, so the one with the fewest goes first
+            pending.sort(key=lambda collector: self._visits(subject, collector))
+        while pending:
+            collector, work = pending.pop(0), self.works[subject]
+            if type(collector) not in self._able[subject]:
+                continue
+            self._progress(f"{work.kernel.name}: launch {reached.launch.index}: {collector.spec.name}")
+            try:
+                collector.visit(work, reached, site)
+            except Taken:
+                pass
+            except NoTotals as error:
+                self._adopt(replace(work, no_totals=str(error)))
+            except Unavailable as error:
+                self.capture.note(preparing.unavailable(type(collector), work, error))
+                self._able[subject].remove(type(collector))
+            self.capture.commit()
         self.capture.commit()
+
+    def _visits(self, subject: str, collector: Collector) -> int:
+        runs = self.capture.manifest.runs.values()
+        return sum(len(run.visits) for run in runs if (run.subject, run.collector) == (subject, collector.spec.name))
+
+    def _adopt(self, work: Work) -> None:
+        found, findings = preparing.demands(work)
+        self.works[work.subject], self._able[work.subject] = work, set(found)
+        for finding in findings:
+            self.capture.note(finding)
 
     def check_discovery(self) -> None:
         """After a first start that ran to its end: raises if the request matched nothing."""
@@ -179,6 +196,7 @@ class Session:
             raise InputError(f"the scope selects no launch. The program launched {counts_text}, counted from 0.")
         if self._paths:
             preparing.check_names(request, self._kernels, self._paths)
+            preparing.check_roles(request, self.capture)
         for finding in preparing.unused_marks(request, [each for each in self._prepared.values() if each]):
             self.capture.note(finding)
 

@@ -107,7 +107,7 @@ class Agent:
         key = LaunchKey(
             self._rank, index, "/".join(markers.host_path()), name, shape.grid, scalars_of(call.arguments), 0
         )
-        if not (pick := self._selector.pick(key, call.stream, shape, code)):
+        if not (pick := self._selector.pick(key, call.stream, shape, code, markers.host_tags())):
             return False
         if index not in self._devices:
             self._devices[index] = Device(index)

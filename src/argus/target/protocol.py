@@ -19,6 +19,7 @@ from argus.toolchain.cuda import Gpu
 SOCKET_VARIABLE = "ARGUS_SOCKET"
 # Nsight Compute profiles the launches inside this NVTX range.
 COUNTED_RANGE = "argus.counted"
+LAUNCHED = "the launch has been made"
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -64,7 +65,9 @@ class Broken(Message, frozen=True):
 
 
 class Describe(Message, frozen=True):
-    pass
+    """With `tags`, the PTX is that of the build which carries them, if the kernel has any."""
+
+    tags: bool = False
 
 
 class Code(Message, frozen=True):
@@ -72,6 +75,7 @@ class Code(Message, frozen=True):
     ptx: str | None
     sources: tuple[Source, ...]
     makes_pointers: bool
+    assembler: tuple[str, ...] = ()
 
 
 class Reserve(Message, frozen=True):
@@ -83,11 +87,11 @@ class Reserved(Message, frozen=True):
 
 
 class Probed(msgspec.Struct, frozen=True):
-    """A verified variant, which writes records of `record_words` at the reserved address."""
+    """A verified variant, which writes at the reserved address: records of `record_words`, or else a trace."""
 
     image: bytes
     buffer_bytes: int
-    record_words: int
+    record_words: int = 0
 
 
 class Replay(Message, frozen=True):
@@ -97,7 +101,10 @@ class Replay(Message, frozen=True):
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """`totals` has the column sums of several replays' records, and `records` is the median one's buffer."""
+    """`totals` has the column sums of several replays' records, and `records` is the median one's buffer.
+
+    A trace is that of the last timed replay.
+    """
 
     durations_ns: tuple[float, ...] = ()
     digests: tuple[tuple[int, ...], ...] = ()
@@ -111,6 +118,16 @@ class Replayed(Message, frozen=True):
     event_ns: float
     clean: Outcome
     variants: tuple[Outcome, ...]
+
+
+class Try(Message, frozen=True):
+    """Replays a variant only for what it writes, and puts the memory back."""
+
+    variant: Probed
+
+
+class Tried(Message, frozen=True):
+    records: bytes
 
 
 class RunProbed(Message, frozen=True):
@@ -140,8 +157,8 @@ class Proceed(Message, frozen=True):
 
 
 Event = Seen | Tuned | Reached | Ended | Broken
-Command = Describe | Reserve | Replay | RunProbed | RunCounted
-Reply = Code | Reserved | Replayed | Ran | Refused
+Command = Describe | Reserve | Replay | Try | RunProbed | RunCounted
+Reply = Code | Reserved | Replayed | Tried | Ran | Refused
 AnyMessage = Settings | Event | Command | Reply | Proceed
 ReplyT = TypeVar("ReplyT", bound=Reply)
 

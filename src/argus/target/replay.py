@@ -19,6 +19,8 @@ MOST_ROUNDS = 21
 FEWEST_ROUNDS = 3
 _ROUNDS_BUDGET_NS = 1e9
 _RECORDED_ROUNDS = 5
+# A launch this long warms the caches itself, and is timed well enough by the replays that check it.
+_LONG_NS = 5e8
 
 
 @dataclass
@@ -33,9 +35,14 @@ class Contender:
 
     def record(self, device: Device) -> None:
         if self.probed:
-            records = device.read_buffer(self.probed.buffer_bytes)
-            sums = np.frombuffer(records, "<u4").reshape(-1, self.probed.record_words).sum(axis=0, dtype=np.uint64)
-            self.recordings.append((tuple(int(total) for total in sums[1:]), records))
+            records, totals = device.read_buffer(self.probed.buffer_bytes), []
+            if words := self.probed.record_words:
+                totals = np.frombuffer(records, "<u4").reshape(-1, words).sum(axis=0, dtype=np.uint64)[1:].tolist()
+            self.recordings.append((tuple(totals), records))
+
+    @property
+    def recorded_rounds(self) -> int:
+        return _RECORDED_ROUNDS if self.probed and self.probed.record_words else 1
 
     def outcome(self, device: Device, shape: Shape) -> Outcome:
         ranked = sorted(self.recordings, key=lambda recording: sum(recording[0]))
@@ -52,15 +59,15 @@ def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], va
     stream = call.stream
     clean = Contender(call.function, None)
     contenders = [clean, *(Contender(device.function(call.compiled, probed.image), probed) for probed in variants)]
-    buffer_bytes = max((probed.buffer_bytes for probed in variants), default=0)
+    totals_bytes = max((probed.buffer_bytes for probed in variants if probed.record_words), default=0)
     before = device.digests(ranges, stream)
     dirty: set[int] = set()
     snapshot = Snapshot(ranges, stream)
 
     def run(contender: Contender) -> float:
         snapshot.restore(dirty)
-        if buffer_bytes:  # for the clean kernel too, so that all find the same cache
-            device.clear_buffer(buffer_bytes, stream)
+        if totals_bytes:  # for the clean kernel too, so that all find the same cache
+            device.clear_buffer(totals_bytes, stream)
         return device.time_ns(functools.partial(call.replay, contender.function), stream)
 
     def check(contender: Contender) -> float:
@@ -70,18 +77,28 @@ def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], va
         return duration_ns
 
     try:
-        first_ns = min([check(contender) for contender in contenders])
-        rounds = max(FEWEST_ROUNDS, min(MOST_ROUNDS, int(_ROUNDS_BUDGET_NS / max(first_ns, 1) / len(contenders))))
+        for probed in variants:  # a trace would push everything out of the caches if it were cleared each time
+            device.clear_buffer(probed.buffer_bytes, stream)
         event_ns = median(device.time_ns(lambda: None, stream) for _ in range(FEWEST_ROUNDS))
-        run(clean)
-        for number in range(rounds):
-            shift = number % len(contenders)
-            for contender in contenders[shift:] + contenders[:shift]:
-                contender.durations_ns.append(max(run(contender) - event_ns, 0.0))
-                if number >= rounds - _RECORDED_ROUNDS:
-                    contender.record(device)
-        for contender in [*contenders, clean]:
-            check(contender)
+        is_long = (first_ns := check(clean)) > _LONG_NS
+        for contender in contenders[1:]:
+            duration_ns = check(contender)
+            if is_long:
+                contender.durations_ns.append(duration_ns - event_ns)
+                contender.record(device)
+        if is_long:
+            clean.durations_ns.append(check(clean) - event_ns)
+        else:
+            rounds = max(FEWEST_ROUNDS, min(MOST_ROUNDS, int(_ROUNDS_BUDGET_NS / max(first_ns, 1) / len(contenders))))
+            run(clean)
+            for number in range(rounds):
+                shift = number % len(contenders)
+                for contender in contenders[shift:] + contenders[:shift]:
+                    contender.durations_ns.append(max(run(contender) - event_ns, 0.0))
+                    if number >= rounds - contender.recorded_rounds:
+                        contender.record(device)
+            for contender in [*contenders, clean]:
+                check(contender)
     finally:
         try:
             snapshot.restore(range(len(ranges)))
@@ -90,3 +107,21 @@ def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], va
     allocations = tuple(map(Allocation, (size for _, size in ranges), before, clean.digests[0]))
     outcomes = [contender.outcome(device, shape) for contender in contenders]
     return Replayed(allocations, event_ns, outcomes[0], tuple(outcomes[1:]))
+
+
+def try_variant(call: Call, device: Device, ranges: Sequence[Range], probed: Probed) -> bytes:
+    """A short launch runs twice, so that the second finds its code in the instruction caches."""
+    launch = functools.partial(call.replay, device.function(call.compiled, probed.image))
+    snapshot = Snapshot(ranges, call.stream)
+    try:
+        for _ in range(2):
+            device.clear_buffer(probed.buffer_bytes, call.stream)
+            try:
+                duration_ns = device.time_ns(launch, call.stream)
+            finally:
+                snapshot.restore(range(len(ranges)))
+            if duration_ns > _LONG_NS:
+                break
+    finally:
+        snapshot.close()
+    return device.read_buffer(probed.buffer_bytes)

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 
 from argus.capture.manifest import Coverage
 from argus.model.launches import Launch, LaunchKey, Shape
+from argus.model.scopes import has_tags
 from argus.target.protocol import Settings
 
 LAUNCHES_PER_SUBJECT = 3
 SUBJECTS_PER_KERNEL = 8
+TAGGED_LAUNCHES_PER_SUBJECT = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Selector:
         self._keys = None if settings.keys is None else set(settings.keys)
         self._ordinals: Counter[LaunchKey] = Counter()
         self._subjects: dict[str, Counter[object]] = {}
+        self._tagged: set[object] = set()
         self._streams: dict[int, int] = {}
         self._counts: dict[str, Counter[str]] = {}
 
@@ -50,7 +53,9 @@ class Selector:
         counts[what] += 1
         return counts[what] - 1
 
-    def pick(self, key: LaunchKey, stream: int, shape: Shape, code_hash: str) -> Pick | None:
+    def pick(
+        self, key: LaunchKey, stream: int, shape: Shape, code_hash: str, tags: tuple[tuple[str, int], ...] = ()
+    ) -> Pick | None:
         """`key` comes with ordinal 0."""
         index = self.count(key.kernel, "launches")
         stream = self._streams.setdefault(stream, len(self._streams))
@@ -58,7 +63,7 @@ class Selector:
         if not wanting:
             return None
         self._ordinals[key] += 1
-        launch = Launch(replace(key, ordinal=self._ordinals[key] - 1), index, stream, shape, code_hash)
+        launch = Launch(replace(key, ordinal=self._ordinals[key] - 1), index, stream, shape, code_hash, tags)
         if self._keys is not None:
             return Pick(launch, False) if launch.key in self._keys else None
         scopes = [observation.scope for observation in wanting if launch.within(observation.scope)]
@@ -70,5 +75,14 @@ class Selector:
         if subject not in subjects and len(subjects) == SUBJECTS_PER_KERNEL:
             self.count(key.kernel, "beyond_limit")
             return None
+        if tags and any(map(has_tags, scopes)):  # one launch for each value of the host's tags
+            if (subject, tags) in self._tagged:
+                return None
+            if subjects[subject] >= TAGGED_LAUNCHES_PER_SUBJECT:
+                self.count(key.kernel, "beyond_limit")
+                return None
+            self._tagged.add((subject, tags))
+            subjects[subject] += 1
+            return Pick(launch, False)
         subjects[subject] += 1
         return Pick(launch, subjects[subject] == 1) if subjects[subject] <= 1 + LAUNCHES_PER_SUBJECT else None

@@ -11,9 +11,17 @@ from argus.model.launches import Allocation, Shape
 from argus.target import memory
 from argus.target import protocol as p
 from argus.target.device import Device
-from argus.target.replay import Contender, replay
+from argus.target.replay import Contender, replay, try_variant
 from argus.toolchain import cuda
-from argus.toolchain.triton_internals import Call
+from argus.toolchain.triton_internals import Call, Compiled
+
+
+def _assembler(compiled: Compiled) -> tuple[str, ...]:
+    """Only probes in PTX need it, so a Triton release that keeps it elsewhere costs nothing more."""
+    try:
+        return compiled.assembler
+    except (ImportError, AttributeError):
+        return ()
 
 
 class LaunchSite:
@@ -29,17 +37,25 @@ class LaunchSite:
         except (ArgusError, RuntimeError, MemoryError) as error:  # Triton reports the driver's errors as RuntimeError
             return p.Refused(str(error))
 
+    def _idle_memory(self) -> list[memory.Range]:
+        ranges = memory.reached(self._call.arguments, self._device.index)
+        cuda.call("cuCtxSynchronize")
+        return ranges
+
     def _execute(self, command: p.Command) -> p.Reply:
+        if self.launched and not isinstance(command, p.Describe | p.Reserve):
+            return p.Refused(p.LAUNCHED)
         match command:
-            case p.Describe():
+            case p.Describe(tags):
                 compiled = self._call.compiled
-                return p.Code(compiled.cubin, compiled.ptx, compiled.sources(), compiled.makes_pointers)
+                ptx = ((tags and compiled.tagged()) or compiled).ptx
+                return p.Code(compiled.cubin, ptx, compiled.sources(), compiled.makes_pointers, _assembler(compiled))
             case p.Reserve(size_bytes):
                 return p.Reserved(self._device.reserve(size_bytes))
             case p.Replay(variants):
-                ranges = memory.reached(self._call.arguments, self._device.index)
-                cuda.call("cuCtxSynchronize")
-                return replay(self._call, self._device, self._shape, ranges, variants)
+                return replay(self._call, self._device, self._shape, self._idle_memory(), variants)
+            case p.Try(variant):
+                return p.Tried(try_variant(self._call, self._device, self._idle_memory(), variant))
             case p.RunProbed(variant):
                 return self._run_probed(variant)
             case p.RunCounted(label):

@@ -35,6 +35,7 @@ def trace_ptx(
     timed: Collection[str],
     layout: Layout,
     address: int,
+    empty_windows: int = 0,
 ) -> Traced:
     """`kernel` is the production build. `ptx` is its own or that of its build with tags; `regions` are that text's.
 
@@ -50,7 +51,7 @@ def trace_ptx(
     placed = place(graph, regions, timed, tags)
     if len(placed.sites) > 1 << SITE_BITS:
         raise Declined(f"it needs {len(placed.sites)} sites, and a record can name {1 << SITE_BITS}")
-    probed = weave(ptx, program.bodies[kernel.name], graph, placed, layout, address)
+    probed = weave(ptx, program.bodies[kernel.name], graph, placed, layout, address, empty_windows)
     assembled, variant = _assemble(probed, assembler, kernel.name)
     # Only where it has to: ptxas takes a limit as leave to use that many.
     if variant.registers > (limit := _register_limit(kernel, layout.shape)):

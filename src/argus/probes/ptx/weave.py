@@ -10,9 +10,12 @@ from argus.probes.ptx.sites import Placed
 from argus.probes.trace.layout import Layout
 
 
-def weave(ptx: str, body: int, graph: Graph, placed: Placed, layout: Layout, address: int) -> str:
+def weave(
+    ptx: str, body: int, graph: Graph, placed: Placed, layout: Layout, address: int, empty_windows: int = 0
+) -> str:
     """`body` is the offset of the kernel's opening brace. The entry goes there, as the first label may head a loop."""
     inserted = {body + 1: [*code.DECLARATIONS, *code.entry(layout, address)]}
+    inserted[body + 1] += code.record(layout, 0) * (empty_windows + 1 if empty_windows else 0)
     for site, number in enumerate(placed.steps, 1):
         step = graph.steps[number]
         lines = inserted.setdefault(step.offset, [])

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from argus.model.regions import is_within
+from argus.model.regions import AMBIGUOUS, UNMARKED, is_within
 from argus.model.traces import NO_OCCURRENCE, NO_TAG, Entry, Site, Tracing
+from argus.probes.splice import REST
 from argus.probes.trace.axis import Axis
 from argus.probes.trace.layout import HEADER, QUAD_BYTES, SITE_BITS, Layout
 
@@ -32,8 +33,14 @@ def headers(buffer: bytes, layout: Layout) -> _Column:
     return np.ascontiguousarray(quads).reshape(-1).view(HEADER)[: layout.warps]
 
 
-def lifetimes(header: _Column) -> _Column:
+def _lifetimes(header: _Column) -> _Column:
     return np.asarray(header["end_clock"] - header["start_clock"])
+
+
+def extent(buffer: bytes, layout: Layout) -> tuple[int, int]:
+    """The most records that a warp made, kept or not, and the most cycles that one lived."""
+    finished = (all_headers := headers(buffer, layout))[all_headers["sm"] > 0]
+    return int(finished["made"].max(initial=0)), int(_lifetimes(finished).max(initial=0))
 
 
 def _records(buffer: bytes, layout: Layout, warps: _Column, rows: int) -> _Column:
@@ -60,10 +67,10 @@ def empty_window_cycles(buffer: bytes, layout: Layout, windows: int) -> float | 
 
 
 def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
-    """A warp that never finished, outlived its records' clock or has them out of order is left out and counted as lost."""
+    """A warp that never finished, outlived its records' clock or has them out of order is counted as lost."""
     all_headers = headers(buffer, layout)
     usable = (all_headers["sm"] > 0) & (all_headers["kept"] <= layout.capacity)
-    usable &= lifetimes(all_headers) < 1 << layout.clock_bits
+    usable &= _lifetimes(all_headers) < 1 << layout.clock_bits
     while usable.any():
         columns, axis, faulty = _slices(buffer, layout, sites, all_headers, usable)
         if not len(faulty):
@@ -74,7 +81,8 @@ def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
         columns, axis = {name: np.zeros(0, np.int64) for name in names}, None
     made, kept = (int(all_headers[name][usable].sum(dtype=np.int64)) for name in ("made", "kept"))
     tracing = Tracing(
-        layout.shape.ctas,
+        layout.first_cta,
+        layout.span,
         layout.slots,
         kept,
         made - kept,
@@ -139,6 +147,24 @@ def _slices(
     return columns, axis, numbers[:0]
 
 
+def summed(columns: dict[str, _Column]) -> dict[str, _Column]:
+    """A row for each site that a warp passed, with its count of `slices` and their cycles."""
+    cta, warp, site = columns["cta"], columns["warp"], columns["site"]
+    is_first = np.ones(len(site), bool)
+    is_first[1:] = (cta[1:] != cta[:-1]) | (warp[1:] != warp[:-1])
+    sites = int(site.max(initial=0)) + 1
+    cells = (np.cumsum(is_first) - 1) * sites + site
+    counts = np.bincount(cells)
+    passed = np.flatnonzero(counts)
+    firsts = np.flatnonzero(is_first)[passed // sites]
+    return {
+        **{name: columns[name][firsts] for name in ("cta", "warp", "sm")},
+        "site": (passed % sites).astype(np.uint16),
+        "cycles": np.bincount(cells, columns["cycles"])[passed].astype(np.int64),
+        "slices": counts[passed].astype(np.uint32),
+    }
+
+
 def _tags(
     sites: Sequence[Site], site: _Column, values: _Column, firsts: _Column
 ) -> tuple[dict[str, _Column], _Column | None]:
@@ -163,7 +189,7 @@ def _tags(
 def _occurrences(sites: Sequence[Site], site: _Column, firsts: _Column) -> tuple[_Column, _Column]:
     """Each slice's occurrence of its region, and what its start is to the count of entries."""
     occurrence, entry = np.full(len(site), NO_OCCURRENCE, np.int32), np.zeros(len(site), np.uint8)
-    for region in {each.region for each in sites if each.part != "tag"}:
+    for region in {each.region for each in sites if each.part != "tag"} - {UNMARKED, AMBIGUOUS, REST}:
         is_inside = np.array([is_within(each.region, region) for each in sites])
         is_moved = np.array([region in each.moved for each in sites])
         is_own = np.array([each.region == region for each in sites])

@@ -100,7 +100,9 @@ def plan_flights(kernel: Kernel, owners: Sequence[Owner], region: str, room: Roo
         while first in closed | shut and first > issued_until and first not in kernel.flow.landings:
             first -= 1
         if {first, flight.stop, *passes.cuts} & (closed | shut):
-            raise Declined(f"there is no room for probes around the work at {kernel.instructions[first].offset:#x}")
+            raise Declined(
+                f"no register pair is idle for a probe beside the work at {kernel.instructions[first].offset:#x}"
+            )
         site, issued_until = Site(region, "issue"), flight.stop
         plan.regions[first : flight.stop] = [region] * (flight.stop - first)
         plan.add(plan.arriving, first, site)

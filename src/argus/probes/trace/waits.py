@@ -46,9 +46,10 @@ def _kind(wait: Instruction, producers: list[Instruction]) -> WaitKind:
 def plan_waits(regions: RegionWindows) -> Plan:
     kernel, labels = regions.kernel, regions.windows.labels
     wanted: dict[int, Site] = {}
-    for index, (kind, producers) in awaited(kernel).items():
+    producers = awaited(kernel)
+    for index, (kind, issuers) in producers.items():
         if index < len(labels) and labels[index] != REST:
-            names = {name for at in producers for name in regions.owners[at].candidates or (AMBIGUOUS,)}
+            names = {name for at in issuers for name in regions.owners[at].candidates or (AMBIGUOUS,)}
             wanted[index] = Site(labels[index], kind, waits_for=tuple(sorted(names)))
     sites = list(dict.fromkeys([*map(Site, regions.windows.names), *wanted.values()]))
     is_wait = np.array([site.part != "code" for site in sites])
@@ -63,15 +64,24 @@ def plan_waits(regions: RegionWindows) -> Plan:
             stall_cycles = _LOST_WAIT_CYCLES if instruction.is_tensor else _STALLING_CYCLES * may_stall
             costs[index] = is_wait * (instruction.stall_cycles + stall_cycles)
         costs[index] = costs[index] * frequency + [NEVER * frequency * (site.region != label) for site in sites]
-    names = list(map(str, range(len(sites))))
-    plan = from_windows(kernel, regions.solve(names, costs), lambda name: sites[int(name)], regions.passes.cuts)
+    numbers = list(map(str, range(len(sites))))
+    plan = from_windows(kernel, regions.solve(numbers, costs), lambda name: sites[int(name)], regions.passes.cuts)
     for number, site in enumerate(plan.sites):
         piece = plan.piece(kernel, number)
-        held = {wanted[index] for index in piece if index in wanted}
-        if site.part != "code":
-            names_held = {name for other in held | {site} for name in other.waits_for}
-            issue_cycles = sum(kernel.instructions[index].stall_cycles for index in piece)
-            plan.sites[number] = replace(site, waits_for=tuple(sorted(names_held)), issue_cycles=issue_cycles)
-        elif held:  # there was no room for a probe beside a wait
-            plan.sites[number] = replace(site, waits_for=tuple(sorted({n for other in held for n in other.waits_for})))
+        held = [index for index in piece if index in wanted]  # in a site of code, there was no room for a probe
+        waits_for = sorted({name for each in (site, *map(wanted.__getitem__, held)) for name in each.waits_for})
+        owners = sorted({name for index in held for name in regions.owners[index].candidates or (AMBIGUOUS,)})
+        last = {
+            at
+            for index in held
+            for at in waits.finishing_last(kernel.flow, kernel.instructions[index]) or producers[index][1]
+        }
+        ends_with = sorted({name for at in last for name in regions.owners[at].candidates or (AMBIGUOUS,)})
+        plan.sites[number] = replace(
+            site,
+            waits_for=tuple(waits_for),
+            issue_cycles=sum(kernel.instructions[index].stall_cycles for index in piece) if site.part != "code" else 0,
+            owners=() if owners == [site.region] else tuple(owners),
+            ends_with=() if ends_with == waits_for else tuple(ends_with),
+        )
     return regions.passes.marked(plan)

@@ -1,0 +1,134 @@
+"""The stored slices of a run that wrote traces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from argus.analysis.grouping import UNSET, groups
+from argus.capture.instructions import Listed
+from argus.capture.manifest import visit_file, windows_file
+from argus.capture.store import Capture
+from argus.model.errors import InputError
+from argus.model.runs import Build, StoredRun, Visit
+from argus.model.scopes import OCCURRENCE, TAG, Context, Scope, ctas_in
+from argus.model.traces import NO_OCCURRENCE, Site
+
+Column = NDArray[Any]
+Columns = dict[str, Column]
+_COORDINATES = ("sm", "cta", "warp", OCCURRENCE)
+
+
+def changes(*columns: Column) -> Column:
+    """Whether each row differs from the one before. The first does."""
+    differs = np.zeros(len(columns[0]), bool)
+    differs[:1] = True
+    for column in columns:
+        differs[1:] |= column[1:] != column[:-1]
+    return differs
+
+
+def by_scope(columns: Columns, build: Build, scope: Scope, grouped: bool) -> Iterator[tuple[Context, Column]]:
+    coordinates = {name: column for name, column in columns.items() if name in _COORDINATES or name.startswith(TAG)}
+    if any(dimension.name == OCCURRENCE for dimension in scope):
+        numbers = coordinates[OCCURRENCE].astype(np.int64)
+        coordinates[OCCURRENCE] = np.where(numbers == NO_OCCURRENCE, UNSET, numbers)
+    return groups(coordinates, build.role_of, scope, grouped=grouped)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The slices of some launches, warp after warp. The column `visit` tells the launches apart."""
+
+    columns: Columns
+    visits: Sequence[Visit]
+    sites: Sequence[Site]
+
+    @cached_property
+    def warp_numbers(self) -> Column:
+        columns = self.columns
+        return np.cumsum(changes(columns["visit"], columns["cta"], columns["warp"]), dtype=np.int32) - 1
+
+    def warps(self, rows: Column) -> int:
+        return int(changes(self.warp_numbers[rows]).sum())
+
+    def by_site(self, rows: Column | slice) -> tuple[Column, Column]:
+        """The cycles of each site, and its count of slices."""
+        site, counts = self.columns["site"][rows], self.columns.get("slices")
+        cycles = np.bincount(site, self.columns["cycles"][rows], len(self.sites))
+        return cycles, np.bincount(site, None if counts is None else counts[rows], len(self.sites))
+
+    def by_warp(self, rows: Column | slice, names: Sequence[str]) -> tuple[Column, Column]:
+        """Each warp's cycles in each of these regions, and numbers that tell its CTA from the others."""
+        column_of = np.array([names.index(site.region) if site.region in names else 0 for site in self.sites], np.int32)
+        is_first = changes(self.warp_numbers[rows])
+        cells = np.cumsum(is_first) - 1
+        cells *= len(names)
+        cells += column_of[self.columns["site"][rows]]
+        cycles = np.bincount(cells, self.columns["cycles"][rows], int(is_first.sum()) * len(names))
+        ctas = np.cumsum(changes(*(self.columns[name][rows][is_first] for name in ("visit", "cta")))) - 1
+        return cycles.astype(np.int64).reshape(-1, len(names)), ctas
+
+    @property
+    def is_cut_short(self) -> bool:
+        return any(visit.tracing and visit.tracing.dropped for visit in self.visits)
+
+    def holds_all(self, scope: Scope, grid_ctas: int, grouped: bool) -> bool:
+        """Whether each group of the scope has all its warps, so that a total over it is true."""
+        tracings = [visit.tracing for visit in self.visits if visit.tracing]
+        if self.is_cut_short or any(tracing.lost_warps for tracing in tracings):
+            return False
+        if grouped and any(dimension.name == "cta" for dimension in scope):
+            return True
+        wanted = ctas_in(scope, grid_ctas)
+        return all(
+            t.traced_ctas == t.ctas and t.first_cta <= wanted.start and wanted.stop <= t.first_cta + t.ctas
+            for t in tracings
+        )
+
+
+class StoredSlices:
+    """Raises `InputError` if a table is damaged. `listing` has this run's windows."""
+
+    def __init__(self, capture: Capture, run: StoredRun, listing: Sequence[Listed]) -> None:
+        assert run.variant
+        self.run, self.variant = run, run.variant
+        self._tables = {visit.launch: self._read(capture, visit) for visit in run.visits}
+        self._last: Stack | None = None
+        if run.variant.probes == "ptx":  # another binary: all that is known is what each instruction is for
+            windows = [row.owner.candidates or run.variant.columns for row in listing]
+        else:
+            windows = capture.read_table(windows_file(run.id)).to_pydict().get("windows", [])
+        if len(windows) != len(listing):
+            raise InputError(f"{windows_file(run.id)} is not the table that the manifest describes.")
+        self.listing = [replace(row, windows=tuple(names)) for row, names in zip(listing, windows, strict=True)]
+
+    def _read(self, capture: Capture, visit: Visit) -> Columns:
+        name = visit_file(self.run.id, visit.launch)
+        table = capture.read_table(name)
+        columns = {column: table[column].to_numpy() for column in table.column_names}
+        if (
+            not columns.keys() >= {"cta", "warp", "sm", "site", "cycles"}
+            or columns["site"].max(initial=0) >= len(self.variant.sites)
+            or [int(columns["cycles"].sum())] != list(map(sum, visit.totals))
+        ):
+            raise InputError(f"{name} is not the table that the manifest describes.")
+        return columns
+
+    @property
+    def is_in_order(self) -> bool:
+        """Otherwise it has only each warp's sum for each site."""
+        return all(OCCURRENCE in table for table in self._tables.values())
+
+    def stack(self, visits: Sequence[Visit]) -> Stack:
+        if self._last is None or list(self._last.visits) != list(visits):
+            tables = [self._tables[visit.launch] for visit in visits]
+            columns = tables[0] if len(tables) == 1 else {n: np.concatenate([t[n] for t in tables]) for n in tables[0]}
+            numbers = np.repeat(np.arange(len(tables), dtype=np.uint16), [len(table["site"]) for table in tables])
+            self._last = Stack({**columns, "visit": numbers}, visits, self.variant.sites)
+        return self._last

@@ -1,0 +1,71 @@
+"""From the issue of a region's asynchronous work to its finish, by variants that wait for it at once."""
+
+from __future__ import annotations
+
+from argus.capture.store import Capture
+from argus.collectors import ladder
+from argus.collectors.base import Progress, Unavailable, Work
+from argus.collectors.reference import REPLAYING
+from argus.collectors.tracing import Series, TraceCollector, selected_ctas
+from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
+from argus.model.findings import Severity
+from argus.model.regions import AMBIGUOUS
+from argus.probes import recipes
+from argus.probes.addresses import Declined
+from argus.probes.trace import flights
+from argus.target import protocol as p
+
+_FORCING = Traits(
+    frozenset({Effect.PATCHES_CODE, Effect.CHANGES_SCHEDULE}),
+    {Effect.CHANGES_SCHEDULE: "the kernel's own schedule around its work"},
+)
+_BULK = "a bulk copy signals an mbarrier whose phase only the kernel knows, so no wait can be forced. See `waits`"
+
+
+class Completion(TraceCollector):
+    spec = CollectorSpec("completion", ("completion",), REPLAYING, run_cost_s=3.0)
+
+    def __init__(self, capture: Capture, start: int, progress: Progress) -> None:
+        super().__init__(capture, start, progress)
+        self._series: dict[str, list[Series]] = {}
+
+    @classmethod
+    def demand(cls, work: Work) -> Demand:
+        if not (wanted := [region for region in work.regions("completion") if region != AMBIGUOUS]):
+            return Demand(cls.spec, ())
+        try:
+            ladder.trace_room(work)
+        except Declined as error:
+            raise Unavailable(f"probes can't be spliced into it, because {error}") from error
+        regions = [region for region in wanted if flights.has_asynchronous_work(work.kernel, work.owners, region)]
+        if not regions:
+            has_bulk = any(flights.has_bulk_copies(work.kernel, work.owners, region) for region in wanted)
+            raise Unavailable(_BULK if has_bulk else "the regions issue no global load, `cp.async` or `wgmma`")
+        return Demand(cls.spec, tuple(Task(region, _FORCING) for region in regions))
+
+    def visit(self, work: Work, reached: p.Reached, site: p.Site) -> None:
+        if work.subject not in self._series:
+            self._series[work.subject] = self._all_series(work)
+        for series in self.turn(self._series[work.subject]):
+            try:
+                self.trace(work, series, reached, site)
+            except Declined as error:
+                self._lacking(work, series.tasks[0].name, "missing", error)
+                self._series[work.subject].remove(series)
+
+    def _all_series(self, work: Work) -> list[Series]:
+        kernel, room, found = work.kernel, ladder.trace_room(work), []
+        ctas = selected_ctas(work, work.scopes("completion"))
+        for task in self.demand(work).tasks:
+            try:
+                recipe = recipes.spliced(kernel, flights.plan_flights(kernel, work.owners, task.name, room), room)
+                found.append(Series((task,), recipe, ctas, work.request.max_buffer_bytes, in_order=True))
+            except Declined as error:
+                self._lacking(work, task.name, "missing", error)
+        for region in work.regions("completion"):
+            if flights.has_bulk_copies(kernel, work.owners, region):
+                self._lacking(work, region, "warning", _BULK)
+        return found
+
+    def _lacking(self, work: Work, region: str, severity: Severity, why: object) -> None:
+        self.note(work, "no_completion", severity, f'no completion of "{region}": {why}.')

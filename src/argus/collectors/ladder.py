@@ -1,0 +1,74 @@
+"""Which probes time a kernel: spliced totals, else a spliced trace, else totals over several runs, else PTX probes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from argus.collectors.base import Work
+from argus.model.scopes import needs_trace
+from argus.probes import addresses, record, resources
+from argus.probes.addresses import Declined
+from argus.probes.splice import columns_for
+from argus.probes.trace import room
+from argus.probes.trace.regions import RegionWindows
+from argus.probes.trace.room import Room
+
+_MOST_TOTALS_BYTES = 1 << 30
+
+
+def trace_room(work: Work) -> Room:
+    """Raises `Declined` if no trace can be spliced."""
+    if (key := ("room", work.shape)) not in work.memo:
+        addresses.find(work.kernel)
+        work.memo[key] = room.find(work.kernel, work.shape)
+    found: Room = work.memo[key]
+    return found
+
+
+def trace_windows(work: Work, timed: Collection[str]) -> RegionWindows:
+    """Raises `Declined` if no trace of these regions can be spliced."""
+    if (key := ("windows", work.shape, frozenset(timed))) not in work.memo:
+        work.memo[key] = RegionWindows(work.kernel, work.owners, timed, trace_room(work))
+    found: RegionWindows = work.memo[key]
+    return found
+
+
+def timed_windows(work: Work) -> list[str]:
+    """A region without a window of its own is bounded by the windows that it lies in."""
+    wanted = work.regions("time")
+    hosts = {label for label, owner in zip(work.windows.labels, work.owners, strict=False) if owner.region in wanted}
+    return [name for name in work.windows.names if name in wanted] or sorted(hosts)
+
+
+def totals_per_run(work: Work) -> int:
+    """Unless every window has a total, one more is needed for the rest."""
+    capacity = resources.capacity(work.kernel, work.shape)
+    return capacity if len(timed_windows(work)) == len(work.windows.names) <= capacity else capacity - 1
+
+
+def why_no_totals(work: Work) -> str | None:
+    if work.no_totals:
+        return work.no_totals
+    try:
+        addresses.find(work.kernel)
+    except Declined as error:
+        return f"probes can't be spliced into it, because {error}"
+    timed = timed_windows(work)
+    if record.buffer_bytes(work.shape, len(columns_for(work.windows, timed))) > _MOST_TOTALS_BYTES:
+        return f"the totals of its {work.shape.warps:,} warps would take over 1 GiB"
+    if len(timed) <= (limit := totals_per_run(work)):
+        return None
+    try:
+        trace_windows(work, work.regions("time"))
+    except Declined:
+        return None if limit > 0 else "it leaves no registers for totals at its occupancy"
+    return f"it leaves registers for {max(limit, 0)} of {len(timed)} totals"
+
+
+def totalled(work: Work) -> bool:
+    """Whether some of the `time` that is asked of it comes from totals."""
+    return "time" in work.groups and not all(map(needs_trace, work.scopes("time"))) and not why_no_totals(work)
+
+
+def time_is_traced(work: Work) -> bool:
+    return "time" in work.groups and (any(map(needs_trace, work.scopes("time"))) or bool(why_no_totals(work)))

@@ -1,0 +1,83 @@
+"""A record at each change of region. It also gives `time` where totals can't."""
+
+from __future__ import annotations
+
+from argus.capture.store import Capture
+from argus.collectors import ladder
+from argus.collectors.base import PATCHING, Progress, Unavailable, Work, ask
+from argus.collectors.reference import REPLAYING
+from argus.collectors.tracing import Series, TraceCollector, selected_ctas
+from argus.model.conflicts import CollectorSpec, Demand, Task
+from argus.model.scopes import has_tags, needs_trace
+from argus.probes import recipes
+from argus.probes.addresses import Declined
+from argus.probes.ptx.regions import statement_regions
+from argus.probes.recipes import Recipe
+from argus.target import protocol as p
+from argus.toolchain import placeholders
+
+
+class Trace(TraceCollector):
+    spec = CollectorSpec("trace", ("time", "trace"), REPLAYING, run_cost_s=3.0)
+
+    def __init__(self, capture: Capture, start: int, progress: Progress) -> None:
+        super().__init__(capture, start, progress)
+        self._series: dict[tuple[str, tuple[str, ...]], Series] = {}
+
+    @classmethod
+    def answers(cls, work: Work) -> list[str]:
+        return ["time"] * ladder.time_is_traced(work) + ["trace"] * ("trace" in work.groups)
+
+    @classmethod
+    def _timed(cls, work: Work) -> tuple[str, ...]:
+        groups = cls.answers(work)
+        return tuple(region for region, wanted in work.wanted.items() if wanted.intersection(groups))
+
+    @classmethod
+    def demand(cls, work: Work) -> Demand:
+        timed = cls._timed(work)
+        if timed and not work.has_ptx:
+            try:
+                ladder.trace_windows(work, timed)
+            except Declined as error:
+                raise Unavailable(f"probes can't be spliced into it, because {error}, and it has no PTX") from error
+        return Demand(cls.spec, _tasks(timed))
+
+    def visit(self, work: Work, reached: p.Reached, site: p.Site) -> None:
+        timed, groups = self._timed(work), self.answers(work)
+        scopes, key = work.scopes(*groups), (work.subject, timed)
+
+        def series_of(recipe: Recipe) -> Series:
+            in_order = "trace" in groups or any(map(needs_trace, scopes))
+            ctas = selected_ctas(work, scopes)
+            self._series[key] = Series(_tasks(timed), recipe, ctas, work.request.max_buffer_bytes, in_order)
+            return self._series[key]
+
+        try:
+            series = self._series.get(key) or series_of(self._recipe(work, timed, any(map(has_tags, scopes)), site))
+            self.trace(work, series, reached, site)
+        except Declined as error:
+            if key in self._series and (self._series[key].run or not self._series[key].recipe.windows):
+                raise Unavailable(f"no trace can be made of it, because {error}") from error
+            message = f"probes can't be spliced into it, because {error}. They are put in its PTX instead."
+            self.note(work, "stepped_down", "note", message)
+            try:
+                self.trace(work, series_of(_in_ptx(work, timed, ask(site, p.Describe(), p.Code))), reached, site)
+            except Declined as again:
+                raise Unavailable(f"probes can't be put in its PTX either, because {again}") from again
+
+    def _recipe(self, work: Work, timed: tuple[str, ...], tags: bool, site: p.Site) -> Recipe:
+        if tags and placeholders.by_line((code := ask(site, p.Describe(tags=True), p.Code)).ptx or ""):
+            return _in_ptx(work, timed, code)
+        return recipes.spliced(work.kernel, ladder.trace_windows(work, timed).plan(), ladder.trace_room(work))
+
+
+def _tasks(timed: tuple[str, ...]) -> tuple[Task, ...]:
+    return tuple(Task(region, PATCHING) for region in timed)
+
+
+def _in_ptx(work: Work, timed: tuple[str, ...], code: p.Code) -> Recipe:
+    if code.ptx is None or not code.assembler:
+        raise Declined("its PTX, or the ptxas that assembled it, isn't known")
+    regions = statement_regions(code.ptx, work.kernel.name, work.request.marks, code.sources)
+    return recipes.in_ptx(work.kernel, code.ptx, code.assembler, regions, timed)

@@ -1,0 +1,72 @@
+"""The tables of the signals that traces give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from argus.reports import cells
+from argus.reports.cells import Signals
+
+Cell = Callable[[Signals], str]
+
+
+def _count(signal: str) -> Cell:
+    return lambda signals: cells.count(signals[signal].value) if signal in signals else ""
+
+
+def _percent(signal: str) -> Cell:
+    return lambda signals: f"{signals[signal].value:.1%}" if signal in signals else ""
+
+
+def _bounds(signal: str, scale: float = 1.0) -> Cell:
+    def cell(signals: Signals) -> str:
+        m = signals.get(signal)
+        return f"{m.low * scale:,.0f}-{m.high * scale:,.0f}" if m and m.low != m.high else ""
+
+    return cell
+
+
+def _between(first: str, last: str, scale: float = 1.0, digits: int = 0) -> Cell:
+    def cell(signals: Signals) -> str:
+        ends = [f"{signals[name].value * scale:,.{digits}f}" for name in (first, last) if name in signals]
+        return "-".join(ends) if len(ends) == 2 else ""
+
+    return cell
+
+
+def _shares(prefix: str) -> Cell:
+    return lambda signals: cells.leading(cells.top(signals, prefix, 2))
+
+
+TABLES: dict[str, dict[str, Cell]] = {
+    "Occurrences": {
+        "entries": _count("trace.entries"),
+        "or": _bounds("trace.entries"),
+        "mean cycles": _count("trace.mean"),
+        "bounds": _bounds("trace.mean"),
+        "median": _count("trace.median"),
+        "p5-p95": _between("trace.p5", "trace.p95"),
+        "longest": _count("trace.max"),
+        "first to last, us": _between("trace.start", "trace.end", 1e-3, 1),
+    },
+    "Issue and wait": {
+        "waiting": _percent("wait.share"),
+        "bounds %": _bounds("wait.share", 100),
+        "at": _shares("wait.kind."),
+        "for the work of": _shares("wait.for."),
+        "blame": _percent("wait.blame"),
+        "its bounds %": _bounds("wait.blame", 100),
+    },
+    "Completion of asynchronous work": {
+        "batches": _count("completion.batches"),
+        "latency, cycles": _count("completion.latency"),
+        "p5-p95": _between("completion.p5", "completion.p95"),
+        "after issue": _count("completion.outstanding"),
+        "exposed": _count("completion.exposed"),
+        "hidden": _percent("completion.hidden"),
+        "bounds %": _bounds("completion.hidden", 100),
+    },
+}
+NOTES = {
+    "Issue and wait": ["Blame is a region's issue time and all waits for its work, as a part of the warps' lives."]
+}
