@@ -1,4 +1,4 @@
-"""Kernels with a cost planted in the region "planted". Run as a script, it launches each once."""
+"""Kernels with a cost planted in the region "planted"."""
 
 import torch
 import triton
@@ -37,6 +37,7 @@ def chain(x, LENGTH: tl.constexpr):
 def serial(table_ptr, out_ptr, rounds, zero, KIND: tl.constexpr, SIZE: tl.constexpr):
     """One warp, and each instruction needs the one before. With SIZE 0, "planted" is gone."""
     x = tl.arange(0, 32).to(tl.float32) / 100
+    chased = tl.program_id(0) * 499 + tl.zeros((32,), tl.int32)
     for _ in range(rounds):
         with argus.region("before"):
             x = chain(x, 48)
@@ -46,8 +47,10 @@ def serial(table_ptr, out_ptr, rounds, zero, KIND: tl.constexpr, SIZE: tl.conste
             elif SIZE > 0:
                 index = x.to(tl.int32, bitcast=True) & zero
                 if KIND == "chase":
+                    index += chased
                     for _ in tl.static_range(SIZE):
                         index = tl.load(table_ptr + index, cache_modifier=".cg")
+                    chased = index
                 else:
                     index = tl.inline_asm_elementwise(
                         CONFLICT, "=r,r,r", [index, zero], tl.int32, is_pure=False, pack=1
@@ -108,26 +111,16 @@ SERIAL = {
 
 class Launches:
     def __init__(self):
-        self.table = (torch.arange(1 << 16, device="cuda", dtype=torch.int32) + 4099) % (1 << 16)
+        self.table = (torch.arange(1 << 17, device="cuda", dtype=torch.int32) + 4099) % (1 << 17)
         self.out = torch.zeros(32, device="cuda")
 
     def serial(self, kind, size):
-        serial[(1,)](self.table, self.out, ROUNDS, 0, kind, size, num_warps=1)
+        """An SM's distance from L2 is its own, so the chase runs on all of them, and the slowest sets the time."""
+        ctas = torch.cuda.get_device_properties(0).multi_processor_count if kind == "chase" else 1
+        serial[(ctas,)](self.table, self.out, ROUNDS, 0, kind, size, num_warps=1)
 
     def spin(self, cycles, ctas=1):
         one_slow_cta[(ctas,)](self.out, SLOW_CTA % ctas, cycles, num_warps=1)
 
     def pipeline(self):
         pipeline[(1,)](self.out, STAGES, STAGE_CYCLES, maxnreg=128)
-
-
-if __name__ == "__main__":
-    launches = Launches()
-    for name, (kind, size) in SERIAL.items():
-        with argus.region(name):
-            launches.serial(kind, size)
-    with argus.region("slow_cta"):
-        launches.spin(CTA_CYCLES, ctas=16)
-    with argus.region("roles"):
-        launches.pipeline()
-    torch.cuda.synchronize()

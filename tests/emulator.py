@@ -50,9 +50,11 @@ class Emulator:
                 at = instruction.references[0] if taken[at] % self.trips else at
             elif instruction.mnemonic == "BRA" and not instruction.is_conditional:
                 at = instruction.references[0]
-            elif self.is_probe[at - 1] and instruction.mnemonic != "BRA":
-                if not instruction.guard or self.values[instruction.guard[1:]]:
-                    self._execute(instruction, special, clock)
+            elif self.is_probe[at - 1] and instruction.mnemonic != "BRA" and self._passes(instruction.guard):
+                self._execute(instruction, special, clock)
+
+    def _passes(self, guard):
+        return not guard or self.values[guard[1:]]
 
     def _value(self, text):
         if text.startswith("-") and "R" in text:

@@ -33,3 +33,40 @@ def planted(out_ptr, slow, even):
         zero += spin(even + (late & 1))
     with argus.region("store"):
         tl.store(out_ptr + tl.program_id(0) * 128 + threads, zero.to(tl.float32))
+
+
+@triton.jit
+def spanning(out_ptr, ROUNDS, INSIDE, OUTSIDE):
+    """The span takes the end of one iteration and the start of the next."""
+    zero = 0
+    for _ in range(ROUNDS):
+        zero += spin(INSIDE)
+        argus.end("span")
+        with argus.region("between"):
+            zero += spin(OUTSIDE)
+        argus.begin("span")
+        zero += spin(INSIDE)
+    tl.store(out_ptr, zero.to(tl.float32))
+
+
+@triton.jit
+def lasting(out_ptr, rounds, cycles, BY_ADDRESS: tl.constexpr):
+    """`BY_ADDRESS` makes a pointer from an integer, so that the launch can't be replayed."""
+    zero = 0
+    for _ in range(rounds):
+        with argus.region("long"):
+            zero += spin(cycles)
+        with argus.region("short"):
+            zero += spin(1000)
+    if BY_ADDRESS:
+        out_ptr = tl.load(out_ptr).to(tl.pointer_type(tl.float32))
+    tl.store(out_ptr, zero.to(tl.float32))
+
+
+@triton.jit
+def printing(cycles):
+    with argus.region("spin"):
+        zero = spin(cycles)
+    with argus.region("print"):
+        if zero != 0:
+            tl.device_print("never", zero)

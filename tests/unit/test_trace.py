@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from compiled import HARD, built
+from compiled import HARD, ROOT, built, from_file
 from emulator import Emulator
 
 from argus.model.launches import Shape
@@ -98,7 +98,7 @@ def test_drops_are_counted_exactly_and_spoil_no_record():
     ],
 )
 def test_whole_ctas_are_sampled(changes, ctas):
-    slices, _, layout = emulated("layer_norm", 2, (4, 3, 2), **changes)
+    slices, _, _ = emulated("layer_norm", 2, (4, 3, 2), **changes)
     assert sorted(set(slices.columns["cta"])) == ctas and slices.tracing.traced_ctas == len(ctas)
     assert np.array_equal(slices.columns["sm"], slices.columns["cta"] % 3)
     assert (slices.tracing.lost_warps, slices.tracing.dropped) == (0, 0)
@@ -158,3 +158,21 @@ def test_a_forced_wait_follows_each_commit(name, region, wait):
     code = emulator(name, recipe.build(layout, ADDRESS, 0), layout, 1).kernel.instructions
     added = sum(i.text == wait for i in code) - sum(i.text == wait for i in kernel.instructions)
     assert added == len(flights.flights(kernel, owners, region)) > 0
+
+
+def test_a_span_that_crosses_iterations_is_entered_once_in_each():
+    kernel = from_file(ROOT / "tests/kernels/planted.py", "spanning", options={"num_warps": 1})
+    space, owners, shape = (
+        room.find(kernel.kernel, kernel.shape),
+        kernel.ownership.owners,
+        replace(kernel.shape, grid=(1, 1, 1)),
+    )
+    plan = RegionWindows(kernel.kernel, owners, {owner.region for owner in owners}, space).plan()
+    recipe = recipes.spliced(kernel.kernel, plan, space)
+    layout = recipe.sized(shape, range(1), Count(200), LIMIT)
+    image = recipe.build(layout, ADDRESS, 0).image
+    columns = decode(
+        Emulator(kernel.kernel, image, shape, layout.buffer_bytes, ADDRESS, 4).launch(), layout, plan.sites
+    ).columns
+    entered = [plan.sites[site].region for site in columns["site"][columns["entry"] >= Entry.LIKELY]]
+    assert entered == ["span", *["between", "span"] * (len(entered) // 2)] and len(entered) > 6

@@ -64,14 +64,14 @@ class TraceCollector(Collector):
             series.count = series.count or _guessed(work, series)
             replayed, slices = _run(work, series, site, replay=False)
             _outgrown(series, replayed, slices)
-        self._store(work, series, reached, replayed, slices, unchecked)
+        self.store(work, series, reached, replayed, slices, unchecked)
 
     def turn(self, all_series: Sequence[Series]) -> list[Series]:
         """A launch that can't be replayed serves only the first, so those with the fewest launches come first."""
         runs = self.capture.manifest.runs
         return sorted(all_series, key=lambda series: len(runs[series.run].visits) if series.run else 0)
 
-    def _store(
+    def store(
         self,
         work: Work,
         series: Series,

@@ -107,9 +107,14 @@ class Passes:
                 if is_copy and region not in first.renews:
                     first = replace(first, repeats=(*first.repeats, region))
                 if first.region == region and visit.depth:
-                    first = replace(first, copies=_copies(heavy))
+                    first = replace(first, copies=min(_copies(heavy), self._unrolled(plan.starts[visit.sites[0]])))
                 plan.sites[visit.sites[0]] = first
                 earlier = [*([] if is_copy or starts_loop else earlier), (visit.depth, heavy)]
+
+    def _unrolled(self, index: int) -> int:
+        """The copies in the whole of the innermost loop: one line of inline assembly can repeat by itself."""
+        loop = min((loop for loop in self._loops.values() if index in loop), key=len)
+        return _copies([self._kernel.instructions[at] for at in loop])
 
     def _stands_alone(self, code: Sequence[Instruction], home: Sequence[Instruction], weight: int) -> bool:
         """Whether code outside the region's loop is a copy of it or another use of its name, and not a part."""
