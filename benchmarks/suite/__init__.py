@@ -14,6 +14,7 @@ _CASES = {
     "gemm": ours.gemm,
     "gluon_gemm": ours.gluon_gemm,
     "layer_norm": ours.layer_norm,
+    "layer_norm_one_pass": ours.layer_norm_in_one_pass,
     "gluon_softmax": ours.gluon_softmax,
     "tiny_gemv": ours.tiny_gemv,
     "liger_cross_entropy": liger.cross_entropy,

@@ -39,19 +39,24 @@ def gluon_gemm():
     return gemm("gluon_gemm")
 
 
-def layer_norm():
-    """One of the autotuner's choices, so that every run times the same binary. Its markers enclose whole loops."""
+def layer_norm(block=2048, warps=4):
+    """One of the autotuner's candidates, so that every run times the same binary. Its markers enclose whole loops."""
     (x, weight, bias), launch, out = _example("layer_norm")
     syntax = Syntax(launch.function)
     loading, storing = split_after(loops(syntax.node)[-1].body, "load")
     return Case(
         "layer_norm",
-        launch.configured(BLOCK=2048, num_warps=4),
+        launch.configured(BLOCK=block, num_warps=warps),
         (out,),
         lambda: (functional.layer_norm(x, x.shape[1:], weight, bias),),
         atol=1e-2,
         marks=(syntax.mark("load", loading), syntax.mark("store", storing)),
     )
+
+
+def layer_norm_in_one_pass():
+    """The candidate that wins on an H100. Each loop runs once, so a warp's fixed costs weigh most."""
+    return layer_norm(4096, 8)
 
 
 def gluon_softmax():

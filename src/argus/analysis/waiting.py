@@ -43,10 +43,17 @@ class Waiting:
     def _sum(self, counted: Column, sure: Column, possible: Column) -> Cycles:
         return Cycles(self._value[counted].sum(), self._low[counted & sure].sum(), self._high[counted | possible].sum())
 
-    def for_work_of(self, region: str, kinds: tuple[str, ...] = WAIT_KINDS) -> Cycles:
+    def for_work_of(self, region: str, kinds: tuple[str, ...]) -> Cycles:
         counted = self._where(lambda site: site.part in kinds and (site.ends_with or site.waits_for) == (region,))
         sure = self._where(lambda site: site.waits_for == (region,))
         possible = self._where(lambda s: s.part in (*kinds, "code") and not {region, AMBIGUOUS}.isdisjoint(s.waits_for))
+        return self._sum(counted, sure, possible)
+
+    def _caused_by(self, region: str) -> Cycles:
+        """A wait under a running `wgmma` is the awaited work's fault only if it outlasts that. Else it is the `wgmma`'s."""
+        counted = self._where(lambda site: not site.under and (site.ends_with or site.waits_for) == (region,))
+        sure = self._where(lambda site: site.waits_for == (region,))
+        possible = self._where(lambda site: not {region, AMBIGUOUS}.isdisjoint(site.waits_for + site.under))
         return self._sum(counted, sure, possible)
 
     def _in(self, region: str, holds: Callable[[Site], bool]) -> Cycles:
@@ -60,7 +67,7 @@ class Waiting:
     def rows(self, region: str, is_whole: bool) -> Iterator[Row]:
         own = self._where(lambda site: site.region == region)
         total, (below, above) = float(self._cycles[own].sum()), self._timing.factors(region)
-        waits, caused = self._in(region, lambda _: True), self.for_work_of(region)
+        waits, caused = self._in(region, lambda _: True), self._caused_by(region)
         issue = Cycles(total - waits.value, max(total * below - waits.high, 0), total * above - waits.low)
         if (lives := float(self._cycles.sum())) and (total or caused.high):
             value, low, high = (float(a + b) / lives for a, b in zip(issue, caused, strict=True))
@@ -69,7 +76,7 @@ class Waiting:
             return
         for signal, each in (("wait.cycles", waits), ("wait.issue_cycles", issue)) if is_whole else ():
             yield Row(region, signal, round(each.value), int(each.low), int(np.ceil(each.high)), "shared")
-        parts = {"wait.share": waits}
+        parts = {"wait.share": waits, "wait.under_wgmma": self._in(region, lambda site: bool(site.under))}
         for site in (site for site in self._sites if site.region == region and site.part in WAIT_KINDS):
             kind, names = site.part, site.waits_for
             parts[f"wait.kind.{kind}"] = self._in(region, lambda s: s.part in (kind, "code"))  # noqa: B023

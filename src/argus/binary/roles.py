@@ -99,10 +99,10 @@ class _Switch:
         for statement in self.statements:
             for register in statement.writes:
                 self._writers.setdefault(register, []).append(statement)
+        # The state's address may be computed after the barrier.
+        steps = (s for s in self.statements if not s.opcode.startswith(("mov.", "add.")))
         self.loads = [
-            load
-            for before, load in pairwise(self.statements)
-            if _STATE_LOAD.fullmatch(load.opcode) and _is_meeting(before)
+            load for before, load in pairwise(steps) if _STATE_LOAD.fullmatch(load.opcode) and _is_meeting(before)
         ]
         if not self.loads:
             raise _UnrecognisedError

@@ -32,8 +32,8 @@ def producers(flow: Flow) -> dict[int, set[int]]:
     return found
 
 
-def behind_tensor_cores(flow: Flow) -> dict[int, set[int]]:
-    """For each `IMAD` that may issue while the warp's own `wgmma` runs, and so starves: those `wgmma`."""
+def under_tensor_cores(flow: Flow) -> dict[int, set[int]]:
+    """For each instruction that may issue while the warp's own `wgmma` runs: those `wgmma`."""
     found: dict[int, set[int]] = {}
 
     def onward(index: int) -> tuple[int, ...]:
@@ -43,8 +43,7 @@ def behind_tensor_cores(flow: Flow) -> dict[int, set[int]]:
 
     for issuer in (instruction.index for instruction in flow.code if instruction.is_warpgroup_tensor):
         for index in reachable([issuer], onward):
-            if flow.code[index].mnemonic == "IMAD":
-                found.setdefault(index, set()).add(issuer)
+            found.setdefault(index, set()).add(issuer)
     return found
 
 

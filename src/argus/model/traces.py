@@ -35,7 +35,8 @@ class Site:
 
     A wait names the regions whose work it `waits_for`, and takes `issue_cycles` even if that work is done. If the
     waiting instructions aren't surely the region's, `owners` says whose they may be. Where the work of several
-    regions finishes in order, the wait `ends_with` that of these.
+    regions finishes in order, the wait `ends_with` that of these. The warp's own `wgmma` of the regions that it
+    is `under` may run on through the wait, which then costs nothing.
     """
 
     region: str
@@ -49,6 +50,7 @@ class Site:
     copies: int = 1
     owners: tuple[str, ...] = ()
     ends_with: tuple[str, ...] = ()
+    under: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

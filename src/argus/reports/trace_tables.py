@@ -54,6 +54,7 @@ TABLES: dict[str, dict[str, Cell]] = {
         "bounds %": _bounds("wait.share", 100),
         "at": _shares("wait.kind."),
         "for the work of": _shares("wait.for."),
+        "under wgmma": _percent("wait.under_wgmma"),
         "blame": _percent("wait.blame"),
         "its bounds %": _bounds("wait.blame", 100),
     },
@@ -68,5 +69,8 @@ TABLES: dict[str, dict[str, Cell]] = {
     },
 }
 NOTES = {
-    "Issue and wait": ["Blame is a region's issue time and all waits for its work, as a part of the warps' lives."]
+    "Issue and wait": [
+        "Blame is a region's issue time and the waits for its work, as a part of the warps' lives. "
+        "A wait that may be for several regions, or lies under a running wgmma, is only in upper bounds."
+    ]
 }

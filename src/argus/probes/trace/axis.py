@@ -44,6 +44,7 @@ class Axis:
         self._knots, self._values = knots[order], values[order]
         for part in np.split(self._values, np.flatnonzero(np.diff((self._knots + 1) // _SM_CYCLES)) + 1):
             np.maximum.accumulate(part, out=part)
+        np.maximum(self._values, 0, out=self._values)  # nothing comes before the first reading
         self.apart_ns = float(np.abs(self.ns(places) - times).max())
 
     def place(self, sm: _Ints, clock: _Ints) -> _Ints:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -32,8 +33,8 @@ def awaited(kernel: Kernel) -> dict[int, tuple[WaitKind, set[int]]]:
             producers = {at for at in producers if WRITE_SCOREBOARD.get(code[at].word) in code[index].waits_scoreboards}
         if producers:
             found[index] = kind, producers
-    starved = waits.behind_tensor_cores(kernel.flow)
-    return {index: ("wgmma", issuers) for index, issuers in starved.items()} | found
+    running = waits.under_tensor_cores(kernel.flow)  # they starve `IMAD`
+    return {index: ("wgmma", issuers) for index, issuers in running.items() if code[index].mnemonic == "IMAD"} | found
 
 
 def _kind(wait: Instruction, producers: list[Instruction]) -> WaitKind:
@@ -66,22 +67,23 @@ def plan_waits(regions: RegionWindows) -> Plan:
         costs[index] = costs[index] * frequency + [NEVER * frequency * (site.region != label) for site in sites]
     numbers = list(map(str, range(len(sites))))
     plan = from_windows(kernel, regions.solve(numbers, costs), lambda name: sites[int(name)], regions.passes.cuts)
+    running = waits.under_tensor_cores(kernel.flow)
+
+    def named(indexes: Iterable[int]) -> tuple[str, ...]:
+        return tuple(sorted({name for index in indexes for name in regions.owners[index].candidates or (AMBIGUOUS,)}))
+
     for number, site in enumerate(plan.sites):
         piece = plan.piece(kernel, number)
         held = [index for index in piece if index in wanted]  # in a site of code, there was no room for a probe
-        waits_for = sorted({name for each in (site, *map(wanted.__getitem__, held)) for name in each.waits_for})
-        owners = sorted({name for index in held for name in regions.owners[index].candidates or (AMBIGUOUS,)})
-        last = {
-            at
-            for index in held
-            for at in waits.finishing_last(kernel.flow, kernel.instructions[index]) or producers[index][1]
-        }
-        ends_with = sorted({name for at in last for name in regions.owners[at].candidates or (AMBIGUOUS,)})
+        waits_for = tuple(sorted({*site.waits_for, *named(at for index in held for at in producers[index][1])}))
+        last = (waits.finishing_last(kernel.flow, kernel.instructions[index]) or producers[index][1] for index in held)
+        ends_with, owners = named(at for issuers in last for at in issuers), named(held)
         plan.sites[number] = replace(
             site,
-            waits_for=tuple(waits_for),
+            waits_for=waits_for,
             issue_cycles=sum(kernel.instructions[index].stall_cycles for index in piece) if site.part != "code" else 0,
-            owners=() if owners == [site.region] else tuple(owners),
-            ends_with=() if ends_with == waits_for else tuple(ends_with),
+            owners=() if owners == (site.region,) else owners,
+            ends_with=() if ends_with == waits_for else ends_with,
+            under=named(at for index in held for at in running.get(index, ())) if site.part != "wgmma" else (),
         )
     return regions.passes.marked(plan)
