@@ -23,13 +23,25 @@ def proton_best(figures):
     return min(figures.get("proton_slowdowns", {}).values(), default=None)
 
 
-def summary(kernels):
-    """Overheads are fractions of the clean time. The tiny kernel is in no mean: what it pays is mostly fixed."""
-    large = [figures for name, figures in kernels.items() if name != suite.TINY]
-    slowdowns = {name: [figures["slowdowns"][name] for figures in large] for name in ("time", "trace", "ptx_trace")}
-    slowdowns["proton"] = [proton_best(figures) for figures in large]
+def overheads(kernels):
+    """Fractions of the clean time."""
+    slowdowns = {name: [figures["slowdowns"][name] for figures in kernels] for name in ("time", "trace", "ptx_trace")}
+    slowdowns["proton"] = list(map(proton_best, kernels))
     result = {f"{name}_geomean": round(geometric_mean(each) - 1, 4) for name, each in slowdowns.items() if each}
-    result |= {f"{name}_worst": round(max(slowdowns[name]) - 1, 4) for name in ("time", "trace") if large}
+    return result | {f"{name}_worst": round(max(slowdowns[name]) - 1, 4) for name in ("time", "trace") if kernels}
+
+
+def summary(kernels):
+    """The tiny kernel is in no mean: what it pays is mostly fixed. The second layer norm is in one of its own.
+
+    Proton changes a kernel's occupancy, which can make it faster. The last mean leaves such kernels out.
+    """
+    large = {name: figures for name, figures in kernels.items() if name != suite.TINY}
+    usual = [figures for name, figures in large.items() if name != suite.SHORT_LIVED]
+    result = overheads(usual) | {
+        "with_short_lived_warps": overheads(list(large.values())),
+        "where_proton_is_slower_than_clean": overheads([figures for figures in usual if proton_best(figures) > 1]),
+    }
     if suite.TINY in kernels:
         result |= {f"tiny_{name}_us": kernels[suite.TINY]["added_us"][name] for name in ("time", "trace")}
     return result | {

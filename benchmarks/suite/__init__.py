@@ -6,7 +6,7 @@ from suite import inductor, liger, ours
 from suite.case import Built, Case
 from suite.launches import without_gpu
 
-__all__ = ["NAMES", "NEED_GPU", "TINY", "Built", "Case", "compiled", "load"]
+__all__ = ["NAMES", "NEED_GPU", "SHORT_LIVED", "TINY", "Built", "Case", "compiled", "load"]
 
 _CASES = {
     "attention": ours.attention,
@@ -21,7 +21,7 @@ _CASES = {
     "inductor_log_softmax": inductor.log_softmax,
 }
 NAMES = tuple(_CASES)
-TINY = "tiny_gemv"
+TINY, SHORT_LIVED = "tiny_gemv", "layer_norm_one_pass"
 # Inductor generates and tunes its code for the GPU that it finds.
 NEED_GPU = ("inductor_log_softmax",)
 

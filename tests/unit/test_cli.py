@@ -183,16 +183,34 @@ def test_plan_says_why_each_two_runs_are_apart(cli, tmp_path):
         ("compiler", None),
         ("reference", 1),
         ("probes", 1),
+        ("waits", 1),
         ("ncu", 2),
     ]
-    assert len(planned["apart"]) == 6 and "ncu needs the untouched binary" in planned["apart"][-1]["reasons"][0]
+    assert len(planned["apart"]) == 10 and "ncu needs the untouched binary" in planned["apart"][-1]["reasons"][0]
     status, out, _ = cli("plan", cubin, "--once")
     assert status == 3 and "The command runs once" in out and "no stalls, instructions, memory" in out
 
 
-def test_plan_steps_down_to_pc_samples_where_probes_are_declined(cli, tmp_path):
+def test_plan_gives_each_forced_wait_a_run(cli, tmp_path):
+    (planned,) = json.loads(
+        cli("plan", built("attention").save(tmp_path), "--signals", "completion", "--format", "json")[1]
+    )["plans"]
+    assert [run["tasks"] for run in planned["runs"] if run["collector"] == "completion"] == [
+        ["load_q"],
+        ["load_kv"],
+        ["qk"],
+        ["pv"],
+    ]
+    assert "forces a wait" in planned["apart"][-1]["reasons"][0]
+
+
+def test_plan_steps_down_to_ptx_and_then_to_pc_samples(cli, tmp_path):
     kernel = from_source(tmp_path, SMALL.format(name="write"), "*fp32", {}, {"sm": 80})
-    status, out, _ = cli("plan", kernel.save(tmp_path))
+    cubin = kernel.save(tmp_path)
+    status, out, _ = cli("plan", cubin)
+    assert status == 0 and " trace " in out and " probes  " not in out
+    cubin.with_suffix(".ptx").unlink()
+    status, out, _ = cli("plan", cubin)
     assert status == 3 and "compiled for sm_80" in out and "PC samples" in out and " ncu " in out
 
 

@@ -10,30 +10,8 @@ import pytest
 
 import argus
 from argus.capture.store import Capture
-from argus.model.errors import ArgusError
-from argus.toolchain import cuda, nsight
+from argus.toolchain import nsight
 from argus.toolchain.tools import Tool
-
-
-@pytest.fixture(scope="module")
-def cubin(tmp_path_factory):
-    return compiled.built("attention").save(tmp_path_factory.mktemp("attention"))
-
-
-@pytest.fixture
-def job(cli, cubin, tmp_path, monkeypatch):
-    def no_ncu():
-        raise ArgusError("Nsight Compute (`ncu`) was not found.")
-
-    monkeypatch.setattr(cuda, "gpus", lambda: ["stand-in"])
-    monkeypatch.setattr(nsight, "ncu", no_ncu)
-    monkeypatch.chdir(tmp_path)
-
-    def run(options, behaviour="launches=2"):
-        program = [sys.executable, compiled.ROOT / "tests/standin.py", cubin, *behaviour.split()]
-        return cli("run", "-o", "capture", *options.split(), "--", *program)
-
-    return run
 
 
 @pytest.fixture
@@ -181,6 +159,10 @@ def test_a_program_that_fails_before_any_launch_leaves_no_capture(job):
         ("--scope launch=5:2", "selects nothing"),
         ("--scope launch=50", "attention 2 times"),
         ("--max-overhead 2", "write 2%"),
+        ("--max-buffer lots", "is not a size such as 64M"),
+        ("--max-buffer 2G", "256 KiB to 1 GiB"),
+        ("--format trace", "needs --signals trace"),
+        ("--signals compiler --scope role=loader", "The roles of attention are: all"),
     ],
 )
 def test_bad_requests_exit_with_2(job, options, message):

@@ -112,4 +112,5 @@ def test_nsight_compute_keeps_clear_of_probes_and_of_a_timeline():
     needs = dict.fromkeys((Effect.SUBSCRIBES, Effect.REPLAYS, Effect.SERIALISES), "the program as it runs")
     timeline = CollectorSpec("timeline", ("timeline",), Traits(frozenset({Effect.SUBSCRIBES}), needs))
     starts = plan_starts([timeline, *(collector.spec for collector in COLLECTORS.values())])
-    assert [[c.name for c in start] for start in starts] == [["reference", "probes"], ["timeline"], ["ncu"]]
+    probing = ["reference", "probes", "trace", "waits", "completion"]
+    assert [[c.name for c in start] for start in starts] == [probing, ["timeline"], ["ncu"]]

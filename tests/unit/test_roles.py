@@ -125,6 +125,12 @@ def test_a_cubin_alone_has_roles_without_their_names():
     assert found.warps == ("default",) * 4 + ("partition.2",) * 8 + ("partition.1",) * 2 + ("partition.0", "(idle)")
 
 
+def test_the_states_address_may_be_computed_after_the_barrier():
+    gemm = compiled.built("gluon_gemm")
+    found = roles.resolve(gemm.kernel, gemm.compiled.ptx, gemm.compiled.sources())
+    assert found.warps == ("consumer",) * 8 + ("(idle)", "(idle)", "producer", "(idle)")  # states 1, 1, 0, 2
+
+
 def test_a_kernel_without_roles_has_one():
     found = roles_of(compiled.built("division"))
     assert (found.warps, set(found.instructions)) == (("all",), {("all",)})

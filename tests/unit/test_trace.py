@@ -141,6 +141,11 @@ def test_each_wait_names_the_work_that_it_is_for():
         return {(s.region, s.part, s.waits_for) for s in plan_waits(regions_of(name)[0]).sites if s.part != "code"}
 
     assert {("load_kv", "copy", ("load_kv",)), ("qk", "wgmma", ("pv", "qk"))} <= waits("attention")
+    sites = plan_waits(regions_of("attention")[0]).sites
+    assert [site.ends_with for site in sites if site.waits_for == ("pv", "qk") and site.region == "qk"] == [("qk",)]
+    assert ("wait_full", "mbarrier", ("load",), ("mma",)) in {
+        (s.region, s.part, s.waits_for, s.under) for s in plan_waits(regions_of("gluon_gemm")[0]).sites
+    }
     assert ("load", "wgmma", ("mma",)) in waits("gemm")
     assert ("quotient", "scoreboard", ("load",)) in waits("division")
     assert ("roles/wait_full", "mbarrier", ("roles/fill",)) in waits("specialised")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.timing import AGREEMENT
 from argus.model.findings import Finding, Severity
 from argus.model.launches import Shape
 from argus.model.request import Request
-from argus.model.runs import Run, Variant
+from argus.model.runs import Measurement, Run, Variant
 
 
 def caveats(join: SubjectJoin, request: Request) -> Iterator[Finding]:
@@ -68,6 +68,20 @@ def caveats(join: SubjectJoin, request: Request) -> Iterator[Finding]:
             "note",
             "without PC samples of the same work, the time bounds of interleaved regions are as wide as they can be.",
         )
+
+
+def held_up(overview: Sequence[Measurement]) -> Iterator[Finding]:
+    """The region where warps spend most time may only be waiting there for another's work."""
+    if not (shares := [m for m in overview if m.signal == "time.share"]):
+        return
+    heaviest, prefix = max(shares, key=lambda m: m.value), "wait.for."
+    for wait in (m for m in overview if m.region == heaviest.region and m.signal.startswith(prefix) and m.value > 0.5):
+        if not any(heaviest.region.endswith(f"/{name}") for name in wait.signal.removeprefix(prefix).split("|")):
+            message = (
+                f'{heaviest.kernel}: "{heaviest.region}" has the largest share, but {wait.value:.0%} of it waits for '
+                f'the work of "{wait.signal.removeprefix(prefix)}". Go by blame, not by share.'
+            )
+            yield Finding("held_up", "note", message, heaviest.kernel, heaviest.region, wait.run)
 
 
 def _of_run(run: Run, max_overhead: float) -> Iterator[tuple[str, Severity, str]]:

@@ -8,7 +8,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from argus.analysis.caveats import caveats
+from argus.analysis.caveats import caveats, held_up
 from argus.analysis.events import SCHEMA, events
 from argus.analysis.subject import SubjectJoin
 from argus.capture.instructions import Listed
@@ -109,7 +109,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     partial(events, joined, [o for o in observations if o.groups & {"time", "trace"}]),
                 )
             )
-            findings += caveats(joined, manifest.request)
+            findings += [*caveats(joined, manifest.request), *held_up(overview)]
     findings += _role_gaps(capture, observations)
     if not manifest.finished:
         findings.append(

@@ -50,7 +50,7 @@ class Waiting:
         return self._sum(counted, sure, possible)
 
     def _caused_by(self, region: str) -> Cycles:
-        """A wait under a running `wgmma` is the awaited work's fault only if it outlasts that. Else it is the `wgmma`'s."""
+        """A wait under a running `wgmma` is the awaited work's fault only if it outlasts that."""
         counted = self._where(lambda site: not site.under and (site.ends_with or site.waits_for) == (region,))
         sure = self._where(lambda site: site.waits_for == (region,))
         possible = self._where(lambda site: not {region, AMBIGUOUS}.isdisjoint(site.waits_for + site.under))

@@ -83,6 +83,11 @@ class Instruction:
         return {number for number in SCOREBOARDS if WAIT_MASK.get(self.word) >> number & 1}
 
     @property
+    def can_wait(self) -> bool:
+        """A `wgmma` overwrites its registers whatever its wait mask says. ptxas sets none on it, nor on its fences."""
+        return not self.is_warpgroup_tensor and self.mnemonic != "WARPGROUP"
+
+    @property
     def is_warpgroup_tensor(self) -> bool:
         return self.mnemonic.endswith("GMMA")
 

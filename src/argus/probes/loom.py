@@ -52,7 +52,10 @@ class Loom:
         loops = [(head, index) for index in range(flow.body_end) for head in flow.jumps(index) if head <= index]
         long = [(head, end) for head, end in loops if end - head >= _LONG_LOOP_INSTRUCTIONS and flow.loop_depths[head]]
         self._innermost_heads = {
-            head for head, end in long if not any(head < other <= end for other, _ in long)
+            head
+            for head, end in long
+            if not any(head < other <= end for other, _ in long)
+            and any(i.is_tensor for i in kernel.instructions[head:end])
         } - self.closed
         self._barrier_at_cycles: int | None = None
 
@@ -68,7 +71,7 @@ class Loom:
         return list(self.kernel.instructions[index:stop])
 
     def land(self, index: int) -> None:
-        """Keeps a loop's place in its instruction-cache lines: moving that alone can change a kernel's time by 1%."""
+        """Keeps a tensor loop's place in its instruction-cache lines: moving that alone can change its time by 1%."""
         if index in self._innermost_heads:
             for _ in range((index - len(self.out.words)) % _CACHE_LINE_INSTRUCTIONS):
                 self.insert(scheduled(op.nop(), 1))
@@ -86,7 +89,7 @@ class Loom:
     def pause_until(self, cycles: int) -> None:
         """A `NOP` takes an issue slot from other warps. Where every path comes through a probe, that stalls instead."""
         out = self.out
-        if self.cycles < cycles and out.origins[-1:] == [None] and not self._is_target(len(out.words)):
+        if self.cycles < cycles and out.origins[-1:] == [None] and not self.is_target:
             before = max(STALL.get(out.words[-1]), 1)
             stall = min(before + cycles - self.cycles, _LONGEST_STALL_CYCLES)
             out.words[-1] = op.stalling(out.words[-1], stall)
@@ -94,7 +97,10 @@ class Loom:
         while self.cycles < cycles:
             self.insert(scheduled(op.nop(), min(cycles - self.cycles, _LONGEST_STALL_CYCLES)))
 
-    def _is_target(self, at: int) -> bool:
+    @property
+    def is_target(self) -> bool:
+        """Whether a branch leads to the next word."""
+        at = len(self.out.words)
         return at in self.out.landings.values() or at in self.out.branches.values()
 
     def divert(self, exit_instruction: Instruction) -> int:

@@ -47,6 +47,11 @@ def share_bounds(signals: Signals) -> str:
     return f"{m.low * 100:.1f}-{m.high * 100:.1f}" if m else ""
 
 
+def blame(signals: Signals) -> str:
+    """Only beside a share, to correct it. It has a table of its own too."""
+    return f"{signals['wait.blame'].value:.1%}" if {"wait.blame", "time.share"} <= signals.keys() else ""
+
+
 def spread(signals: Signals) -> str:
     if "time.p5" not in signals or "time.p95" not in signals:
         return ""

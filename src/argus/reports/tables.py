@@ -19,6 +19,7 @@ _COLUMNS: tuple[tuple[str, Callable[[cells.Signals], str]], ...] = (
     ("cycles/warp", cells.cycles),
     ("share", cells.share),
     ("bounds %", cells.share_bounds),
+    ("blame", cells.blame),
     ("warp p5-p95", cells.spread),
     ("slowest CTA", cells.imbalance),
     ("samples", cells.samples),

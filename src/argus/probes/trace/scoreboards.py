@@ -53,6 +53,9 @@ class _Paths:
                 )
                 takes_all = instruction.mnemonic in ("CALL", "USETMAXREG")
                 self._writes.append(_EVERY_REGISTER if takes_all else access(instruction, "R").writes)
+        for at in reversed(range(1, len(woven.words))):
+            if (origin := woven.origins[at]) is not None and not self._code[origin].can_wait:
+                self._writes[at - 1] |= self._writes[at]  # it waits in their place
 
     def waits_after(self, store: int, registers: int, scoreboard: int) -> tuple[int, list[int]]:
         """What it costs to give the store this scoreboard, and the places that then have to wait for it."""

@@ -12,7 +12,9 @@ from argus.binary.idle import aligned
 from argus.binary.kernel import Kernel
 from argus.binary.operands import access, mask
 from argus.binary.sass import Instruction
+from argus.probes import encoding as op
 from argus.probes.addresses import Declined
+from argus.probes.encoding import scheduled
 from argus.probes.loom import CONTROL_FLOW, Loom, Woven
 from argus.probes.sites import idling
 from argus.probes.trace import steps
@@ -70,6 +72,8 @@ class TraceWeaver:
         exits = []
         for instruction in kernel.instructions[: kernel.flow.body_end]:
             self._before(instruction, scoreboard)
+            if not instruction.can_wait and (self._has_just_stored or loom.is_target):
+                loom.insert(scheduled(op.nop(), 1))  # it can wait for a store in the instruction's place
             if instruction.mnemonic == "EXIT":
                 exits.append(loom.divert(instruction))
             loom.keep(instruction)
@@ -80,6 +84,11 @@ class TraceWeaver:
         woven = loom.finish()
         guard_stores(kernel, woven, self._emitted, loom.scoreboards)
         return woven
+
+    @property
+    def _has_just_stored(self) -> bool:
+        step = self._emitted.get(len(self._loom.out.words) - 1)
+        return bool(step and step.stores)
 
     def _first_use(self, scoreboard: int) -> int:
         code = self._kernel.instructions

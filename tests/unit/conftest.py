@@ -1,0 +1,28 @@
+import sys
+
+import compiled
+import pytest
+
+from argus.model.errors import ArgusError
+from argus.toolchain import cuda, nsight
+
+
+@pytest.fixture(scope="session")
+def cubin(tmp_path_factory):
+    return compiled.built("attention").save(tmp_path_factory.mktemp("attention"))
+
+
+@pytest.fixture
+def job(cli, cubin, tmp_path, monkeypatch):
+    def no_ncu():
+        raise ArgusError("Nsight Compute (`ncu`) was not found.")
+
+    monkeypatch.setattr(cuda, "gpus", lambda: ["stand-in"])
+    monkeypatch.setattr(nsight, "ncu", no_ncu)
+    monkeypatch.chdir(tmp_path)
+
+    def run(options, behaviour="launches=2", kernel=cubin):
+        program = [sys.executable, compiled.ROOT / "tests/standin.py", kernel, *behaviour.split()]
+        return cli("run", "-o", "capture", *options.split(), "--", *program)
+
+    return run
