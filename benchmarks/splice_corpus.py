@@ -21,9 +21,12 @@ from results_file import write_result
 from argus.binary.elf import Cubin
 from argus.binary.kernel import code_hash, kernel_named
 from argus.model.launches import Shape
-from argus.probes import resources, windows
+from argus.model.regions import Owner
+from argus.probes import recipes, resources, windows
 from argus.probes.addresses import Declined
 from argus.probes.splice import splice
+from argus.probes.trace import room
+from argus.probes.trace.regions import RegionWindows
 from argus.toolchain.tools import find_all
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -32,6 +35,7 @@ import compiled
 LIBRARIES = {"nvidia-curand": 90, "nvidia-cusparselt-cu13": 180}
 REGIONS = "abcd"
 STRETCH_INSTRUCTIONS = 48
+ADDRESS = 0x7F00_0000_0000
 SMALLEST_BYTES = 64 * 16
 
 
@@ -66,6 +70,14 @@ def triton_kernels(folder):
     return list(found.values())
 
 
+def why_declined(make):
+    try:
+        make()
+    except Declined as error:
+        return re.sub(r" at 0x\w+| `.*?`", "", str(error))
+    return None
+
+
 def attempt(entry):
     """Library kernels have no source lines, so four regions take turns along the code, inside every loop too."""
     origin, path, name = entry
@@ -74,18 +86,22 @@ def attempt(entry):
     owners = np.arange(length) // min(STRETCH_INSTRUCTIONS, max(length // len(REGIONS), 1)) % len(REGIONS)
     costs = (owners[:, None] != np.arange(len(REGIONS))) * 8.0 * np.array(windows.frequencies(kernel))[:length, None]
     chosen = windows.cheapest(kernel, REGIONS, costs)
-    room = resources.capacity(kernel, shape)
-    timed = chosen.names if room >= len(chosen.names) else chosen.names[: room - 1]
+    capacity = resources.capacity(kernel, shape)
+    timed = chosen.names if capacity >= len(chosen.names) else chosen.names[: capacity - 1]
     facts = {
         "at_255_registers": kernel.registers == 255,
         "warp_specialised": kernel.flow.has_roles,
         "with_calls": bool(kernel.subroutines),
     }
-    try:
-        splice(kernel, chosen, timed, shape, 0x7F00_0000_0000)
-    except Declined as error:
-        return origin, re.sub(r" at 0x\w+", "", str(error)), facts
-    return origin, None, facts | {"in_one_run": timed == chosen.names}
+
+    def trace():
+        space, labels = room.find(kernel, shape), [Owner((REGIONS[owner],), "line table") for owner in owners]
+        labels += [Owner((), "none")] * (len(kernel.instructions) - length)
+        recipe = recipes.spliced(kernel, RegionWindows(kernel, labels, REGIONS, space).plan(), space)
+        recipe.build(recipe.sized(shape, range(shape.ctas), recipes.Count(100, 0), 1 << 26), ADDRESS, 0)
+
+    totals = why_declined(lambda: splice(kernel, chosen, timed, shape, ADDRESS))
+    return origin, totals, facts | {"in_one_run": timed == chosen.names}, why_declined(trace)
 
 
 def main():
@@ -95,14 +111,16 @@ def main():
             entries += library_kernels(package, count, Path(name))
         with ProcessPoolExecutor() as pool:
             outcomes = list(pool.map(attempt, entries))
-    passed = [facts for _, reason, facts in outcomes if reason is None]
+    passed = [facts for _, reason, facts, _ in outcomes if reason is None]
     result = {
         "kernels": len(outcomes),
         "passed": len(passed),
         "pass_rate": round(len(passed) / len(outcomes), 4),
-        "by_origin": Counter(origin for origin, _, _ in outcomes),
+        "by_origin": Counter(origin for origin, *_ in outcomes),
         "of_those_passed": dict(sum((Counter(facts) for facts in passed), Counter())),
-        "declined": Counter(reason for _, reason, _ in outcomes if reason),
+        "declined": Counter(reason for _, reason, *_ in outcomes if reason),
+        "traces_passed": sum(reason is None for *_, reason in outcomes),
+        "traces_declined": Counter(reason for *_, reason in outcomes if reason),
     }
     write_result("splice_corpus", result, ("triton", *LIBRARIES, "nvidia-cuda-nvdisasm"), on_gpu=False)
 

@@ -94,7 +94,8 @@ def trial(records):
         "decode_s": round(decoded - started, 2),
         "store_s": round(stored - decoded, 2),
         "load_and_summarise_s": round(ended - stored, 2),
-        "seconds": round(ended - started, 2),
+        "seconds": round(decoded - started + ended - stored, 2),
+        "seconds_with_storing": round(ended - started, 2),
         "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
     }
 
@@ -104,7 +105,7 @@ def main():
         trials = list(pool.map(trial, SIZES))
     smallest, largest = trials[0], trials[-1]
     growth = largest["seconds"] / largest["records"] / (smallest["seconds"] / smallest["records"])
-    result = {name: largest[name] for name in ("records", "seconds", "peak_gb")}
+    result = {name: largest[name] for name in ("records", "seconds", "seconds_with_storing", "peak_gb")}
     result |= {"cost_per_record_growth": round(growth, 2), "cores": multiprocessing.cpu_count(), "trials": trials}
     write_result("trace_decoding", result, ("numpy", "pyarrow"), on_gpu=False)
 

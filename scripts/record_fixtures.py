@@ -22,17 +22,34 @@ for _ in range(2):
     with argus.region("forward"):
         layer_norm.launch(*inputs)
 """
+SMALL_GLUON_GEMM = """import gluon_gemm
+gluon_gemm.launch(*gluon_gemm.make_inputs(1024))
+"""
+TILES = """import argus, tagged, torch
+x, out = (torch.rand(6 * 128, device="cuda") for _ in range(2))
+for layer in (7, 8):
+    argus.tag("layer", layer)
+    tagged.tiles[(2,)](x, out, 3, BLOCK=128)
+"""
 CAPTURES = {
+    RECORDED / "gluon_gemm": ["--signals", "time,trace,waits,completion", "--", "python", "small_gluon_gemm.py"],
+    RECORDED / "tiles": ["--signals", "time,trace", "--scope", "tag", "--", "python", "tiles.py"],
     ROOT / "src/argus/cli/tour/capture": ["--", "python", "attention.py"],
     RECORDED / "gemm": ["--", "python", "gemm.py"],
-    RECORDED / "layer_norm": ["--max-overhead", "50%", "--", "python", "small_layer_norm.py"],
+    RECORDED / "layer_norm": ["--max-overhead", "50%", "--max-buffer", "256K", "--", "python", "small_layer_norm.py"],
 }
 
 
 def main():
     shutil.rmtree(NEUTRAL, ignore_errors=True)
     shutil.copytree(ROOT / "examples", NEUTRAL)
-    (NEUTRAL / "small_layer_norm.py").write_text(SMALL_LAYER_NORM)
+    shutil.copy(ROOT / "tests/kernels/tagged.py", NEUTRAL)
+    for name, text in {
+        "small_layer_norm": SMALL_LAYER_NORM,
+        "small_gluon_gemm": SMALL_GLUON_GEMM,
+        "tiles": TILES,
+    }.items():
+        (NEUTRAL / f"{name}.py").write_text(text)
     triton = Path(importlib.util.find_spec("triton").origin).parent
     shutil.copytree(triton, NEUTRAL / "triton", copy_function=os.symlink, ignore=shutil.ignore_patterns("__pycache__"))
     environment = os.environ | {"TRITON_CACHE_DIR": str(NEUTRAL / "cache")}

@@ -136,6 +136,15 @@ def test_a_launch_in_a_graph_is_left_alone():
     assert (x == 2).all()
 
 
+def test_a_launcher_that_outlives_a_measurement_launches_plainly():
+    x = torch.zeros(256, device="cuda")
+    kernel, kept = bump[(1,)](x), []
+    report = argus.measure(lambda: (kept.append(kernel.run), bump[(1,)](x)))
+    stream = torch.cuda.current_stream().cuda_stream
+    kept[0](1, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, x)
+    assert (x == 3).all() and [len(s.subject.launches) for s in report._joined.sections] == [1]
+
+
 def test_the_users_exception_passes_through():
     hook = CompiledKernel.run
     with pytest.raises(ZeroDivisionError):

@@ -6,6 +6,7 @@ import launches
 import numpy as np
 import planted
 import pytest
+import suite
 import torch
 from harness import Held, Tracer
 
@@ -67,6 +68,13 @@ def test_each_iteration_is_an_entry_and_drops_are_counted_exactly():
         assert (columns["entry"][region == name] >= Entry.LIKELY).sum() == held.shape.warps * 512 // 64
     short = traced(held.traced(capacity=16))[0]
     assert short.dropped > 0 and short.records + short.dropped == whole.records
+
+
+def test_no_product_overwrites_a_record_that_waits_in_borrowed_registers():
+    """The store queues behind the kernel's copies. It takes a full GPU and many records to meet a long queue."""
+    tracer = suite.load("attention_255").hold().traced()
+    for _ in range(10):
+        assert traced(tracer)[0].lost_warps == 0
 
 
 def test_a_million_ctas_are_sampled_whole():

@@ -22,6 +22,7 @@ from argus.model.traces import NO_OCCURRENCE, Site
 Column = NDArray[Any]
 Columns = dict[str, Column]
 _COORDINATES = ("sm", "cta", "warp", OCCURRENCE)
+_PART_ROWS = 1 << 16
 
 
 def changes(*columns: Column) -> Column:
@@ -57,22 +58,34 @@ class Stack:
     def warps(self, rows: Column) -> int:
         return int(changes(self.warp_numbers[rows]).sum())
 
-    def by_site(self, rows: Column | slice) -> tuple[Column, Column]:
+    def by_site(self, rows: Column | None = None) -> tuple[Column, Column]:
         """The cycles of each site, and its count of slices."""
-        site, counts = self.columns["site"][rows], self.columns.get("slices")
-        cycles = np.bincount(site, self.columns["cycles"][rows], len(self.sites))
-        return cycles, np.bincount(site, None if counts is None else counts[rows], len(self.sites))
+        cycles, slices, counts = np.zeros(len(self.sites)), np.zeros(len(self.sites)), self.columns.get("slices")
+        for part in self._parts(rows):
+            site = self.columns["site"][part]
+            cycles += np.bincount(site, self.columns["cycles"][part], len(self.sites))
+            slices += np.bincount(site, None if counts is None else counts[part], len(self.sites))
+        return cycles, slices
 
-    def by_warp(self, rows: Column | slice, names: Sequence[str]) -> tuple[Column, Column]:
+    def by_warp(self, rows: Column, names: Sequence[str]) -> tuple[Column, Column]:
         """Each warp's cycles in each of these regions, and numbers that tell its CTA from the others."""
-        column_of = np.array([names.index(site.region) if site.region in names else 0 for site in self.sites], np.int32)
-        is_first = changes(self.warp_numbers[rows])
-        cells = np.cumsum(is_first) - 1
-        cells *= len(names)
-        cells += column_of[self.columns["site"][rows]]
-        cycles = np.bincount(cells, self.columns["cycles"][rows], int(is_first.sum()) * len(names))
-        ctas = np.cumsum(changes(*(self.columns[name][rows][is_first] for name in ("visit", "cta")))) - 1
+        column_of = np.array([names.index(site.region) if site.region in names else 0 for site in self.sites])
+        firsts = rows[changes(self.warp_numbers[rows])]
+        numbers, cycles = self.warp_numbers[firsts], np.zeros(len(firsts) * len(names))
+        for part in self._parts(rows):
+            warps = self.warp_numbers[part]
+            cells = (np.cumsum(changes(warps)) - 1) * len(names) + column_of[self.columns["site"][part]]
+            sums, first = np.bincount(cells, self.columns["cycles"][part]), np.searchsorted(numbers, warps[0])
+            cycles[first * len(names) :][: len(sums)] += sums
+        ctas = np.cumsum(changes(self.columns["visit"][firsts], self.columns["cta"][firsts])) - 1
         return cycles.astype(np.int64).reshape(-1, len(names)), ctas
+
+    def _parts(self, rows: Column | None) -> Iterator[Column | slice]:
+        """Pieces whose temporaries fit in the processor's cache."""
+        total = len(self.columns["site"])
+        for first in range(0, total if rows is None else len(rows), _PART_ROWS):
+            part = slice(first, first + _PART_ROWS)
+            yield part if rows is None or len(rows) == total else rows[part]
 
     @property
     def is_cut_short(self) -> bool:

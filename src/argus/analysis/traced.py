@@ -32,7 +32,7 @@ class TracedRun:
     def timing(self) -> Timing:
         stack, columns = self.slices.stack(self.run.visits), self.variant.columns
         in_column = np.array([[site.region == name for site in stack.sites] for name in columns])
-        cycles, slices = (in_column @ each for each in stack.by_site(slice(None)))
+        cycles, slices = (in_column @ each for each in stack.by_site())
         totals = cycles.astype(np.int64)[None]
         return Timing(self.slices.listing, self.run, totals, self._evidence, self._slowdown, slices)
 
@@ -62,11 +62,12 @@ class TracedRun:
         timing, stack = self.timing, self.slices.stack(visits)
         apart_ns = max(visit.tracing.sms_apart_ns for visit in visits if visit.tracing)
         is_whole = self._is_whole(stack, scope, grouped)
-        if not (table := occurrences.occurrences(stack, regions)):
+        for region in regions:
+            table = occurrences.occurrences(stack, region, scope)
+            for context, chosen in by_scope(table, self._build, scope, grouped) if table else ():
+                yield context, occurrences.rows(table, chosen, region, timing, apart_ns, is_whole)
+        if not any(dimension.selects for dimension in scope):  # regions that no warp entered count nothing
             yield {}, ()
-            return
-        for context, chosen in by_scope(table, self._build, scope, grouped):
-            yield context, occurrences.rows(table, chosen, regions, timing, apart_ns, is_whole)
 
     def _waiting(self, visits: Sequence[Visit], scope: Scope, grouped: bool) -> Iterator[tuple[Context, Waiting]]:
         timing, stack = self.timing, self.slices.stack(visits)

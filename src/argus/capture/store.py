@@ -142,7 +142,13 @@ class Capture:
 
     def write_table(self, name: str, table: pa.Table) -> None:
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+        # A trace's columns rise slowly or repeat, and a dictionary of its times would only cost time.
+        packing = (
+            {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
+            if "start_ns" in table.schema.names
+            else {}
+        )
+        pq.write_table(table, sink, compression="zstd", write_page_checksum=True, write_statistics=False, **packing)
         self.write(name, sink.getvalue().to_pybytes())
 
     def listing(self, build: str) -> list[instructions.Listed]:

@@ -21,7 +21,7 @@ def execute(arguments: argparse.Namespace) -> int:
         print(json.dumps({"format": 1, "groups": [asdict(group) for group in GROUPS.values()]}, indent=2))
         return EXIT_DONE
 
-    from argus.reports.tables import Table
+    from argus.reports.table import Table
     from argus.reports.text import layout
 
     tables = [

@@ -100,7 +100,8 @@ class TraceCollector(Collector):
             series.run = self.add_run(work, series.tasks, reached, {}, cache=cache, variant=variant)
             if series.recipe.windows:
                 ledger.add_windows(self.capture, series.run, windows.running(work.kernel, series.recipe.windows))
-        by_site = np.bincount(slices.columns["site"], slices.columns["cycles"], len(traced.sites))
+        by_site = np.zeros(len(traced.sites), np.int64)
+        np.add.at(by_site, slices.columns["site"], slices.columns["cycles"])
         totals = tuple(int(by_site[[site.region == name for site in traced.sites]].sum()) for name in columns)
         visit = replace(
             visit_of(reached, replayed, outcome), totals=(totals,), unchecked=unchecked, tracing=slices.tracing

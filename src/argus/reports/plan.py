@@ -10,7 +10,7 @@ import msgspec
 from argus.model.findings import Finding
 from argus.planner.plan import START_COST_S, Plan, why_apart
 from argus.reports.json import FORMAT
-from argus.reports.tables import Table
+from argus.reports.table import Table
 from argus.reports.text import layout
 
 Plans = Sequence[tuple[str, Plan]]

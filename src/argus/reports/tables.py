@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from argus.analysis.join import Section
 from argus.model.regions import AMBIGUOUS
-from argus.model.runs import Build, Measurement, Run
+from argus.model.runs import Build, Measurement
 from argus.model.scopes import ROLE, SHARED_CODE
 from argus.reports import cells, trace_tables
+from argus.reports.runs import runs_table
+from argus.reports.table import Table, without_empty_columns
 
 _MOST_GROUPS = 32
 _MOST_LINES = 10
@@ -44,19 +45,6 @@ _BY_SCOPE = (
 _ORIGINS = {"pc": "stalls", "sass": "SASS and mix", "wait": "waits"}
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    notes: Sequence[str] = ()
-
-
-def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> Table:
-    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    return Table(title, [header[c] for c in used], [[row[c] for c in used] for row in rows], notes)
-
-
 def tables(section: Section) -> Iterator[Table]:
     yield _regions(section)
     yield from _of_traces(section)
@@ -65,7 +53,7 @@ def tables(section: Section) -> Iterator[Table]:
     if any(set(m.context) - {"kernel"} for m in section.grouped):
         yield _groups(section)
     if any(run.gpu for run in section.runs):
-        yield _runs(section)
+        yield runs_table(section)
 
 
 def title(section: Section) -> str:
@@ -123,7 +111,7 @@ def _of_traces(section: Section) -> Iterator[Table]:
     for name, columns in trace_tables.TABLES.items():
         rows = [[region, *(cell(signals) for cell in columns.values())] for region, signals in by_region.items()]
         if rows := [row for row in rows if any(row[1:])]:
-            yield _table(name, ["region", *columns], rows, trace_tables.NOTES.get(name, ()))
+            yield without_empty_columns(name, ["region", *columns], rows, trace_tables.NOTES.get(name, ()))
 
 
 def _regions(section: Section) -> Table:
@@ -147,7 +135,7 @@ def _regions(section: Section) -> Table:
         notes.append(
             f"{AMBIGUOUS} instructions, shown as +N? where they may belong: {listed}{'; ...' * (len(sets) > 4)}."
         )
-    return _table(title(section), ["region", *(name for name, _ in columns), "source"], rows, notes)
+    return without_empty_columns(title(section), ["region", *(name for name, _ in columns), "source"], rows, notes)
 
 
 def _lines(section: Section) -> Table:
@@ -161,7 +149,7 @@ def _lines(section: Section) -> Table:
         [line, cells.count(samples[line]) if samples else "", cells.count(code[line]) if code else ""]
         for line, _ in (samples or code).most_common(_MOST_LINES)
     ]
-    return _table("The kernel has no markers. Its heaviest lines", ["line", "samples", "SASS"], rows)
+    return without_empty_columns("The kernel has no markers. Its heaviest lines", ["line", "samples", "SASS"], rows)
 
 
 def _group_cell(measurement: Measurement) -> str:
@@ -187,62 +175,4 @@ def _groups(section: Section) -> Table:
     )
     if any(m.signal == signal and m.context.get(ROLE) == SHARED_CODE for m in section.grouped):
         notes.append(f"{SHARED_CODE} is code that several roles run. It is in their upper bounds, not in their values.")
-    return _table(f"{signal} by scope", ["scope", *section.regions], rows[:_MOST_GROUPS], notes)
-
-
-def _run_row(run: Run, all_regions: bool) -> list[str]:
-    what = "all regions" if run.collector in ("probes", "trace", "waits") and all_regions else ", ".join(run.tasks)
-    row = [run.id, run.collector, what if what != run.collector else "", run.variant]
-    if (d := run.disturbance) is None:
-        return [*row, "", "", "", "", "", ""]
-    slowdown = f"{d.slowdown - 1:+.1%}" if d.slowdown and d.verdict != "reference" else ""
-    registers = f"{d.clean_registers} -> {d.registers}" if d.registers != d.clean_registers else str(d.registers)
-    ctas = (
-        f"{d.clean_ctas_per_sm} -> {d.ctas_per_sm}"
-        if d.ctas_per_sm != d.clean_ctas_per_sm
-        else str(d.ctas_per_sm or "")
-    )
-    outputs = f"{d.outputs} ({_size(d.outputs_bytes)})" if d.outputs_bytes else d.outputs
-    duration = f"{run.duration_ns / 1000:,.1f} us" if run.duration_ns else ""
-    return [*row, duration, slowdown, registers, ctas, outputs, d.verdict + (": superseded" if run.superseded else "")]
-
-
-def _size(size_bytes: int) -> str:
-    return next(
-        (f"{size_bytes >> shift} {unit}" for shift, unit in ((20, "MiB"), (10, "KiB")) if size_bytes >> shift),
-        f"{size_bytes} B",
-    )
-
-
-def _runs(section: Section) -> Table:
-    windows = {name for row in section.listing for name in row.windows}
-    rows = [_run_row(run, windows <= set(run.tasks)) for run in section.runs]
-    gpus = ", ".join(dict.fromkeys(run.gpu for run in section.runs if run.gpu))
-    header = [
-        "run",
-        "collector",
-        "measures",
-        "binary",
-        "kernel",
-        "slowdown",
-        "registers",
-        "CTAs/SM",
-        "outputs",
-        "verdict",
-    ]
-    return _table(
-        f"Runs on {gpus}", header, rows, [_audit(run) for run in section.runs if run.audit and not run.superseded]
-    )
-
-
-def _audit(run: Run) -> str:
-    assert run.audit
-    audit = run.audit
-    parts = [f"keeps {audit.kept:.0%} of the kernel's instructions and adds {audit.added_instructions:,}"]
-    if held := sum(window.instructions for window in audit.windows):
-        parts.append(f"{sum(window.foreign for window in audit.windows):,} of {held:,} in its windows are foreign")
-    parts.append(f"a probe {'took' if audit.calibrated else 'is allowed'} {audit.probe_cycles} cycles")
-    if run.traces:
-        records, clock_mhz = sum(each.records for each in run.traces), run.traces[-1].frequency_mhz
-        parts.append(f"{records:,} records at {clock_mhz:,.0f} MHz")
-    return f"{run.id} {'; '.join(parts)}."
+    return without_empty_columns(f"{signal} by scope", ["scope", *section.regions], rows[:_MOST_GROUPS], notes)

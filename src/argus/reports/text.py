@@ -15,7 +15,8 @@ from rich.text import Text
 
 from argus.analysis.join import Joined
 from argus.model.findings import Finding
-from argus.reports.tables import Table, tables
+from argus.reports.table import Table
+from argus.reports.tables import tables
 
 _PIPED_WIDTH = 400
 _NUMBER = re.compile(r"[-+\d,.%MG? ]*(us)?")

@@ -315,11 +315,18 @@ def hooked(observer: Observer) -> Iterator[None]:
     from triton.runtime.autotuner import Autotuner
 
     launcher_of, run, bench, prune = CompiledKernel.run, Autotuner.run, Autotuner._bench, Autotuner.prune_configs
-    tuning = _Tuning()
+    tuning, is_hooked = _Tuning(), True
 
     def launcher(kernel: Any) -> Callable[..., None]:
         real = launcher_of.fget(kernel)
-        return lambda *parameters: observer.launch(Call(Compiled(kernel), real, parameters, tuning.depth > 0))
+
+        def launch(*parameters: Any) -> None:
+            if is_hooked:
+                observer.launch(Call(Compiled(kernel), real, parameters, tuning.depth > 0))
+            else:  # Inductor keeps the launcher that it first found
+                real(*parameters)
+
+        return launch
 
     def pinning_prune(tuner: Any, keywords: Mapping[str, Any]) -> Any:
         configs = prune(tuner, keywords)
@@ -350,7 +357,7 @@ def hooked(observer: Observer) -> Iterator[None]:
     try:
         yield
     finally:
-        CompiledKernel.run = launcher_of
+        CompiledKernel.run, is_hooked = launcher_of, False
         Autotuner.run, Autotuner._bench, Autotuner.prune_configs = run, bench, prune
 
 

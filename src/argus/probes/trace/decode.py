@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from argus.model.regions import AMBIGUOUS, UNMARKED, is_within
-from argus.model.traces import NO_OCCURRENCE, NO_TAG, Entry, Site, Tracing
-from argus.probes.splice import REST
+from argus.model.traces import Site, Tracing
+from argus.probes.trace import labels
 from argus.probes.trace.axis import Axis
 from argus.probes.trace.layout import HEADER, QUAD_BYTES, SITE_BITS, Layout
 
@@ -107,7 +106,7 @@ def _slices(
     site[firsts] = 0
     if (unknown := np.flatnonzero(site >= len(sites))).size:
         return {}, None, numbers[np.searchsorted(firsts, unknown, side="right") - 1]
-    tags, is_slice = _tags(sites, site, since, firsts)
+    tags, is_slice = labels.tags(sites, site, since, firsts)
     if is_slice is not None:
         counts = np.add.reduceat(is_slice, firsts, dtype=np.int64)
         site, since, firsts = site[is_slice], since[is_slice], np.cumsum(counts) - counts
@@ -129,7 +128,7 @@ def _slices(
     end_ns = np.roll(start_ns, -1)
     end_ns[lasts] = axis.ns(axis.place(sm, header["end_clock"]))
     slot, warp = np.divmod(numbers, layout.shape.warps_per_cta)
-    occurrence, entry = _occurrences(sites, site, firsts)
+    occurrence, entry = labels.occurrences(sites, site, firsts)
     columns: dict[str, _Column] = {
         "cta": np.repeat(layout.ctas()[slot].astype(np.uint32), counts),
         "warp": np.repeat(warp.astype(np.uint8), counts),
@@ -163,53 +162,3 @@ def summed(columns: dict[str, _Column]) -> dict[str, _Column]:
         "cycles": np.bincount(cells, columns["cycles"])[passed].astype(np.int64),
         "slices": counts[passed].astype(np.uint32),
     }
-
-
-def _tags(
-    sites: Sequence[Site], site: _Column, values: _Column, firsts: _Column
-) -> tuple[dict[str, _Column], _Column | None]:
-    """A tag labels the slice in which it is set, and the warp's later ones. Also says which records open slices."""
-    names = sorted({each.tag for each in sites if each.part == "tag"})
-    if not names:
-        return {}, None
-    is_slice = np.array([each.part != "tag" for each in sites])[site]
-    slice_of = np.cumsum(is_slice) - 1
-    tags = {}
-    for name in names:
-        setters = np.flatnonzero(np.array([each.tag == name for each in sites])[site])
-        set_to = np.full(slice_of[-1] + 1, NO_TAG)
-        set_to[slice_of[setters]] = values[setters].astype(np.int32)
-        source = np.zeros(len(set_to), np.int64)
-        for changes in (slice_of[firsts], slice_of[setters]):
-            source[changes] = changes
-        tags[f"tag.{name}"] = set_to[np.maximum.accumulate(source)]
-    return tags, is_slice
-
-
-def _occurrences(sites: Sequence[Site], site: _Column, firsts: _Column) -> tuple[_Column, _Column]:
-    """Each slice's occurrence of its region, and what its start is to the count of entries."""
-    occurrence, entry = np.full(len(site), NO_OCCURRENCE, np.int32), np.zeros(len(site), np.uint8)
-    for region in {each.region for each in sites if each.part != "tag"} - {UNMARKED, AMBIGUOUS, REST}:
-        is_inside = np.array([is_within(each.region, region) for each in sites])
-        is_moved = np.array([region in each.moved for each in sites])
-        is_own = np.array([each.region == region for each in sites])
-        signs = [Entry.SURE * (region in each.renews) or Entry.LIKELY * (region in each.repeats) for each in sites]
-        if (is_moved & is_own).any():
-            entry[(is_moved & is_own)[site]] = Entry.POSSIBLE
-        rows = np.flatnonzero((is_inside & ~is_moved)[site])
-        if not len(rows):
-            continue
-        # The strongest sign since the region's slice before. A warp's start is stronger than any.
-        passed = np.array(signs, np.uint8)[site[: rows[-1] + 1]]
-        passed[firsts[firsts <= rows[-1]]] = Entry.SURE + 1
-        sign = np.maximum.reduceat(passed, np.concatenate([[0], rows[:-1] + 1]))
-        starts = sign >= Entry.LIKELY
-        serial = np.cumsum(starts, dtype=np.int32) - 1
-        number = serial - np.maximum.accumulate(np.where(sign > Entry.SURE, serial, 0))
-        own = is_own[site[rows]]
-        again = np.diff(rows, prepend=rows[0] - 1) > 1
-        rows, serial = rows[own], serial[own]
-        occurrence[rows] = number[own]
-        opens = np.diff(serial, prepend=-1) > 0
-        entry[rows] = np.where(opens, np.minimum(sign[starts], Entry.SURE)[serial], again[own] * Entry.POSSIBLE)
-    return occurrence, entry

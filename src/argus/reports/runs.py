@@ -1,0 +1,65 @@
+"""The table of a subject's runs: what each measured, and what it did to the kernel."""
+
+from __future__ import annotations
+
+from argus.analysis.join import Section
+from argus.model.runs import Run
+from argus.reports.table import Table, without_empty_columns
+
+
+def _run_row(run: Run, all_regions: bool) -> list[str]:
+    what = "all regions" if run.collector in ("probes", "trace", "waits") and all_regions else ", ".join(run.tasks)
+    row = [run.id, run.collector, what if what != run.collector else "", run.variant]
+    if (d := run.disturbance) is None:
+        return [*row, "", "", "", "", "", ""]
+    slowdown = f"{d.slowdown - 1:+.1%}" if d.slowdown and d.verdict != "reference" else ""
+    registers = f"{d.clean_registers} -> {d.registers}" if d.registers != d.clean_registers else str(d.registers)
+    ctas = (
+        f"{d.clean_ctas_per_sm} -> {d.ctas_per_sm}"
+        if d.ctas_per_sm != d.clean_ctas_per_sm
+        else str(d.ctas_per_sm or "")
+    )
+    outputs = f"{d.outputs} ({_size(d.outputs_bytes)})" if d.outputs_bytes else d.outputs
+    duration = f"{run.duration_ns / 1000:,.1f} us" if run.duration_ns else ""
+    return [*row, duration, slowdown, registers, ctas, outputs, d.verdict + (": superseded" if run.superseded else "")]
+
+
+def _size(size_bytes: int) -> str:
+    return next(
+        (f"{size_bytes >> shift} {unit}" for shift, unit in ((20, "MiB"), (10, "KiB")) if size_bytes >> shift),
+        f"{size_bytes} B",
+    )
+
+
+def runs_table(section: Section) -> Table:
+    windows = {name for row in section.listing for name in row.windows}
+    rows = [_run_row(run, windows <= set(run.tasks)) for run in section.runs]
+    gpus = ", ".join(dict.fromkeys(run.gpu for run in section.runs if run.gpu))
+    header = [
+        "run",
+        "collector",
+        "measures",
+        "binary",
+        "kernel",
+        "slowdown",
+        "registers",
+        "CTAs/SM",
+        "outputs",
+        "verdict",
+    ]
+    return without_empty_columns(
+        f"Runs on {gpus}", header, rows, [_audit(run) for run in section.runs if run.audit and not run.superseded]
+    )
+
+
+def _audit(run: Run) -> str:
+    assert run.audit
+    audit = run.audit
+    parts = [f"keeps {audit.kept:.0%} of the kernel's instructions and adds {audit.added_instructions:,}"]
+    if held := sum(window.instructions for window in audit.windows):
+        parts.append(f"{sum(window.foreign for window in audit.windows):,} of {held:,} in its windows are foreign")
+    parts.append(f"a probe {'took' if audit.calibrated else 'is allowed'} {audit.probe_cycles} cycles")
+    if run.traces:
+        records, clock_mhz = sum(each.records for each in run.traces), run.traces[-1].frequency_mhz
+        parts.append(f"{records:,} records at {clock_mhz:,.0f} MHz")
+    return f"{run.id} {'; '.join(parts)}."
