@@ -205,21 +205,23 @@ def test_a_store_under_a_predicate_that_only_the_entry_may_use():
     assert "reads P0, which" in patch.faults_with(patch.record[1], encoding.GUARD, 0)
 
 
-def test_a_wgmma_cannot_wait_for_a_store_whose_registers_it_overwrites():
-    """The hardware ignores its wait mask: one record in 30,000 then held a piece of the product."""
+def test_the_registers_of_a_wgmma_are_its_own_from_the_fence_on():
+    """With a later wait, one record in 30,000 held a piece of the product."""
     kernel, space = built("attention").kernel, room_of("attention")
     product = next(i for i in kernel.instructions if i.is_warpgroup_tensor)
+    fence = next(i.index for i in kernel.instructions if i.opcode == "WARPGROUP.ARRIVE")
     pair = 3 << int(product.operands.split(",")[0][1:])
+    assert space.idle[fence] & pair == pair and not space.idle[fence + 1] & pair and fence + 1 < product.index
     plan = Plan(["a"] * kernel.flow.body_end, [Site("a")])
-    plan.add(plan.arriving, product.index - 8, Site("a"))
-    idle = [pair if index == product.index - 8 else each for index, each in enumerate(space.idle)]
+    plan.add(plan.arriving, fence, Site("a"))
+    idle = [pair if index == fence else each for index, each in enumerate(space.idle)]
     with mock.patch.dict(globals(), room_of=lambda _: replace(space, idle=idle)):
         patch = Good("attention", plan)
-    wgmma = patch.original(lambda i: i.is_warpgroup_tensor)
-    before, scoreboard = patch.code[wgmma.index - 1], 1 << sass.READ_SCOREBOARD.get(patch.store(64).word)
-    assert sass.WAIT_MASK.get(before.word) & scoreboard and not wgmma.waits_scoreboards
-    moved = {before: before.word ^ sass.WAIT_MASK.put(0, scoreboard), wgmma: sass.WAIT_MASK.put(wgmma.word, scoreboard)}
-    assert_unguarded(patch.faults(moved))
+    at, scoreboard = patch.origins.index(fence), 1 << sass.READ_SCOREBOARD.get(patch.store(64).word)
+    before, wait = patch.code[at - 1], sass.WAIT_MASK.put(0, scoreboard)
+    assert before.word & wait
+    for later in patch.code[at : at + 2]:
+        assert_unguarded(patch.faults({before: before.word ^ wait, later: later.word | wait}))
 
 
 def assert_unguarded(faults):

@@ -70,6 +70,29 @@ def _in_flight(flow: Flow) -> list[int]:
     return [functools.reduce(operator.or_, (state >> lane * _LANE_BITS & _ALL for lane in _LANES)) for state in before]
 
 
+def handed_over(flow: Flow) -> list[int]:
+    """Before each instruction, the registers of the `wgmma` that follow it since the last `WARPGROUP.ARRIVE`.
+
+    They are the tensor cores' from that fence on: a warp that lags has them overwritten before it issues the `wgmma`.
+    """
+
+    def earlier(index: int) -> list[int]:
+        return [at for at in flow.predecessors[index] if flow.code[at].opcode != "WARPGROUP.ARRIVE"]
+
+    registers = [0] * len(flow.code)
+    for product in (instruction for instruction in flow.code if instruction.is_warpgroup_tensor):
+        touched = access(product, "R").touches
+        for index in reachable([product.index], earlier):
+            registers[index] |= touched
+    return registers
+
+
+def taken_by(flow: Flow) -> dict[int, int]:
+    """The registers that each `WARPGROUP.ARRIVE` hands over."""
+    after = handed_over(flow)
+    return {i.index: after[i.index + 1] for i in flow.code if i.opcode == "WARPGROUP.ARRIVE"}
+
+
 def _just_used(flow: Flow) -> list[int]:
     """An instruction of fixed latency has no scoreboard, and a probe in another pipe could overtake it."""
     used = [0] * len(flow.code)
@@ -124,7 +147,7 @@ def register_limits(flow: Flow, at_entry: int) -> list[int]:
 def idle_before(kernel: Kernel, registers: int) -> list[int]:
     """A mask for each instruction of the kernel's body, if the kernel is given that many registers."""
     flow = kernel.flow
-    uses = zip(live_before(flow), _arguments(flow), _in_flight(flow), _just_used(flow), strict=True)
+    uses = zip(live_before(flow), _arguments(flow), handed_over(flow), _in_flight(flow), _just_used(flow), strict=True)
     idle = [
         mask(0, limit - RESERVED_REGISTERS) & ~functools.reduce(operator.or_, used, _ALWAYS_BUSY)
         for limit, used in zip(register_limits(flow, registers), uses, strict=True)

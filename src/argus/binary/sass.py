@@ -84,7 +84,7 @@ class Instruction:
 
     @property
     def can_wait(self) -> bool:
-        """A `wgmma` overwrites its registers whatever its wait mask says. ptxas sets none on it, nor on its fences."""
+        """ptxas sets no wait mask on a `wgmma` or its fences, so none is trusted there."""
         return not self.is_warpgroup_tensor and self.mnemonic != "WARPGROUP"
 
     @property

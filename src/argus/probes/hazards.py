@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from argus.binary.flow import reachable
-from argus.binary.idle import RESERVED_REGISTERS, idle_before
+from argus.binary.idle import RESERVED_REGISTERS, idle_before, taken_by
 from argus.binary.kernel import MAX_REGISTERS, Kernel
 from argus.binary.operands import access, members
 from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, WAIT_ALL, WAIT_MASK, WRITE_SCOREBOARD, Instruction
@@ -57,6 +57,8 @@ def find(parent: Kernel, patched: Kernel, originals: set[int]) -> Iterator[str]:
             yield f"{_where(instruction)} is no probe instruction"
             return
     effects = list(map(_effect, code))
+    for fence, registers in taken_by(flow).items():
+        effects[fence] = _Effect(frozenset(), frozenset(("R", number) for number in members(registers)))
     yield from _control_flow(patched, inserted, ending)
     yield from _places(parent, patched, inserted, sorted(originals))
     yield from _forced_waits(patched, inserted, sorted(originals))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Mapping, Sequence
 
+from argus.binary.idle import taken_by
 from argus.binary.kernel import Kernel
 from argus.binary.operands import access
 from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, STALL, WAIT_MASK
@@ -39,7 +40,7 @@ class _Paths:
         self._successors: list[list[int]] = []
         self._writes: list[int] = []
         self._stores = {at for at, step in steps.items() if step.stores}
-        following = 0
+        following, fenced = 0, taken_by(flow)
         for at, origin in enumerate(woven.origins):
             self._next_original[at] = min(following, flow.body_end - 1)
             if origin is None:
@@ -52,7 +53,9 @@ class _Paths:
                     [*map(woven.landing, flow.jumps(origin)), *[at + 1] * flow.falls_through(origin)]
                 )
                 takes_all = instruction.mnemonic in ("CALL", "USETMAXREG")
-                self._writes.append(_EVERY_REGISTER if takes_all else access(instruction, "R").writes)
+                self._writes.append(
+                    _EVERY_REGISTER if takes_all else access(instruction, "R").writes | fenced.get(origin, 0)
+                )
         for at in reversed(range(1, len(woven.words))):
             if (origin := woven.origins[at]) is not None and not self._code[origin].can_wait:
                 self._writes[at - 1] |= self._writes[at]  # it waits in their place

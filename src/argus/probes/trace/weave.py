@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from argus.binary.idle import aligned
+from argus.binary.idle import aligned, taken_by
 from argus.binary.kernel import Kernel
 from argus.binary.operands import access, mask
 from argus.binary.sass import Instruction
@@ -53,7 +53,7 @@ class TraceWeaver:
         self._issued: dict[str, int] = {}
         self._emitted: dict[int, Step] = {}
         self._pairs: list[int] = []
-        self._idling = idling(kernel)
+        self._idling, self._fenced = idling(kernel), taken_by(kernel.flow)
         self.borrows = False
 
     def weave(self, address: int, empty_windows: int = 0) -> Woven:
@@ -72,8 +72,8 @@ class TraceWeaver:
         exits = []
         for instruction in kernel.instructions[: kernel.flow.body_end]:
             self._before(instruction, scoreboard)
-            if not instruction.can_wait and (self._has_just_stored or loom.is_target):
-                loom.insert(scheduled(op.nop(), 1))  # it can wait for a store in the instruction's place
+            if instruction.index in self._fenced and (self._has_just_stored or loom.is_target):
+                loom.insert(scheduled(op.nop(), 1))  # it can wait for a store in the fence's place
             if instruction.mnemonic == "EXIT":
                 exits.append(loom.divert(instruction))
             loom.keep(instruction)
@@ -179,7 +179,7 @@ class TraceWeaver:
         work, seen = deque([(index, 0)]), {index}
         while work:
             at, cycles = work.popleft()
-            touched = access(flow.code[at], "R").touches
+            touched = access(flow.code[at], "R").touches | self._fenced.get(at, 0)
             for pair in pairs:
                 if touched >> pair & 3:
                     cycles_to[pair] = min(cycles_to[pair], cycles)
