@@ -28,21 +28,28 @@ GEMMS = ("gemm", "gluon_gemm")
 HOSTS = (*planted.SERIAL, "slow_cta", "roles", "products")
 
 
-def difference_us(kernel, longer, shorter):
-    for warm_up in (longer, shorter):
+def planted_cycles(launches, kind, size):
+    """The spins take turns with the kernels, so that all meet the same clock."""
+    contenders = {
+        "with": functools.partial(launches.serial, kind, size),
+        "without": functools.partial(launches.serial, kind, 0),
+        "long spin": functools.partial(launches.spin, 2 * CALIBRATION_CYCLES),
+        "short spin": functools.partial(launches.spin, CALIBRATION_CYCLES),
+    }
+    for warm_up in contenders.values():
         warm_up()
-    times = interleaved_us(kernel, {"longer": longer, "shorter": shorter}, ROUNDS)
-    return median(times["longer"]) - median(times["shorter"])
+    torch.cuda.synchronize()
+    us = {name: median(times) for name, times in interleaved_us("serial one_slow_cta", contenders, ROUNDS).items()}
+    cycles_per_us = 1.25 * CALIBRATION_CYCLES / (us["long spin"] - us["short spin"])
+    return (us["with"] - us["without"]) * cycles_per_us
 
 
 def truths(launches):
     """For each case: the region's path, the scope to look in, the true cycles of one warp, and its entries."""
-    spins = (functools.partial(launches.spin, cycles) for cycles in (2 * CALIBRATION_CYCLES, CALIBRATION_CYCLES))
-    cycles_per_us = 1.25 * CALIBRATION_CYCLES / difference_us("one_slow_cta", *spins)
-    cases = {}
-    for name, (kind, size) in planted.SERIAL.items():
-        pair = (functools.partial(launches.serial, kind, each) for each in (size, 0))
-        cases[name] = f"{name}/serial/planted", "cta", difference_us("serial", *pair) * cycles_per_us, planted.ROUNDS
+    cases = {
+        name: (f"{name}/serial/planted", "cta", planted_cycles(launches, kind, size), planted.ROUNDS)
+        for name, (kind, size) in planted.SERIAL.items()
+    }
     stalled = planted.STAGES * planted.STAGE_CYCLES
     return cases | {
         "slow_cta": ("slow_cta/one_slow_cta/planted", "cta", planted.CTA_CYCLES, 1),

@@ -158,9 +158,10 @@ class Probed:
         return record.decode(_read(self.address, self.patch.buffer_bytes), self.held.shape, len(self.patch.columns))
 
 
-def interleaved_us(kernel_name, contenders, rounds, lead_ins=0):
+def interleaved_us(kernel_names, contenders, rounds, lead_ins=0):
     """CUPTI's kernel time of each contender, in rounds whose order rotates. Each launch starts on an idle GPU.
 
+    Each contender launches one of the `kernel_names`, which are separated by spaces.
     `lead_ins` launches that don't count come before each that does, so that no contender inherits another's caches.
     """
     names, order = list(contenders), []
@@ -172,7 +173,7 @@ def interleaved_us(kernel_name, contenders, rounds, lead_ins=0):
                     torch.cuda.synchronize()
                     time.sleep(0.002)
                     order.append(name)
-    events = sorted((e for e in profile.events() if e.name == kernel_name), key=lambda e: e.time_range.start)
+    events = sorted((e for e in profile.events() if e.name in kernel_names.split()), key=lambda e: e.time_range.start)
     times = {name: [] for name in names}
     for name, event in zip(order, events, strict=True):
         times[name].append(event.device_time)

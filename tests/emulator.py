@@ -84,9 +84,13 @@ class Emulator:
             already = "OR" in instruction.modifiers and self.values[rest[3]]
             self.values[to] = already or (a <= b if "LE" in instruction.modifiers else a >= b)
         elif mnemonic not in ("NOP", "DEPBAR", "WARPGROUP"):
-            v = list(map(self._value, rest))
+            v = [self._value(operand) for operand in rest if operand != "!UPT"]
             if mnemonic == "IMAD":
                 self._set(to, v[0] * v[1] + v[2], 1 + ("WIDE" in instruction.modifiers))
+            elif mnemonic == "USHF":
+                self._set(to, -(v[2] >> 31))
+            elif mnemonic == "ULOP3":
+                self._set(to, v[0] & v[1])
             elif mnemonic.endswith("LEA"):
                 self._set(to, (v[0] << v[2]) + v[1])
             else:

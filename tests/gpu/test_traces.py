@@ -1,6 +1,7 @@
 """Spliced traces, by hand."""
 
 import functools
+from dataclasses import replace
 
 import launches
 import numpy as np
@@ -68,6 +69,20 @@ def test_each_iteration_is_an_entry_and_drops_are_counted_exactly():
         assert (columns["entry"][region == name] >= Entry.LIKELY).sum() == held.shape.warps * 512 // 64
     short = traced(held.traced(capacity=16))[0]
     assert short.dropped > 0 and short.records + short.dropped == whole.records
+
+
+@pytest.mark.parametrize("name", ["attention", "gluon_gemm", "layer_norm"])
+def test_a_cursor_needs_no_predicate(name):
+    held = hold(name)
+    clean, (usual, columns, _) = output_of(held, held.run_clean), traced(held.traced())
+    bare = replace(held.room, cursor=replace(held.room.cursor, predicate=None))
+    recipe = recipes.spliced(held.kernel, held.region_windows.plan(), bare)
+    whole, short, some = (Tracer(held, recipe, **each) for each in ({}, {"capacity": 6}, {"ctas": range(3, 5)}))
+    assert all(torch.equal(output_of(held, tracer.run), clean) for tracer in (whole, short, some))
+    assert np.array_equal(whole.slices().columns["site"], columns["site"])
+    assert np.array_equal(some.slices().columns["site"], columns["site"][np.isin(columns["cta"], (3, 4))])
+    tracing = short.slices().tracing
+    assert tracing.dropped > 0 == tracing.lost_warps and tracing.records + tracing.dropped == usual.records
 
 
 def test_no_product_overwrites_a_record_that_waits_in_borrowed_registers():

@@ -27,7 +27,13 @@ def by_region(report, signal):
 
 @pytest.mark.parametrize("folder", [ATTENTION, CAPTURES / "gemm"], ids=["attention", "gemm"])
 def test_the_evidence_adds_up_and_agrees(folder):
-    assert {run.collector for run in evidence.check_whole(folder).runs} == {"compiler", "reference", "probes", "ncu"}
+    assert {run.collector for run in evidence.check_whole(folder).runs} == {
+        "compiler",
+        "reference",
+        "probes",
+        "waits",
+        "ncu",
+    }
 
 
 def test_attention_has_the_counts_that_its_source_implies():
@@ -126,21 +132,21 @@ def test_the_slowest_cta_is_the_highest_of_the_ctas_means():
 def test_with_other_inputs_the_runs_stand_side_by_side(cli, tmp_path):
     path = shutil.copytree(ATTENTION, tmp_path / "capture") / "manifest.json"
     manifest = json.loads(path.read_text())
-    for visit in manifest["runs"]["r4"]["visits"]:
+    for visit in manifest["runs"]["r5"]["visits"]:
         visit["allocations"][0] |= {"before": 1, "after": 1}
     path.write_text(json.dumps(manifest))
     status, out, _ = cli("report", path.parent, "--format", "json")
     report = json.loads(out)
     assert status == 0 and "other_inputs" in {finding["kind"] for finding in report["findings"]}
-    assert report["runs"][3]["disturbance"]["outputs"] == "not checked"
+    assert report["runs"][4]["disturbance"]["outputs"] == "not checked"
     shares = {m["region"]: m for m in report["measurements"] if m["signal"] == "time.share"}
     assert shares["attention/softmax"]["low"] == 0 < shares["attention/softmax"]["value"]
     assert {type(m[field]) for m in report["measurements"] for field in ("value", "low", "high")} == {int, float}
 
 
 def test_the_audit_counts_foreign_instructions():
-    (audit,) = (run.audit for run in argus.load(ATTENTION).runs if run.audit)
-    assert audit.kept == 1 and sum(window.instructions for window in audit.windows) == 917
+    (audit,) = (run.audit for run in argus.load(ATTENTION).runs if run.collector == "probes")
+    assert audit.calibrated and audit.kept == 1 and sum(window.instructions for window in audit.windows) == 917
     assert 0 < sum(window.stray for window in audit.windows) <= sum(window.foreign for window in audit.windows) < 200
 
 
@@ -182,6 +188,8 @@ def rewrite(path, old, new):
         (lambda f: rewrite(f / "manifest.json", b'"finished":true', b'"finished":false'), 3, "didn't finish"),
         (lambda f: shutil.copy(f / "runs/r3/launch-2.parquet", f / "runs/r3/launch-1.parquet"), 3, "not the table"),
         (lambda f: shutil.copy(CAPTURES / "gemm/runs/r4/launch-1.parquet", f / "runs/r4"), 3, "not the table"),
+        (lambda f: shutil.copy(CAPTURES / "gemm/runs/r5/launch-1.parquet", f / "runs/r5"), 3, "not the table"),
+        (lambda f: shutil.copy(CAPTURES / "gemm/runs/r4/windows.parquet", f / "runs/r4"), 3, "not the table"),
         (lambda f: (f / "runs/r3/launch-1.parquet").unlink(), 3, "launch-1.parquet"),
         (lambda f: (f / "runs/r4/launch-2.parquet").write_bytes(b"PAR1"), 3, "is damaged"),
     ],

@@ -20,6 +20,7 @@ from argus.probes.trace.regions import RegionWindows
 from argus.probes.trace.waits import plan_waits
 
 ADDRESS, LIMIT = 0x7F12_8000_0000, 1 << 28
+CURSORS = pytest.mark.parametrize("predicate", [True, False], ids=["predicate", "arithmetic"])
 
 
 @functools.cache
@@ -29,8 +30,9 @@ def regions_of(name):
     return RegionWindows(kernel, owners, {owner.region for owner in owners}, space), space
 
 
-def recipe_of(name, plan=RegionWindows.plan):
+def recipe_of(name, plan=RegionWindows.plan, predicate=True):
     regions, space = regions_of(name)
+    space = space if predicate else replace(space, cursor=replace(space.cursor, predicate=None))
     return recipes.spliced(regions.kernel, plan(regions), space)
 
 
@@ -38,8 +40,8 @@ def emulator(name, variant, layout, trips):
     return Emulator(built(name).kernel, variant.image, layout.shape, layout.buffer_bytes, ADDRESS, trips)
 
 
-def emulated(name, trips, grid=(3, 2, 2), start_clock=0, **changes):
-    recipe, shape = recipe_of(name), replace(built(name).shape, grid=grid)
+def emulated(name, trips, grid=(3, 2, 2), start_clock=0, predicate=True, **changes):
+    recipe, shape = recipe_of(name, predicate=predicate), replace(built(name).shape, grid=grid)
     layout = replace(recipe.sized(shape, range(shape.ctas), Count(200, 0), LIMIT), **changes)
     variant = recipe.build(layout, ADDRESS, 0)
     buffer = emulator(name, variant, layout, trips).launch(start_clock)
@@ -81,8 +83,10 @@ def test_records_are_narrow_only_while_their_clock_outlasts_the_warp():
     assert (outlived.tracing.lost_warps, len(outlived.columns["cycles"])) == (8, 0)
 
 
-def test_drops_are_counted_exactly_and_spoil_no_record():
-    whole, full = (emulated("attention", 9, (2, 1, 1), capacity=capacity)[0] for capacity in (200, 21))
+@CURSORS
+def test_drops_are_counted_exactly_and_spoil_no_record(predicate):
+    whole, full = (emulated("attention", 9, (2, 1, 1), 0, predicate, capacity=n)[0] for n in (200, 21))
+    assert whole.tracing.records == 16 * (9 * 5 + 9)
     assert full.tracing.dropped > 0 and full.tracing.records + full.tracing.dropped == whole.tracing.records
     first, cut = ((s.columns["cta"] == 1) & (s.columns["warp"] == 0) for s in (whole, full))
     assert 16 <= cut.sum() <= 21
@@ -97,8 +101,9 @@ def test_drops_are_counted_exactly_and_spoil_no_record():
         ({"first_cta": 4, "span": 9, "step": (2 << 32) // 9}, [4, 9]),
     ],
 )
-def test_whole_ctas_are_sampled(changes, ctas):
-    slices, _, _ = emulated("layer_norm", 2, (4, 3, 2), **changes)
+@CURSORS
+def test_whole_ctas_are_sampled(changes, ctas, predicate):
+    slices, _, _ = emulated("layer_norm", 2, (4, 3, 2), 0, predicate, **changes)
     assert sorted(set(slices.columns["cta"])) == ctas and slices.tracing.traced_ctas == len(ctas)
     assert np.array_equal(slices.columns["sm"], slices.columns["cta"] % 3)
     assert (slices.tracing.lost_warps, slices.tracing.dropped) == (0, 0)

@@ -138,6 +138,15 @@ def uniform_shift_and_add(to: int, source: int, bits: int, addend: int) -> int:
     return _word(0x291, 0xF8E003F, (DESTINATION, to), (SOURCE_A, source), (SOURCE_B, addend), (_SHIFT, bits))
 
 
+def uniform_sign(to: int, source: int) -> int:
+    """`USHF.R.S32.HI` by 31: all ones if the source is negative."""
+    return _word(0x899, 0x8011400, (DESTINATION, to), (SOURCE_A, URZ), (IMMEDIATE, 31), (SOURCE_C, source))
+
+
+def uniform_and(to: int, source: int, other: int) -> int:
+    return _word(0x292, 0xF8EC03F, (DESTINATION, to), (SOURCE_A, source), (SOURCE_B, other))
+
+
 def uniform_at_most(predicate: int, source: int, bound: int) -> int:
     """`UISETP.LE.U32`."""
     return _word(0x88C, 0xBF03070, (_PREDICATE_RESULT, predicate), (SOURCE_A, source), (IMMEDIATE, bound))

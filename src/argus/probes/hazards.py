@@ -22,7 +22,8 @@ _Register = tuple[str, int]
 _ALLOWED = {
     *("NOP", "BRA", "BRA.U", "CS2R", "S2R", "S2UR", "R2UR", "MOV", "IADD3", "LEA", "SHF.R.U32.HI", "UIADD3", "ULEA"),
     *("IMAD", "IMAD.IADD", "IMAD.SHL", "IMAD.MOV", "IMAD.WIDE.U32", "ISETP.GE.U32.AND", "ISETP.GE.U32.OR"),
-    *("UISETP.LE.U32.AND", "STG.E.128", "STG.E.EF", "STG.E.EF.64", "STG.E.EF.128", "DEPBAR.LE", "WARPGROUP.DEPBAR.LE"),
+    *("UISETP.LE.U32.AND", "USHF.R.S32.HI", "ULOP3.LUT"),
+    *("STG.E.128", "STG.E.EF", "STG.E.EF.64", "STG.E.EF.128", "DEPBAR.LE", "WARPGROUP.DEPBAR.LE"),
 }
 _LATE_RESULT = {"S2R", "S2UR"}
 _PREDICATE = re.compile(r"\b(U?P)(\d)\b")

@@ -50,6 +50,7 @@ class Recipe:
     windows: Sequence[str] | None = None
     columns: int = 1
     site_bits: int | None = None
+    lead: int = 0
 
     def counting(self, shape: Shape, ctas: range, limit_bytes: int) -> Layout:
         """For the run that counts each warp's records, and keeps only those of the empty windows."""
@@ -70,7 +71,7 @@ class Recipe:
             bits = None
         # A few long traces leave no room for columns that no warp fills.
         for columns in (self.columns, 1):
-            whole = Layout(shape, capacity, self.slack, ctas.start, len(ctas), None, columns, bits)
+            whole = Layout(shape, capacity, self.slack, ctas.start, len(ctas), None, columns, bits, self.lead)
             if layout := whole.within(limit_bytes):
                 return layout
         if (short := whole.shortened(limit_bytes)).capacity > _CALIBRATING_RECORDS and (
@@ -84,8 +85,9 @@ def spliced(kernel: Kernel, plan: Plan, room: Room) -> Recipe:
     def build(layout: Layout, address: int, empty_windows: int) -> Traced:
         return splice_trace(kernel, plan, room, layout, address, empty_windows=empty_windows)
 
-    site_bits = len(plan.sites).bit_length()
-    return Recipe(build, slack(kernel, plan, EMPTY_WINDOWS), plan.regions, _COLUMNS, site_bits)
+    site_bits, rows = len(plan.sites).bit_length(), slack(kernel, plan, EMPTY_WINDOWS)
+    lead = rows if room.cursor.predicate is None else 0
+    return Recipe(build, rows, plan.regions, _COLUMNS, site_bits, lead)
 
 
 def in_ptx(

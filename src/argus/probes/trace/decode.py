@@ -29,7 +29,11 @@ def headers(buffer: bytes, layout: Layout) -> _Column:
     shape = layout.traced_bytes // layout.block_bytes, layout.columns, HEADER.itemsize // QUAD_BYTES
     strides = layout.block_bytes, QUAD_BYTES, layout.columns * QUAD_BYTES
     quads = np.ndarray(shape, f"V{QUAD_BYTES}", buffer, strides=strides)
-    return np.ascontiguousarray(quads).reshape(-1).view(HEADER)[: layout.warps]
+    found = quads.copy().reshape(-1).view(HEADER)[: layout.warps]
+    if layout.lead:
+        found["made"] -= np.minimum(found["made"], layout.lead)
+        found["kept"] = np.minimum(found["made"], layout.capacity)
+    return found
 
 
 def _lifetimes(header: _Column) -> _Column:
@@ -43,10 +47,12 @@ def extent(buffer: bytes, layout: Layout) -> tuple[int, int]:
 
 
 def _records(buffer: bytes, layout: Layout, warps: _Column, rows: int) -> _Column:
-    """A row for each of these warps. The last row of the header stands in for the entry's record."""
+    """A row for each of these warps. The row before its first stands in for the entry's record."""
     shape = layout.traced_bytes // layout.block_bytes, layout.columns, rows
     strides = layout.block_bytes, layout.record_bytes, layout.row_bytes
-    blocks = np.ndarray(shape, f"<u{layout.record_bytes}", buffer, layout.header_bytes - layout.row_bytes, strides)
+    blocks = np.ndarray(
+        shape, f"<u{layout.record_bytes}", buffer, layout.header_bytes + (layout.lead - 1) * layout.row_bytes, strides
+    )
     return np.asarray(blocks[np.divmod(warps, layout.columns)])
 
 

@@ -7,6 +7,8 @@ in step, so they fill a sector together: one that leaves L2 half written costs a
 A wide record is two 32-bit words: the low word of the SM's clock, or a tag's value; and the number of its site, under
 the next 16 bits of the clock. A narrow one is one word: the number of its site in `narrow_site_bits`, under as much of
 the clock as fits. The entry, site 0, has no record: its time is in the header, as is the exit's.
+Probes without a predicate send a full warp's records back to its first rows. So many rows then `lead` the others,
+hold nothing, and count in `made`; and `kept` is left to the decoder.
 
 `made` counts every record that the warp tried to write, and the first `kept` of them are whole. `sm` is the SM's
 number plus one, so zero means that the warp never finished. Times in `ns` are `%globaltimer`'s.
@@ -52,6 +54,7 @@ class Layout:
     step: int | None = None
     columns: int = 1
     narrow_site_bits: int | None = None
+    lead: int = 0
 
     @classmethod
     def whole(cls, shape: Shape, capacity: int, slack: int = 0) -> Layout:
@@ -84,7 +87,7 @@ class Layout:
 
     @property
     def block_bytes(self) -> int:
-        return self._block_bytes(self.capacity + self.slack)
+        return self._block_bytes(self.lead + self.capacity + self.slack)
 
     @property
     def sink_bytes(self) -> int:
@@ -127,5 +130,5 @@ class Layout:
     def shortened(self, limit_bytes: int) -> Layout:
         """With as many records as let one CTA fit."""
         blocks = -(-self.shape.warps_per_cta // self.columns)
-        spare_bytes = (limit_bytes - self._all_sinks_bytes) // blocks - self.sink_bytes
+        spare_bytes = (limit_bytes - self._all_sinks_bytes) // blocks - replace(self, capacity=0).block_bytes
         return replace(self, capacity=max(spare_bytes // _SECTOR_BYTES * _SECTOR_BYTES // self.row_bytes, 0))

@@ -20,12 +20,15 @@ _FEWEST_REGISTERS = 3 * _QUAD + RESERVED_REGISTERS
 
 @dataclass(frozen=True)
 class Cursor:
-    """A warp's place in its block, in uniform registers. `address` is a pair, and the predicate says "there's room"."""
+    """A warp's place in its block, in uniform registers. `address` is a pair.
+
+    The predicate, if the kernel leaves one, says "there's room".
+    """
 
     address: int
     start: int
     made: int
-    predicate: int
+    predicate: int | None
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def find(kernel: Kernel, shape: Shape) -> Room:
 def _cursor(kernel: Kernel) -> Cursor:
     free, predicates = resources.free_uniform(kernel), resources.free_uniform_predicates(kernel)
     address = next((number for number in free if number % 2 == 0 and number + 1 in free), None)
-    if address is None or len(free) < 4 or not predicates:
-        raise Declined("it leaves no uniform registers and predicate for a trace's cursor")
+    if address is None or len(free) < 4:
+        raise Declined("it leaves no uniform registers for a trace's cursor")
     start, made, *_ = (number for number in free if number not in (address, address + 1))
-    return Cursor(address, start, made, predicates[-1])
+    return Cursor(address, start, made, predicates[-1] if predicates else None)

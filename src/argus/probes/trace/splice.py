@@ -33,6 +33,8 @@ def splice_trace(
         kernel, plan, empty_windows
     ):
         raise Declined("it has more probes than its records can name or hold")
+    if layout.lead != (layout.slack if room.cursor.predicate is None else 0):
+        raise Declined("its buffer's rows aren't laid out for its cursor")
     weaver = TraceWeaver(kernel, plan, room, layout)
     woven = weaver.weave(address, empty_windows)
     image = relink(kernel, found, woven, room.registers)

@@ -24,6 +24,7 @@ from argus.probes.trace.room import Cursor, Room
 # How long `S2R` is given before its scoreboard is waited for. Waiting sooner is safe, but stalls.
 _SPECIAL_READ_CYCLES = 24
 _WORD_BITS = 32
+_COUNTED = ("made", RESULT_LATENCY_CYCLES), ("start", TO_UNIFORM_LATENCY_CYCLES)
 
 
 @dataclass(frozen=True)
@@ -70,19 +71,33 @@ def record(cursor: Cursor, layout: Layout, pair: int, site: int, place: int) -> 
     ]
 
 
-def count(cursor: Cursor, records: int, capacity: int) -> list[Step]:
+def _add(cursor: Cursor, records: int) -> Step:
     add = op.add_constant(cursor.made, cursor.made, records, uniform=True)
-    after = ("made", RESULT_LATENCY_CYCLES), ("start", TO_UNIFORM_LATENCY_CYCLES)
-    return [
-        Step(scheduled(add, UNIFORM_ISSUE_CYCLES), "made", after),
-        Step(scheduled(op.uniform_at_most(cursor.predicate, cursor.made, capacity), 1), "room", after),
-    ]
+    return Step(scheduled(add, UNIFORM_ISSUE_CYCLES), "made", _COUNTED)
 
 
-def advance(cursor: Cursor, layout: Layout) -> Step:
-    """A full block's cursor stays, so whatever follows lands in the slack behind it."""
-    word = op.uniform_shift_and_add(cursor.address, cursor.made, _log2(layout.row_bytes), cursor.start)
-    return Step(scheduled(op.guarded(word, cursor.predicate), 1), "cursor", (("room", PREDICATE_LATENCY_CYCLES),))
+def count(cursor: Cursor, records: int, capacity: int) -> tuple[Step, list[Step]]:
+    """The addition, and the comparison if there is a predicate for it."""
+    if cursor.predicate is None:
+        return _add(cursor, records), []
+    compare = op.uniform_at_most(cursor.predicate, cursor.made, capacity)
+    return _add(cursor, records), [Step(scheduled(compare, 1), "room", _COUNTED)]
+
+
+def advance(cursor: Cursor, layout: Layout, address: int) -> list[Step]:
+    """A full block's cursor stays, so whatever follows lands in the slack behind it. Or it goes back to the lead."""
+    low, high, shift = cursor.address, cursor.address + 1, _log2(layout.row_bytes)
+    if cursor.predicate is not None:
+        word = op.guarded(op.uniform_shift_and_add(low, cursor.made, shift, cursor.start), cursor.predicate)
+        return [Step(scheduled(word, 1), "cursor", (("room", PREDICATE_LATENCY_CYCLES),))]
+    words = (
+        op.add_constant(low, cursor.made, -(layout.lead + layout.capacity + 1), uniform=True),
+        op.uniform_sign(high, low),
+        op.uniform_and(low, cursor.made, high),
+        op.uniform_shift_and_add(low, low, shift, cursor.start),
+        op.add_constant(high, op.URZ, address >> _WORD_BITS, uniform=True),
+    )
+    return [Step(scheduled(word, 1), "cursor", (*_COUNTED, ("cursor", RESULT_LATENCY_CYCLES))) for word in words]
 
 
 def entry(room: Room, layout: Layout, address: int, scoreboard: int) -> tuple[list[Step], list[Step]]:
@@ -126,12 +141,12 @@ def entry(room: Room, layout: Layout, address: int, scoreboard: int) -> tuple[li
         _to_uniform(cursor.made, op.RZ if layout.is_whole else warp),
         *_to_header(cursor, layout, cta, one),
         _store(cursor, 0, times, 4),
-        Step(
-            scheduled(op.copy(cursor.address, cursor.start, uniform=True), UNIFORM_ISSUE_CYCLES),
-            "cursor",
-            (("start", TO_UNIFORM_LATENCY_CYCLES),),
-        ),
     ]
+    if layout.lead:
+        rest += [_add(cursor, layout.lead), *advance(cursor, layout, address)]
+    else:
+        copy = op.copy(cursor.address, cursor.start, uniform=True)
+        rest.append(Step(scheduled(copy, UNIFORM_ISSUE_CYCLES), "cursor", (("start", TO_UNIFORM_LATENCY_CYCLES),)))
     rest = [replace(step, holds=mask(times, 4) | mask(cta, 4)) for step in rest]
     # Sampling takes a predicate, which is free only before the kernel's first instruction.
     return (first, rest) if layout.is_whole else (first + rest, [])

@@ -54,11 +54,11 @@ class TraceWeaver:
         self._emitted: dict[int, Step] = {}
         self._pairs: list[int] = []
         self._idling, self._fenced = idling(kernel), taken_by(kernel.flow)
-        self.borrows = False
+        self._address, self.borrows = 0, False
 
     def weave(self, address: int, empty_windows: int = 0) -> Woven:
         """With `empty_windows`, each warp first writes one more record than that, of site 0, with nothing between."""
-        kernel, loom = self._kernel, self._loom
+        kernel, loom, self._address = self._kernel, self._loom, address
         scoreboard = max(loom.scoreboards, key=self._first_use)
         first, rest = steps.entry(self._room, self._layout, address, scoreboard)
         self._queue += first
@@ -149,9 +149,9 @@ class TraceWeaver:
         read, number, store = steps.record(cursor, self._layout, self._pair(index), site, place)
         self._issue(read)
         add, compare = steps.count(cursor, records, self._layout.capacity)
-        self._queue += [number, store] if place else [add, number, compare, store]
+        self._queue += [number, store] if place else [add, number, *compare, store]
         if place == records - 1:
-            self._queue.append(steps.advance(cursor, self._layout))
+            self._queue += steps.advance(cursor, self._layout, self._address)
 
     def _pair(self, index: int) -> int:
         """The idle pair that the kernel leaves alone for longest, and of those the one that probes used longest ago."""

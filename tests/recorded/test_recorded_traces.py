@@ -1,0 +1,97 @@
+"""Traces recorded on a GPU by scripts/record_fixtures.py."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import argus
+from argus.cli.demo import RECORDED as ATTENTION
+
+CAPTURES = Path(__file__).parent / "captures"
+SPECIALISED = CAPTURES / "gluon_gemm"
+# Its 1024 x 1024 product has 32 tiles of 16 steps, for a grid of 132 CTAs.
+TILES, STEPS = 32, 16
+
+
+def values(folder, signal, scope=None):
+    report = argus.load(folder, argus.observe(signals=signal, scope=scope))
+    return {(m.region.partition("/")[2], *m.context.values()): m.value for m in report.measurements}
+
+
+@pytest.mark.parametrize("folder", [SPECIALISED, CAPTURES / "tiles"], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("scope", [None, "role", "sm", "cta=3:,warp", "occurrence", "launch,occurrence=1"])
+def test_every_value_lies_within_its_bounds(folder, scope):
+    assert not argus.load(folder).partial
+    for m in argus.load(folder, argus.observe(scope=scope)).measurements:
+        assert 0 <= m.low <= m.value <= m.high and (m.attribution != "exact" or m.low == m.high), m
+
+
+def test_each_role_enters_its_own_regions_as_often_as_the_source_says():
+    entries = values(SPECIALISED, "trace.entries", "role")
+    assert entries == {
+        ("next_tile", "producer"): TILES,
+        **{(region, "producer"): TILES * STEPS for region in ("wait_empty", "load")},
+        **{(region, "consumer"): 8 * TILES * STEPS for region in ("wait_full", "mma", "release")},
+        **{(region, "consumer"): 8 * TILES for region in ("drain", "store")},
+        ("setup", "consumer"): 8 * 132,
+    }
+
+
+def test_a_trace_agrees_with_the_totals_of_another_run():
+    totals, means, entries = (values(SPECIALISED, signal) for signal in ("time.cycles", "trace.mean", "trace.entries"))
+    loop = [("wait_full",), ("mma",), ("release",)]
+    assert sum(means[key] * entries[key] for key in loop) == pytest.approx(sum(map(totals.get, loop)), rel=0.02)
+
+
+def test_on_the_axis_no_consumer_passes_a_wait_before_its_producer_has_begun_the_load():
+    table = {name: np.array(column) for name, column in argus.load(SPECIALISED).trace().to_pydict().items()}
+    for cta, step in np.ndindex(TILES, STEPS):
+        here = (table["cta"] == cta) & (table["occurrence"] == step)
+        loading = table["start_ns"][here & (table["region"] == "gluon_gemm/load")].min()
+        assert loading < table["end_ns"][here & (table["region"] == "gluon_gemm/wait_full")].min()
+    (run,) = (run for run in argus.load(SPECIALISED).runs if run.collector == "trace")
+    assert 0.6 < (table["end_ns"].max() - table["start_ns"].min()) / run.duration_ns < 1
+    assert run.traces[0].sms_apart_ns < 64
+
+
+def test_waits_name_the_other_roles_work():
+    assert values(SPECIALISED, "wait.for.drain|release", "role")["wait_empty", "producer"] > 0.9
+    assert (
+        values(SPECIALISED, "wait.for.load")[("wait_full",)]
+        == values(SPECIALISED, "wait.kind.mbarrier")[("wait_full",)]
+    )
+
+
+def test_a_tensor_bound_gemm_is_not_called_load_bound():
+    shares, blame = (values(CAPTURES / "gemm", signal) for signal in ("time.share", "wait.blame"))
+    assert (max(shares, key=shares.get), max(blame, key=blame.get)) == (("load",), ("mma",))
+    (finding,) = (finding for finding in argus.load(CAPTURES / "gemm").findings if finding.kind == "held_up")
+    assert finding.region == "gemm/load" and '"mma"' in finding.message
+
+
+def test_probes_and_pc_samples_agree_on_what_attention_waits_for():
+    waited, samples = values(ATTENTION, "wait.share"), values(ATTENTION, "pc.samples")
+    sampled = values(ATTENTION, "pc.waiting")
+    for region in (("qk",), ("load_kv",)):
+        assert waited[region] == pytest.approx(sampled[region] / samples[region], abs=0.1)
+
+
+def test_a_product_takes_at_least_what_the_tensor_cores_need():
+    """Four `wgmma` of 64 x 256 x 16 keep a tensor core busy for 512 cycles, and two warps share each."""
+    assert 512 < values(SPECIALISED, "completion.latency")[("mma",)] < 2 * 512 * 1.1
+    assert 0 < values(SPECIALISED, "completion.hidden")[("mma",)] < 1
+    assert not values(SPECIALISED, "completion.hidden", "sm")
+
+
+def test_the_hosts_and_the_kernels_tags_label_occurrences():
+    entries = values(CAPTURES / "tiles", "trace.entries", "tag.layer=8,tag.tile=-1:")
+    assert entries == {(region, 8, tile): 4 for region in ("load", "store") for tile in (-1, 0)}
+    report = argus.load(CAPTURES / "tiles")
+    assert report.runs[-1].variant == "another binary: PTX probes and tags"
+    assert set(report.trace()["tag.tile"].to_pylist()) == {None, *range(-5, 1)}
+
+
+def test_a_kernels_tag_does_not_pass_for_one_of_the_production_binarys():
+    report = argus.load(SPECIALISED, argus.observe(signals="waits", scope="tag.tile"))
+    assert report.partial and "only the host's tags" in report.findings[0].message
