@@ -102,6 +102,7 @@ def main(cubin, options):
         scalars = "other" if again and "drift" in options else "2048"
         key = LaunchKey(0, 0, options.get("host", ""), name, grid, scalars, 0)
         tags = (("layer", number % int(options["layers"])),) if "layers" in options else ()
+        tags = tags if number >= int(options.get("untagged", 0)) else ()
         if pick := selector.pick(key, 0, shape, code, tags):
             reached = p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0", 4), "0")
             link.send(reached, Site(cubin, options, shape, number))

@@ -1,8 +1,10 @@
 """Traces recorded on a GPU by scripts/record_fixtures.py."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import argus
@@ -95,3 +97,39 @@ def test_the_hosts_and_the_kernels_tags_label_occurrences():
 def test_a_kernels_tag_does_not_pass_for_one_of_the_production_binarys():
     report = argus.load(SPECIALISED, argus.observe(signals="waits", scope="tag.tile"))
     assert report.partial and "only the host's tags" in report.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("folder", "signal", "scope"),
+    [
+        ("layer_norm", "wait.cycles", None),
+        ("gluon_gemm", "time.share", "occurrence"),
+        ("gluon_gemm", "completion.hidden", "sm"),
+    ],
+)
+def test_a_signal_that_is_left_out_is_missing_and_not_zero(folder, signal, scope):
+    report = argus.load(CAPTURES / folder, argus.observe(signals=signal, scope=scope))
+    assert not report.measurements and report.partial and report.findings[0].kind == "withheld"
+
+
+def test_the_part_without_a_tag_does_not_pass_for_the_total():
+    observations = (argus.observe("load", signals="trace.entries", scope=scope) for scope in (None, "tag.wide"))
+    rows = argus.load(CAPTURES / "tiles", *observations).measurements
+    assert [(m.context, m.value) for m in rows[:2]] == [({}, 48), ({"tag.wide": None}, 16)]
+
+
+def test_a_table_does_not_mix_selections():
+    whole, one_warp = (
+        argus.observe(signals="time,trace"),
+        argus.observe("mma", signals="time,trace", scope="cta=3,warp=0"),
+    )
+    alone, together = (str(argus.load(SPECIALISED, *each)) for each in ([whole], [whole, one_warp]))
+    assert alone.split("\n\n")[0] == together.split("\n\n")[0]
+
+
+def test_a_table_without_one_of_its_columns_is_damaged(cli, tmp_path):
+    path = shutil.copytree(CAPTURES / "tiles", tmp_path / "capture") / "runs/r2/launch-1.parquet"
+    pq.write_table(pq.read_table(path).drop_columns("tag.tile"), path)
+    status, out, _ = cli("report", tmp_path / "capture", "--signals", "trace")
+    assert status == 3 and "not the table" in out
+    assert cli("report", SPECIALISED, "--signals", "waits", "--format", "trace")[0] == 2

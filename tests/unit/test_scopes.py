@@ -90,7 +90,7 @@ def grouped(text, table=TABLE, **options):
 
 def test_rows_are_grouped_by_role_and_tags():
     assert grouped("role,launch=3") == [({"role": "mma"}, [1, 2, 4]), ({"role": "load"}, [0, 3])]
-    assert grouped("tag.b") == [({}, [1]), ({"tag.b": -1}, [0, 3]), ({"tag.b": 5}, [2, 4])]
+    assert grouped("tag.b") == [({"tag.b": None}, [1]), ({"tag.b": -1}, [0, 3]), ({"tag.b": 5}, [2, 4])]
     assert grouped("role=l*,tag") == [
         ({"role": "load", "tag.a": 7, "tag.b": -1}, [0]),
         ({"role": "load", "tag.a": 8, "tag.b": -1}, [3]),

@@ -132,3 +132,50 @@ def test_waits_and_issue_add_up_and_completion_takes_a_run_for_each_region(job):
 def test_a_region_without_asynchronous_work_has_no_completion(job):
     status, out, _ = job("--signals completion --region softmax", "launches=1")
     assert status == 3 and "issue no global load" in out
+
+
+def test_ctas_that_only_some_launches_sampled_have_no_totals(job):
+    job("--signals trace --scope launch=0:2 --max-buffer 256K", "launches=2 ctas=60 trips=2 more_trips=28")
+    assert len({tracing.traced_ctas for tracing in runs("trace")[0].traces}) == 2
+    assert not values("trace.entries", scope="cta")
+    assert set(values("trace.entries", scope="launch,cta").values()) == {8 * 2, 8 * 30}
+
+
+def test_an_occurrence_whose_end_was_dropped_is_left_out(job, tmp_path):
+    source = """
+        @triton.jit
+        def kernel(x_ptr, N):
+            with argus.region("outer"):
+                x = tl.load(x_ptr + tl.arange(0, 128))
+                for i in tl.range(N, loop_unroll_factor=1):
+                    x += tl.load(x_ptr + i * 128 + tl.arange(0, 128), volatile=True)
+                    with argus.region("step"):
+                        with argus.region("store"):
+                            tl.debug_barrier()
+                            tl.store(x_ptr + tl.arange(0, 128), tl.exp(x))
+    """
+    job(
+        "--signals trace --max-buffer 256K",
+        "launches=1 trips=600 pointers",
+        compiled.from_source(tmp_path, source).save(tmp_path),
+    )
+    means = argus.load("capture", argus.observe(signals="trace.mean")).measurements
+    assert findings("records_dropped") and [m.region for m in means] == ["kernel/outer/step/store"]
+    assert '"outer/step"' in findings("no_own_window")[0].message
+
+
+def test_runs_for_which_no_launch_was_left_are_named(job):
+    status, out, _ = job("--signals completion --region qk --region pv", "launches=2 pointers")
+    assert status == 3 and "no launch was left for pv" in out and [run.tasks for run in runs("completion")] == [("qk",)]
+
+
+def test_launches_without_the_hosts_tag_are_in_no_selection_of_it(job):
+    status, out, _ = job("--signals trace --scope tag.layer=1", "launches=8 layers=4 untagged=3")
+    assert status == 0 and "Measured launch 5 of" in out and "Occurrences" in out
+    assert values("trace.entries", scope="tag") == {(None,): 2 * WARPS * 3, (1,): WARPS * 3}
+
+
+def test_a_region_that_was_not_collected_is_missing_and_not_zero(job):
+    job("--signals trace,time --region softmax", "launches=1")
+    for group in ("time", "trace"):
+        assert argus.load("capture", argus.observe("qk", signals=group)).partial

@@ -148,6 +148,13 @@ def _of_trace(run: Run, variant: Variant, shape: Shape | None) -> Iterator[tuple
     else:
         for caveat in variant.caveats:
             yield "shared_scoreboard", "warning", f"in {name}, {caveat}."
+    parents = {region for region in run.tasks for name in variant.columns if name.startswith(f"{region}/")}
+    for region in sorted(parents - set(variant.columns)) if run.collector == "trace" else ():
+        yield (
+            "no_own_window",
+            "note",
+            f'"{region}" has no window of its own, so only the regions in it have occurrences.',
+        )
     unrolled = {site.region: site.copies for site in variant.sites if site.copies > 1}
     for region, copies in unrolled.items() if run.collector == "trace" else ():
         message = f'an occurrence of "{region}" may be {copies} iterations: the compiler unrolled and interleaved them.'

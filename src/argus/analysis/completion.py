@@ -16,9 +16,7 @@ from argus.analysis.waiting import Waiting
 _OWN_WORK = ("scoreboard", "wgmma", "copy")
 
 
-def rows(
-    stack: Stack, chosen: Column, region: str, probe_cycles: float, waiting: Waiting | None, is_whole: bool
-) -> Iterator[Row]:
+def rows(stack: Stack, chosen: Column, region: str, probe_cycles: float, waiting: Waiting | None) -> Iterator[Row]:
     """`waiting` is what the same warps wait for when no wait is forced."""
     site, cycles = stack.columns["site"], stack.columns["cycles"]
     is_issue, is_outstanding = (np.array([s.part == part for s in stack.sites]) for part in ("issue", "outstanding"))
@@ -32,8 +30,7 @@ def rows(
         return Row(region, f"completion.{name}", value, low, value * (1 + REPEATABILITY), "derived")
 
     latencies = cycles[issues] + cycles[issues + 1]
-    if is_whole:
-        yield Row(region, "completion.batches", len(issues), len(issues), len(issues), "exact")
+    yield Row(region, "completion.batches", len(issues), len(issues), len(issues), "exact")
     yield length("latency", float(latencies.mean()), 2)
     for name, value in zip(PERCENTILES, np.percentile(latencies, list(PERCENTILES.values())).tolist(), strict=True):
         yield length(name, value, 2)

@@ -24,7 +24,7 @@ def groups(
 
     `coordinates` are columns named as dimensions are, and have `warp`, from which `role_of` gives roles. A dimension
     without a column is left to the caller, except a tag, which is then unset in every row. What is unset is in no
-    selection, and is left out of its group's context. Without `grouped` the scope only selects.
+    selection, and is None in its group's context. Without `grouped` the scope only selects.
     """
     columns: dict[str, Integers] = {}
     roles: list[str] = []
@@ -61,7 +61,7 @@ def groups(
     firsts = zip(*(values[rows[edges[:-1]]].tolist() for values in columns.values()), strict=True)
     for start, stop, first in zip(edges, edges[1:], firsts, strict=False):
         named = zip(columns, first, strict=True)
-        yield {name: roles[n] if name == ROLE else n for name, n in named if n != UNSET}, rows[start:stop]
+        yield {name: roles[n] if name == ROLE else None if n == UNSET else n for name, n in named}, rows[start:stop]
 
 
 def _ranks(values: Integers) -> tuple[NDArray[np.int64], int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from argus.analysis.counts import Row
-from argus.analysis.slices import Column, Columns, Stack
+from argus.analysis.slices import Column, Columns, Stack, changes
 from argus.analysis.timing import Timing
 from argus.model.scopes import OCCURRENCE, TAG, Scope
 from argus.model.traces import NO_OCCURRENCE, Entry
@@ -26,28 +26,28 @@ def occurrences(stack: Stack, region: str, scope: Scope) -> Columns:
     firsts, lasts = rows[starts], rows[np.append(starts[1:], len(rows)) - 1]
     copies = np.array([site.copies for site in stack.sites], np.int32)[columns["site"][rows]]
     wanted = {"warp", "start_ns", *(d.name for d in scope if d.name in ("sm", "cta", OCCURRENCE))}
-    return {
+    table = {
         **{name: columns[name][firsts] for name in wanted},
         **{name: column[lasts] for name, column in columns.items() if name.startswith((TAG, "end_ns"))},
         "cycles": np.add.reduceat(columns["cycles"][rows], starts),
         "sure": entry[starts] == Entry.SURE,
         "most": np.add.reduceat(copies * (entry > Entry.NO), starts, dtype=np.int32),
     }
+    if not stack.is_cut_short:
+        return table
+    is_followed = ~np.roll(changes(stack.warp_numbers[firsts]), -1)  # a warp's last may have lost its end
+    return {name: column[is_followed] for name, column in table.items()} if is_followed.any() else {}
 
 
-def rows(table: Columns, chosen: Column, region: str, timing: Timing, apart_ns: float, is_whole: bool) -> Iterator[Row]:
-    """Totals and extremes are given only if the group `is_whole`."""
+def rows(table: Columns, chosen: Column, region: str, timing: Timing, apart_ns: float) -> Iterator[Row]:
     cycles, (below, above) = table["cycles"][chosen], timing.factors(region)
+    low, high = int(table["sure"][chosen].sum()), int(table["most"][chosen].sum())
+    yield Row(region, "trace.entries", len(chosen), low, high, "exact" if low == high else "shared")
     lengths = {"mean": float(cycles.mean())}
     if len(chosen) > 1:
         lengths |= dict(zip(PERCENTILES, np.percentile(cycles, list(PERCENTILES.values())).tolist(), strict=True))
-    if is_whole:
-        low, high = int(table["sure"][chosen].sum()), int(table["most"][chosen].sum())
-        yield Row(region, "trace.entries", len(chosen), low, high, "exact" if low == high else "shared")
-        lengths["max"] = float(cycles.max())
-    for name, value in lengths.items():
+    for name, value in {**lengths, "max": float(cycles.max())}.items():
         yield Row(region, f"trace.{name}", value, value * below, value * above, "derived")
-    if is_whole:
-        for name, at_ns in (("start", table["start_ns"][chosen].min()), ("end", table["end_ns"][chosen].max())):
-            margin_ns = apart_ns + timing.margin * float(at_ns)
-            yield Row(region, f"trace.{name}", at_ns, max(at_ns - margin_ns, 0), at_ns + margin_ns, "sampled")
+    for name, at_ns in (("start", table["start_ns"][chosen].min()), ("end", table["end_ns"][chosen].max())):
+        margin_ns = apart_ns + timing.margin * float(at_ns)
+        yield Row(region, f"trace.{name}", at_ns, max(at_ns - margin_ns, 0), at_ns + margin_ns, "sampled")

@@ -22,6 +22,7 @@ from argus.model.traces import NO_OCCURRENCE, Site
 Column = NDArray[Any]
 Columns = dict[str, Column]
 _COORDINATES = ("sm", "cta", "warp", OCCURRENCE)
+_ALWAYS = {"cta", "warp", "sm", "site", "cycles"}
 _PART_ROWS = 1 << 16
 
 
@@ -96,7 +97,8 @@ class Stack:
         tracings = [visit.tracing for visit in self.visits if visit.tracing]
         if self.is_cut_short or any(tracing.lost_warps for tracing in tracings):
             return False
-        if grouped and any(dimension.name == "cta" for dimension in scope):
+        is_one_sample = len({(each.first_cta, each.ctas, each.traced_ctas) for each in tracings}) == 1
+        if grouped and is_one_sample and any(dimension.name == "cta" for dimension in scope):
             return True
         wanted = ctas_in(scope, grid_ctas)
         return all(
@@ -125,8 +127,15 @@ class StoredSlices:
         name = visit_file(self.run.id, visit.launch)
         table = capture.read_table(name)
         columns = {column: table[column].to_numpy() for column in table.column_names}
+        in_order = {
+            "start_ns",
+            "end_ns",
+            OCCURRENCE,
+            "entry",
+            *(f"{TAG}.{site.tag}" for site in self.variant.sites if site.tag),
+        }
         if (
-            not columns.keys() >= {"cta", "warp", "sm", "site", "cycles"}
+            columns.keys() not in (_ALWAYS | {"slices"}, _ALWAYS | in_order)
             or columns["site"].max(initial=0) >= len(self.variant.sites)
             or [int(columns["cycles"].sum())] != list(map(sum, visit.totals))
         ):

@@ -21,10 +21,11 @@ from argus.capture.manifest import visit_file
 from argus.capture.store import Capture
 from argus.model import signals
 from argus.model.errors import InputError
+from argus.model.launches import Launch
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.request import Observation
 from argus.model.runs import Measurement, Run, StoredRun, Subject, Visit
-from argus.model.scopes import Context, Scope, needs_trace, role_in
+from argus.model.scopes import TAG, Context, Scope, needs_trace, role_in
 from argus.planner.plan import REFERENCE
 
 _WARP_COORDINATES = ("sm", "cta", "warp")
@@ -149,6 +150,10 @@ class SubjectJoin:
         names = [f"cycles_{column}" for column in range(len(run.variant.columns))]
         return np.concatenate([np.stack([self._table(run, visit)[name] for name in names], axis=1) for visit in visits])
 
+    def is_wanted_by(self, observation: Observation) -> bool:
+        paths = map(self.subject.path, self.regions)
+        return observation.wants_kernel(self.subject.kernel) and any(map(observation.wants_region, paths))
+
     def measurements(self, observation: Observation, *, grouped: bool = True) -> Iterator[Measurement]:
         """`observation` names its signals. Without `grouped` its scope only selects."""
         if not observation.wants_kernel(self.subject.kernel):
@@ -200,11 +205,11 @@ class SubjectJoin:
                     for inner, rows in self._traced_rows(
                         run, group, visits, inside, grouped, regions, needs_trace(scope)
                     ):
-                        yield {group}, (outer | inner, rows)
+                        yield {group}, (outer | {k: v for k, v in inner.items() if outer.get(k) is None}, rows)
         elif run.id in self.timings and "time" in observation.groups and not needs_trace(scope):
             timing = self.timings[run.id]
             answered = [region for region in regions if self._timed_by(region, traced=False) == run.id]
-            for outer, visits in self._by_launch(run, scope, grouped):
+            for outer, visits in self._by_launch(run, scope, grouped) if answered else ():
                 for inner, cycles, ctas in self._by_warp(run, visits, scope, grouped):
                     yield (
                         {"time"},
@@ -221,18 +226,18 @@ class SubjectJoin:
         regions: Sequence[str],
         needs_trace: bool,
     ) -> Groups:
-        traced = self.traced[run.id]
         match run.collector, group:
             case "trace", "time":
-                if timed := [region for region in regions if self._timed_by(region, traced=needs_trace) == run.id]:
-                    yield from traced.time(visits, scope, grouped, timed)
-            case "trace", "trace":
-                yield from traced.trace(visits, scope, grouped, [region for region in regions if region in run.tasks])
+                regions = [region for region in regions if self._timed_by(region, traced=needs_trace) == run.id]
+            case ("trace", "trace") | ("completion", "completion"):
+                regions = [region for region in regions if region in run.tasks]
             case "waits", "waits":
-                yield from traced.waits(visits, scope, grouped, regions)
-            case "completion", "completion" if run.tasks[0] in regions:
-                waits = next((each for each in self.traced.values() if each.run.collector == "waits"), None)
-                yield from traced.completion(visits, scope, grouped, waits)
+                pass
+            case _:
+                return
+        if regions:
+            waits = next((each for each in self.traced.values() if each.run.collector == "waits"), None)
+            yield from self.traced[run.id].rows(group, visits, scope, grouped, regions, waits)
 
     def _timed_by(self, region: str, *, traced: bool) -> str | None:
         """The first run that has the region's windows. One without windows is bounded by the first run."""
@@ -245,21 +250,22 @@ class SubjectJoin:
     def _by_role(self, scope: Scope, grouped: bool) -> list[tuple[Context, Code]]:
         return list(code_groups(self.listing, self.build.roles, role_in(scope), grouped=grouped))
 
+    def selects(self, launch: Launch, scope: Scope) -> bool:
+        """A tag that neither the launch nor the kernel has is in no selection."""
+        variants = (run.variant for run in self.stored if run.variant)
+        known = {*launch.coordinates, *(f"{TAG}.{site.tag}" for variant in variants for site in variant.sites)}
+        return launch.within(scope) and all(d.name in known for d in scope if d.kind == TAG and d.selects)
+
     def _by_launch(self, run: StoredRun, scope: Scope, grouped: bool) -> Iterator[tuple[Context, list[Visit]]]:
-        alike: dict[tuple[tuple[str, int], ...], list[Visit]] = {}
-        for visit in run.visits:
-            launch = self._launches[visit.launch]
-            if launch.within(scope):
-                names = [
-                    name
-                    for d in scope
-                    if grouped
-                    for name in launch.coordinates
-                    if d.name in (name, name.partition(".")[0])
-                ]
-                alike.setdefault(tuple((name, launch.coordinates[name]) for name in names), []).append(visit)
+        launches = [(visit, self._launches[visit.launch]) for visit in run.visits]
+        known = dict.fromkeys(name for _, launch in launches for name in launch.coordinates)
+        names = [name for d in scope if grouped for name in known if d.name in (name, name.partition(".")[0])]
+        alike: dict[tuple[int | None, ...], list[Visit]] = {}
+        for visit, launch in launches:
+            if self.selects(launch, scope):
+                alike.setdefault(tuple(map(launch.coordinates.get, names)), []).append(visit)
         for key, visits in alike.items():
-            yield dict(key), visits
+            yield dict(zip(names, key, strict=True)), visits
 
     def _by_warp(
         self, run: StoredRun, visits: Sequence[Visit], scope: Scope, grouped: bool

@@ -17,15 +17,23 @@ from argus.model.runs import Build, Visit
 from argus.model.scopes import OCCURRENCE, Context, Scope, needs_trace
 
 Groups = Iterator[tuple[Context, Iterable[Row]]]
-# What a sample of the CTAs can't give.
-_TOTALS = ("time.cycles", "time.warps", "time.slowest_cta", "time.imbalance")
+# What a sample of the CTAs can't give, and what needs all of a warp's life as one whole.
+_TOTALS = {
+    *("time.cycles", "time.warps", "time.slowest_cta", "time.imbalance", "wait.cycles", "wait.issue_cycles"),
+    *("trace.entries", "trace.max", "trace.start", "trace.end", "completion.batches"),
+}
+_SHARES = {"time.share", "wait.blame"}
+_JOINED = {"completion.exposed", "completion.hidden"}
 
 
 class TracedRun:
+    """`withheld` gathers the signals that it had to leave out, each with the reason."""
+
     def __init__(
         self, slices: StoredSlices, build: Build, shape: Shape, evidence: Evidence, slowdown: float | None
     ) -> None:
         self.slices, self.run, self.variant = slices, slices.run, slices.variant
+        self.withheld: dict[str, str] = {}
         self._build, self._shape, self._evidence, self._slowdown = build, shape, evidence, slowdown
 
     @cached_property
@@ -39,58 +47,84 @@ class TracedRun:
     def can_have(self, scope: Scope) -> bool:
         return self.slices.is_in_order or all(dimension.name != OCCURRENCE for dimension in scope)
 
-    def _is_whole(self, stack: Stack, scope: Scope, grouped: bool) -> bool:
-        return stack.holds_all(scope, self._shape.ctas, grouped)
+    def _true(self, found: Groups, stack: Stack, scope: Scope, grouped: bool) -> Groups:
+        """Without the signals that these slices can't give for this scope."""
+        reasons: dict[str, str] = {}
+        if not stack.holds_all(scope, self._shape.ctas, grouped):
+            reasons |= dict.fromkeys(_TOTALS, f"run {self.run.id} hasn't all the records of all the selected CTAs")
+        if _by_place(scope, grouped, OCCURRENCE):
+            reasons |= dict.fromkeys(_SHARES, "the nth entries of different regions are no parts of one whole")
+        for context, rows in found:
+            listed = list(rows)
+            self.withheld |= {row.signal: reasons[row.signal] for row in listed if row.signal in reasons}
+            yield context, [row for row in listed if row.signal not in reasons]
 
-    def time(self, visits: Sequence[Visit], scope: Scope, grouped: bool, regions: Sequence[str]) -> Groups:
+    def rows(
+        self,
+        group: str,
+        visits: Sequence[Visit],
+        scope: Scope,
+        grouped: bool,
+        regions: Sequence[str],
+        waits: TracedRun | None,
+    ) -> Groups:
+        """`waits` is the run that `completion` is compared with."""
         stack = self.slices.stack(visits)
-        if stack.is_cut_short:
-            return
-        left_out = set(() if self._is_whole(stack, scope, grouped) else _TOTALS)
-        if any(dimension.name == OCCURRENCE and (grouped or dimension.selects) for dimension in scope):
-            left_out.add("time.share")  # the nth entries of two regions are no part of one whole
-        for context, chosen in by_scope(stack.columns, self._build, scope, grouped):
+        if group == "completion":
+            found = self._completion(stack, scope, grouped, waits)
+        else:
+            found = {"time": self._time, "trace": self._trace, "waits": self._waits}[group](
+                stack, scope, grouped, regions
+            )
+        return self._true(found, stack, scope, grouped)
+
+    def _time(self, stack: Stack, scope: Scope, grouped: bool, regions: Sequence[str]) -> Groups:
+        for context, chosen in () if stack.is_cut_short else by_scope(stack.columns, self._build, scope, grouped):
             cycles, ctas = stack.by_warp(chosen, self.variant.columns)
             present = {name for name, total in zip(self.variant.columns, cycles.sum(axis=0), strict=True) if total}
             named = [region for region in regions if region in present or not (context and needs_trace(scope))]
-            found = (row for region in named for row in self.timing.rows(region, cycles, ctas))
-            yield context, [row for row in found if row.signal not in left_out]
+            yield context, [row for region in named for row in self.timing.rows(region, cycles, ctas)]
 
-    def trace(self, visits: Sequence[Visit], scope: Scope, grouped: bool, regions: Sequence[str]) -> Groups:
+    def _trace(self, stack: Stack, scope: Scope, grouped: bool, regions: Sequence[str]) -> Groups:
         if not self.slices.is_in_order:
             return
-        timing, stack = self.timing, self.slices.stack(visits)
-        apart_ns = max(visit.tracing.sms_apart_ns for visit in visits if visit.tracing)
-        is_whole = self._is_whole(stack, scope, grouped)
+        apart_ns = max(visit.tracing.sms_apart_ns for visit in stack.visits if visit.tracing)
         for region in regions:
             table = occurrences.occurrences(stack, region, scope)
             for context, chosen in by_scope(table, self._build, scope, grouped) if table else ():
-                yield context, occurrences.rows(table, chosen, region, timing, apart_ns, is_whole)
+                yield context, occurrences.rows(table, chosen, region, self.timing, apart_ns)
         if not any(dimension.selects for dimension in scope):  # regions that no warp entered count nothing
             yield {}, ()
 
-    def _waiting(self, visits: Sequence[Visit], scope: Scope, grouped: bool) -> Iterator[tuple[Context, Waiting]]:
-        timing, stack = self.timing, self.slices.stack(visits)
+    def waiting(self, stack: Stack, scope: Scope, grouped: bool) -> Iterator[tuple[Context, Waiting]]:
         resident = min(max(self.variant.ctas_per_sm, 1), -(-self._shape.ctas // (self.run.sms or 1)))
         for context, chosen in () if stack.is_cut_short else by_scope(stack.columns, self._build, scope, grouped):
-            yield context, Waiting(stack, chosen, timing, resident * self._shape.warps_per_cta)
+            yield context, Waiting(stack, chosen, self.timing, resident * self._shape.warps_per_cta)
 
-    def waits(self, visits: Sequence[Visit], scope: Scope, grouped: bool, regions: Sequence[str]) -> Groups:
-        is_whole = self._is_whole(self.slices.stack(visits), scope, grouped)
-        for context, waiting in self._waiting(visits, scope, grouped):
-            yield context, [row for region in regions for row in waiting.rows(region, is_whole)]
+    def _waits(self, stack: Stack, scope: Scope, grouped: bool, regions: Sequence[str]) -> Groups:
+        for context, waiting in self.waiting(stack, scope, grouped):
+            yield context, [row for region in regions for row in waiting.rows(region)]
 
-    def completion(self, visits: Sequence[Visit], scope: Scope, grouped: bool, waits: TracedRun | None) -> Groups:
+    def _completion(self, stack: Stack, scope: Scope, grouped: bool, waits: TracedRun | None) -> Groups:
         """`waits` joins on the same launches and warps. An SM is no key, and a wait isn't its work's occurrence."""
-        stack, (region,), launches = self.slices.stack(visits), self.run.tasks, {visit.launch for visit in visits}
+        (region,), launches = self.run.tasks, {visit.launch for visit in stack.visits}
+        same = [visit for visit in waits.run.visits if visit.launch in launches] if waits else []
         unforced: dict[tuple[object, ...], Waiting] = {}
-        by_place = any(d.name in ("sm", OCCURRENCE) and (grouped or d.selects) for d in scope)
-        if waits and not by_place and not stack.is_cut_short:
-            same = [visit for visit in waits.run.visits if visit.launch in launches]
-            if len(same) == len(launches):
-                by_warp = tuple(dimension for dimension in scope if dimension.name != OCCURRENCE)
-                unforced = {tuple(context.items()): each for context, each in waits._waiting(same, by_warp, grouped)}
-        is_whole, probe_cycles = self._is_whole(stack, scope, grouped), self.timing.probe_cycles
+        if (
+            waits
+            and len(same) == len(launches)
+            and not stack.is_cut_short
+            and not _by_place(scope, grouped, "sm", OCCURRENCE)
+        ):
+            by_warp = tuple(dimension for dimension in scope if dimension.name != OCCURRENCE)
+            unforced = {
+                tuple(key.items()): each for key, each in waits.waiting(waits.slices.stack(same), by_warp, grouped)
+            }
         for context, chosen in by_scope(stack.columns, self._build, scope, grouped):
-            waiting = unforced.get(tuple(context.items()))
-            yield context, completion.rows(stack, chosen, region, probe_cycles, waiting, is_whole)
+            if (waiting := unforced.get(tuple(context.items()))) is None:
+                self.withheld |= dict.fromkeys(_JOINED, "it needs `waits` of the same launches and warps")
+            yield context, completion.rows(stack, chosen, region, self.timing.probe_cycles, waiting)
+
+
+def _by_place(scope: Scope, grouped: bool, *names: str) -> bool:
+    return any(dimension.name in names and (grouped or dimension.selects) for dimension in scope)

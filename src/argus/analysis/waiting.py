@@ -64,7 +64,7 @@ class Waiting:
             chosen & self._where(lambda site: not {region, AMBIGUOUS}.isdisjoint(site.owners)),
         )
 
-    def rows(self, region: str, is_whole: bool) -> Iterator[Row]:
+    def rows(self, region: str) -> Iterator[Row]:
         own = self._where(lambda site: site.region == region)
         total, (below, above) = float(self._cycles[own].sum()), self._timing.factors(region)
         waits, caused = self._in(region, lambda _: True), self._caused_by(region)
@@ -74,7 +74,7 @@ class Waiting:
             yield Row(region, "wait.blame", value, min(low, value), min(max(high, value), 1.0), "derived")
         if not total:
             return
-        for signal, each in (("wait.cycles", waits), ("wait.issue_cycles", issue)) if is_whole else ():
+        for signal, each in (("wait.cycles", waits), ("wait.issue_cycles", issue)):
             yield Row(region, signal, round(each.value), int(each.low), int(np.ceil(each.high)), "shared")
         parts = {"wait.share": waits, "wait.under_wgmma": self._in(region, lambda site: bool(site.under))}
         for site in (site for site in self._sites if site.region == region and site.part in WAIT_KINDS):

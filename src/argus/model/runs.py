@@ -8,7 +8,7 @@ from typing import Literal
 
 from argus.model.launches import Allocation, Launch, Shape
 from argus.model.regions import Region
-from argus.model.scopes import UNKNOWN_ROLE
+from argus.model.scopes import UNKNOWN_ROLE, Context
 from argus.model.traces import Site, Tracing
 
 Attribution = Literal["exact", "sampled", "shared", "derived", "kernel"]
@@ -206,5 +206,5 @@ class Measurement:
     low: float
     high: float
     attribution: Attribution
-    context: dict[str, int | str]
+    context: Context
     run: str

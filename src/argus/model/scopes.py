@@ -23,7 +23,8 @@ ALL_WARPS, IDLE, UNKNOWN_ROLE = "all", "(idle)", "(unknown)"
 # Where a context would have a role, for instructions that several run, and for those that none does.
 SHARED_CODE, DEAD_CODE = "(shared)", "(none)"
 
-Context = dict[str, int | str]
+# None stands for the rows that have no occurrence, or no such tag.
+Context = dict[str, int | str | None]
 
 
 @dataclass(frozen=True)

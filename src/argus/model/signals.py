@@ -79,7 +79,7 @@ GROUPS = {
             "probes that write a record at each change of region",
             _PROBE_SCOPES,
             (
-                Signal("trace.entries", "entries", "times that a warp entered the region"),
+                Signal("trace.entries", "entries", "times that a warp entered the region and ran code of its own"),
                 Signal("trace.mean", "cycles", "cycles in the region's windows, of one such occurrence: the mean"),
                 Signal("trace.p5", "cycles", "the 5th percentile over those occurrences"),
                 Signal("trace.median", "cycles", "the median"),

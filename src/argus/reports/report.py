@@ -36,7 +36,7 @@ class Report:
         return list(dict.fromkeys(name for m in self.measurements for name in m.context if name != "kernel"))
 
     def to_arrow(self) -> pa.Table:
-        """A row for each measurement. `context` is a struct with every dimension and tag, null where summed over."""
+        """A row for each measurement. `context` is a struct with every dimension and tag, null where it has none."""
         names = [*(name for name in DIMENSIONS if name != TAG), *self._dimensions()]
         context = pa.struct({name: pa.string() if name in _NAMED else pa.int64() for name in names})
         types = {"value": pa.float64(), "low": pa.float64(), "high": pa.float64(), "context": context}

@@ -86,6 +86,12 @@ def _coverage(section: Section) -> Iterator[str]:
         if coverage.beyond_limit:
             text += f"; {coverage.beyond_limit} had further grids or host regions: select them with --scope launch=N"
     yield f"{text}."
+    if fewer := [
+        run for run in section.runs if run.gpu and not run.superseded and not set(run.launches) >= set(indexes)
+    ]:
+        yield (
+            "Only some: " + "; ".join(f"{run.id} has launch {', '.join(map(str, run.launches))}" for run in fewer) + "."
+        )
     if len(indexes) > 1 and any(run.collector == "ncu" for run in section.runs):
         yield "Samples and executed instructions are sums over those launches."
 
@@ -164,7 +170,9 @@ def _groups(section: Section) -> Table:
     groups: dict[str, dict[str, str]] = {}
     for m in section.grouped:
         if m.signal == signal:
-            context = " ".join(f"{name}={value}" for name, value in m.context.items() if name != "kernel")
+            context = " ".join(
+                f"{name}={'none' if value is None else value}" for name, value in m.context.items() if name != "kernel"
+            )
             groups.setdefault(context or "all", {})[m.region] = _group_cell(m)
     rows = [
         [context, *(values.get(section.subject.path(r), "") for r in section.regions)]

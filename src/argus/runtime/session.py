@@ -34,6 +34,7 @@ class Session:
         self._kernels: list[str] = []
         self._paths: list[str] = []
         self._expected: dict[LaunchKey, tuple[Work, Launch]] | None = None
+        self._shared_out: set[str] = set()
         self._recompiled: set[LaunchKey] = set()
 
     def has_work_for(self, collector: type[Collector]) -> bool:
@@ -142,7 +143,8 @@ class Session:
         subject = work.subject
         pending = list(self._collectors)
         if work.no_replay:  # a launch serves one collector, so the one with the fewest goes first
-            pending.sort(key=lambda collector: self._visits(subject, collector))
+            pending.sort(key=lambda collector: (self._visits(subject, collector), "waits" in collector.spec.groups))
+            self._shared_out.add(subject)
         while pending:
             collector, work = pending.pop(0), self.works[subject]
             if type(collector) not in self._able[subject]:
@@ -151,7 +153,7 @@ class Session:
             try:
                 collector.visit(work, reached, site)
             except Taken:
-                pass
+                self._shared_out.add(subject)
             except NoTotals as error:
                 self._adopt(replace(work, no_totals=str(error)))
             except Unavailable as error:
@@ -197,8 +199,31 @@ class Session:
         if self._paths:
             preparing.check_names(request, self._kernels, self._paths)
             preparing.check_roles(request, self.capture)
+        self._report_unserved()
         for finding in preparing.unused_marks(request, [each for each in self._prepared.values() if each]):
             self.capture.note(finding)
+
+    def _report_unserved(self) -> None:
+        """Where each launch serves one run, there may have been too few."""
+        runs = [run for run in self.capture.manifest.runs.values() if run.visits and not run.superseded]
+        for work in map(self.works.__getitem__, sorted(self._shared_out)):
+            for collector in (type(each) for each in self._collectors if each.spec.groups):
+                served = {
+                    task
+                    for run in runs
+                    if (run.subject, run.collector) == (work.subject, collector.spec.name)
+                    for task in run.tasks
+                }
+                tasks = collector.demand(work).tasks if collector in self._able[work.subject] else ()
+                if (
+                    left := [task.name for task in tasks if task.name not in served]
+                ) and not collector.starts_the_program:
+                    why = (
+                        "its launches can't be replayed, so each serves one run. Launch it more often, or ask for less"
+                    )
+                    self.capture.note(
+                        preparing.unavailable(collector, work, f"no launch was left for {', '.join(left)}: {why}")
+                    )
 
     def report_unmatched(self, start: int) -> None:
         unmatched: dict[tuple[str, bool], list[str]] = {}

@@ -83,7 +83,8 @@ def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
         usable[faulty] = False
     else:
         names = ("cta", "warp", "sm", "site", "cycles", "start_ns", "end_ns", "occurrence", "entry")
-        columns, axis = {name: np.zeros(0, np.int64) for name in names}, None
+        tags = sorted({f"tag.{site.tag}" for site in sites if site.tag})
+        columns, axis = {name: np.zeros(0, np.int64) for name in (*names, *tags)}, None
     made, kept = (int(all_headers[name][usable].sum(dtype=np.int64)) for name in ("made", "kept"))
     tracing = Tracing(
         layout.first_cta,

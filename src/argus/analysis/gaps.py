@@ -1,0 +1,86 @@
+"""What a request asks for and the joined capture doesn't have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from argus.capture.store import Capture
+from argus.model import signals
+from argus.model.errors import suggestion
+from argus.model.findings import Finding
+from argus.model.regions import matches
+from argus.model.request import Observation
+from argus.model.runs import Measurement
+from argus.model.scopes import TAG, UNKNOWN_ROLE, role_in
+
+
+def as_asked(finding: Finding, observations: Sequence[Observation]) -> Finding:
+    """A removed region is a gap in the evidence if it was asked for by name."""
+    path = f"{finding.kernel}/{finding.region}"
+    patterns = (pattern for observation in observations for pattern in observation.regions)
+    named = finding.region and any(matches(path, p) and not matches(path.rpartition("/")[0], p) for p in patterns)
+    return replace(finding, severity="missing") if finding.kind == "region_removed" and named else finding
+
+
+def role_gaps(capture: Capture, observations: Sequence[Observation]) -> Iterator[Finding]:
+    for observation in (observation for observation in observations if role_in(observation.scope)):
+        builds = [capture.build(name) for name in capture.manifest.builds]
+        if problem := observation.absent_role(builds):
+            yield Finding("no_role", "missing", problem)
+        for build in builds:
+            if UNKNOWN_ROLE in build.roles and observation.wants_kernel(build.kernel):
+                message = (
+                    f"{build.kernel}: its warps seem specialised, but their roles aren't known. Argus reads them from "
+                    "the warp switch of Triton and Gluon, in a cubin with line information. Use the scope `warp`."
+                )
+                yield Finding("roles_unknown", "missing", message, build.kernel)
+
+
+def untagged(observations: Sequence[Observation], measurements: Sequence[Measurement]) -> Iterator[Finding]:
+    for observation in observations:
+        for name, group in (
+            (d.name, group) for d in observation.scope if d.kind == TAG for group in observation.groups
+        ):
+            contexts = (m.context for m in measurements if signals.selects(group, m.signal))
+            if not any(
+                name in (key, key.partition(".")[0])
+                for context in contexts
+                for key, value in context.items()
+                if value is not None
+            ):
+                why = "Set it with argus.tag, and collect with this scope."
+                if group not in ("time", "trace"):
+                    why = "It is measured on the production binary, so only the host's tags divide it."
+                yield Finding("no_tag", "missing", f'nothing of {group} has "{name}" in this selection. {why}')
+
+
+def unanswered(observations: Sequence[Observation], answered: set[str]) -> list[Finding]:
+    """The last guard: a group that was asked for is in the report, or the report says that it isn't."""
+    return [
+        Finding(
+            "unanswered",
+            "missing",
+            f"the capture has no {group} for this selection. See `argus run --signals {group}`.",
+        )
+        for group in sorted({group for observation in observations for group in observation.groups} - answered)
+    ]
+
+
+def uncounted(
+    observations: Sequence[Observation], answered: set[str], present: set[str], withheld: Mapping[str, str]
+) -> list[Finding]:
+    """A signal with no row is zero, unless it was `withheld`. It may also be a slip in a mnemonic or a stall reason."""
+    findings = []
+    for name in sorted({name for observation in observations for name in observation.signals}):
+        if name in withheld and name not in present:
+            findings.append(Finding("withheld", "missing", f'"{name}" is left out, because {withheld[name]}.'))
+        elif signals.group_of(name).name in answered and not any(signals.selects(name, signal) for signal in present):
+            hint = suggestion(
+                name, (signal for signal in present if signal.rpartition(".")[0] == name.rpartition(".")[0])
+            )
+            is_slip = name.count(".") > 1 and hint.startswith("Did")
+            findings.append(
+                Finding("zero", "note", f'"{name}" counts nothing in this selection. {hint * is_slip}'.strip())
+            )
+    return findings
