@@ -220,8 +220,8 @@ def test_the_registers_of_a_wgmma_are_its_own_from_the_fence_on():
     at, scoreboard = patch.origins.index(fence), 1 << sass.READ_SCOREBOARD.get(patch.store(64).word)
     before, wait = patch.code[at - 1], sass.WAIT_MASK.put(0, scoreboard)
     assert before.word & wait
-    for later in patch.code[at : at + 2]:
-        assert_unguarded(patch.faults({before: before.word ^ wait, later: later.word | wait}))
+    later = patch.code[at + 1]
+    assert_unguarded(patch.faults({before: before.word ^ wait, later: later.word | wait}))
 
 
 def assert_unguarded(faults):

@@ -83,11 +83,6 @@ class Instruction:
         return {number for number in SCOREBOARDS if WAIT_MASK.get(self.word) >> number & 1}
 
     @property
-    def can_wait(self) -> bool:
-        """ptxas sets no wait mask on a `wgmma` or its fences, so none is trusted there."""
-        return not self.is_warpgroup_tensor and self.mnemonic != "WARPGROUP"
-
-    @property
     def is_warpgroup_tensor(self) -> bool:
         return self.mnemonic.endswith("GMMA")
 

@@ -199,8 +199,7 @@ def _timing(patched: Kernel, effects: list[_Effect], originals: set[int], first:
     horizon_cycles = SCOREBOARD_LATENCY_CYCLES if is_late else encoding.TO_UNIFORM_LATENCY_CYCLES
 
     def is_done(index: int, cycles: int) -> bool:
-        is_awaited = scoreboard in code[index].waits_scoreboards and code[index].can_wait
-        return cycles >= horizon_cycles and (not is_late or is_awaited)
+        return cycles >= horizon_cycles and (not is_late or scoreboard in code[index].waits_scoreboards)
 
     def onward(state: tuple[int, int]) -> list[tuple[int, int]]:
         index, cycles = state

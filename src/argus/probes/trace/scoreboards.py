@@ -56,9 +56,8 @@ class _Paths:
                 self._writes.append(
                     _EVERY_REGISTER if takes_all else access(instruction, "R").writes | fenced.get(origin, 0)
                 )
-        for at in reversed(range(1, len(woven.words))):
-            if (origin := woven.origins[at]) is not None and not self._code[origin].can_wait:
-                self._writes[at - 1] |= self._writes[at]  # it waits in their place
+        for origin, registers in fenced.items():  # a store is done with them before the warp reaches the fence
+            self._writes[woven.positions[origin] - 1] |= registers
 
     def waits_after(self, store: int, registers: int, scoreboard: int) -> tuple[int, list[int]]:
         """What it costs to give the store this scoreboard, and the places that then have to wait for it."""
