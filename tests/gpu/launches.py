@@ -28,6 +28,12 @@ def _at_255_registers():
     return held
 
 
+def output_of(held, run):
+    held.result.fill_(7)
+    run()
+    return held.result.clone().view(torch.uint8)
+
+
 def hold(name):
     if name in EXAMPLES:
         module = example(name)

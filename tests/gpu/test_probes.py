@@ -8,16 +8,11 @@ import planted
 import pytest
 import torch
 from harness import Held
+from launches import output_of
 
 from argus.probes import resources, windows
 
 BOTH = pytest.mark.parametrize("uniform", [False, True], ids=["vector", "uniform"])
-
-
-def output_of(held, run):
-    held.result.fill_(7)
-    run()
-    return held.result.clone().view(torch.uint8)
 
 
 def mean_cycles(probed):

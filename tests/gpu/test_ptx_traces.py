@@ -9,6 +9,7 @@ import pytest
 import tagged
 import torch
 from harness import Held
+from launches import output_of
 
 from argus.model.traces import Site
 from argus.probes.ptx.build import trace_ptx
@@ -45,12 +46,6 @@ class Trace:
         for number, cycles in zip([0, *self.numbers(warp)], slices.tolist(), strict=True):
             totals[self.sites[number].region] = totals.get(self.sites[number].region, 0) + cycles
         return totals
-
-
-def output_of(held, run):
-    held.result.fill_(7)
-    run()
-    return held.result.clone().view(torch.uint8)
 
 
 def trace(held, layout, build=None):

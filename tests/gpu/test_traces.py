@@ -10,18 +10,13 @@ import pytest
 import suite
 import torch
 from harness import Held, Tracer
+from launches import output_of
 
 from argus.model.traces import Entry, Site
 from argus.probes import recipes, windows
 from argus.probes.trace.plan import from_windows
 
 hold = functools.cache(launches.hold)
-
-
-def output_of(held, run):
-    held.result.fill_(7)
-    run()
-    return held.result.clone().view(torch.uint8)
 
 
 def traced(tracer):
