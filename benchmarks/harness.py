@@ -38,7 +38,21 @@ def example(name):
     return load_module(ROOT / "examples" / f"{name}.py")
 
 
-class Held:
+class LastLaunch:
+    """An observer of Triton that lets every launch through, and keeps the last as `call`."""
+
+    def launch(self, call):
+        self.call = call
+        call.proceed()
+
+    def pinned(self, problem):
+        return None
+
+    def tuned(self, problem, choice):
+        pass
+
+
+class Held(LastLaunch):
     """The last Triton launch that `step` makes, which can then be repeated with any binary."""
 
     def __init__(self, step, marks=()):
@@ -51,16 +65,6 @@ class Held:
         self.marks = marks
         self.owners = self.ownership.owners
         self.windows = windows.choose(self.kernel, self.owners)
-
-    def launch(self, call):
-        self.call = call
-        call.proceed()
-
-    def pinned(self, problem):
-        return None
-
-    def tuned(self, problem, choice):
-        pass
 
     def run_clean(self):
         self.call.replay(self.call.function)

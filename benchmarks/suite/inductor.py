@@ -1,6 +1,7 @@
 """What torch.compile makes of a log-softmax over a vocabulary, marked from outside."""
 
 import torch
+from harness import LastLaunch
 
 from argus.toolchain import triton_internals
 from suite.case import Case
@@ -8,20 +9,6 @@ from suite.marking import Syntax, loops, split_after
 
 # Inductor's own launcher goes round Triton's, and so may a kernel that comes from a worker process or a cache.
 _SETTINGS = {"use_static_cuda_launcher": False, "compile_threads": 1, "fx_graph_cache": False}
-
-
-class _LastLaunch:
-    """Inductor tunes on launches of its own, and the last is the program's."""
-
-    def launch(self, call):
-        self.call = call
-        call.proceed()
-
-    def pinned(self, problem):
-        return None
-
-    def tuned(self, problem, choice):
-        pass
 
 
 def _log_softmax(logits):
@@ -50,7 +37,7 @@ def log_softmax(tokens=4096, vocabulary=50304):
 
     torch.manual_seed(0)
     logits = torch.randn(tokens, vocabulary, device="cuda", dtype=torch.bfloat16)
-    last = _LastLaunch()
+    last = LastLaunch()  # Inductor tunes on launches of its own, and the last is the program's
     with config.patch(_SETTINGS), triton_internals.hooked(last):
         out = torch.compile(_log_softmax, fullgraph=True, dynamic=False)(logits)
     call = last.call
