@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from argus.analysis.counts import Row
-from argus.analysis.occurrences import PERCENTILES
 from argus.analysis.slices import Column, Stack
-from argus.analysis.timing import REPEATABILITY
+from argus.analysis.timing import REPEATABILITY, percentiles
 from argus.analysis.waiting import Waiting
 
 # Waits for other warps say nothing of when this warp's work finished.
@@ -32,7 +31,7 @@ def rows(stack: Stack, chosen: Column, region: str, probe_cycles: float, waiting
     latencies = cycles[issues] + cycles[issues + 1]
     yield Row(region, "completion.batches", len(issues), len(issues), len(issues), "exact")
     yield length("latency", float(latencies.mean()), 2)
-    for name, value in zip(PERCENTILES, np.percentile(latencies, list(PERCENTILES.values())).tolist(), strict=True):
+    for name, value in percentiles(latencies).items():
         yield length(name, value, 2)
     yield (outstanding := length("outstanding", float(cycles[issues + 1].mean()), 1))
     if waiting is None or not outstanding.value:

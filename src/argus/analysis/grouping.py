@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from argus.capture.instructions import Listed
 from argus.model.scopes import DEAD_CODE, ROLE, SHARED_CODE, TAG, Context, Dimension, Scope
+from argus.model.traces import NO_TAG
 
 Integers = NDArray[np.integer[Any]]
 # The coordinate of a row that has none, such as a tag before it is first set.
-UNSET = int(np.iinfo(np.int64).min)
+UNSET = NO_TAG
 
 
 def groups(

@@ -93,10 +93,9 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
     for subject in manifest.subjects.values():
         joined = SubjectJoin(capture, subject)
         grouped = _distinct(m for observation in observations for m in joined.measurements(observation))
-        present |= {m.signal for m in grouped} | (
-            joined.signals - {name for run in joined.traced.values() for name in run.withheld}
-        )
-        withheld |= {name: why for run in joined.traced.values() for name, why in run.withheld.items()}
+        left_out = {name: why for run in joined.traced.values() for name, why in run.withheld.items()}
+        present |= {m.signal for m in grouped} | joined.signals.difference(left_out)
+        withheld |= left_out
         overview = grouped
         if any(observation.scope for observation in observations):
             whole = _widest(observations)

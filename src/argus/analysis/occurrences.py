@@ -8,11 +8,9 @@ import numpy as np
 
 from argus.analysis.counts import Row
 from argus.analysis.slices import Column, Columns, Stack, changes
-from argus.analysis.timing import Timing
+from argus.analysis.timing import Timing, percentiles
 from argus.model.scopes import OCCURRENCE, TAG, Scope
 from argus.model.traces import NO_OCCURRENCE, Entry
-
-PERCENTILES = {"p5": 5, "median": 50, "p95": 95}
 
 
 def occurrences(stack: Stack, region: str, scope: Scope) -> Columns:
@@ -45,7 +43,7 @@ def rows(table: Columns, chosen: Column, region: str, timing: Timing, apart_ns: 
     yield Row(region, "trace.entries", len(chosen), low, high, "exact" if low == high else "shared")
     lengths = {"mean": float(cycles.mean())}
     if len(chosen) > 1:
-        lengths |= dict(zip(PERCENTILES, np.percentile(cycles, list(PERCENTILES.values())).tolist(), strict=True))
+        lengths |= percentiles(cycles)
     for name, value in {**lengths, "max": float(cycles.max())}.items():
         yield Row(region, f"trace.{name}", value, value * below, value * above, "derived")
     for name, at_ns in (("start", table["start_ns"][chosen].min()), ("end", table["end_ns"][chosen].max())):

@@ -15,8 +15,9 @@ from argus.capture.instructions import Listed
 from argus.model.regions import AMBIGUOUS
 from argus.model.runs import Attribution, StoredRun, Variant, Visit
 
-# What one probe adds to the window that it opens, where that wasn't measured.
-PROBE_CYCLES = {"vector": 12, "uniform": 48, "borrowed": 48, "ptx": 48}
+# What one probe adds to the window that it opens, where that wasn't measured: for totals, and for any trace.
+PROBE_CYCLES = {"vector": 12, "uniform": 48}
+TRACE_PROBE_CYCLES = 48
 # Beyond this difference in a window's share, probes and PC samples are said to disagree.
 AGREEMENT = 0.03
 # An allowance for what replays can't show, such as a probe's effect on the code beside it.
@@ -24,7 +25,11 @@ REPEATABILITY = 0.01
 
 
 def probe_cycles(variant: Variant) -> float:
-    return variant.probe_cycles or PROBE_CYCLES["borrowed" if variant.sites else variant.probes]
+    return variant.probe_cycles or (TRACE_PROBE_CYCLES if variant.sites else PROBE_CYCLES[variant.probes])
+
+
+def percentiles(cycles: Values) -> dict[str, float]:
+    return dict(zip(("p5", "median", "p95"), np.percentile(cycles, (5, 50, 95)).tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -164,9 +169,7 @@ def _distribution(cycles: Values, ctas: Values) -> Iterator[tuple[str, float]]:
     yield "time.warps", len(entered)
     yield "time.mean", mean
     if len(entered) > 1:
-        yield from zip(
-            ("time.p5", "time.median", "time.p95"), np.percentile(entered, (5, 50, 95)).tolist(), strict=True
-        )
+        yield from ((f"time.{name}", value) for name, value in percentiles(entered).items())
     if ctas.min() != ctas.max():
         warps = np.bincount(ctas)
         slowest = max(float((np.bincount(ctas, entered)[warps > 0] / warps[warps > 0]).max()), mean)

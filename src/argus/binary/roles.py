@@ -117,7 +117,7 @@ class _Switch:
         constant = 0
         for term in (term.strip() for term in expression.split("+")):
             writer = self._writer(term)
-            kind, sources = (writer.opcode.partition(".")[0], _parts(writer.operands)[1:]) if writer else ("", [])
+            kind, sources = (writer.kind, _parts(writer.operands)[1:]) if writer else ("", [])
             if re.fullmatch(r"-?(0x[0-9a-fA-F]+|0|[1-9]\d*)", term):
                 constant += int(term, 0)
             elif kind == "add" or (kind == "mov" and len(sources) == 1):

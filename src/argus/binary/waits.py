@@ -25,7 +25,7 @@ def producers(flow: Flow) -> dict[int, set[int]]:
             awaited |= _copy_groups(flow, instruction)
         elif instruction.mnemonic == "BAR" and "ARV" not in instruction.modifiers:
             awaited |= _since_last_barrier(flow, instruction)
-        elif is_mbarrier_wait(instruction):
+        elif _is_mbarrier_wait(instruction):
             awaited |= _arrivals(flow, instruction)
         if awaited:
             found[instruction.index] = awaited
@@ -59,7 +59,7 @@ def _through_scoreboards(flow: Flow, instruction: Instruction) -> Iterator[int]:
 
         for setter in (flow.code[at] for at in _back_from(flow, instruction.index, clears)):
             if scoreboard in setter.sets_scoreboards:
-                if is_mbarrier_wait(setter):
+                if _is_mbarrier_wait(setter):
                     yield from _arrivals(flow, setter)
                 elif setter.reaches_global_memory or setter.mnemonic == "LDGDEPBAR":
                     yield setter.index
@@ -123,7 +123,7 @@ def _since_last_barrier(flow: Flow, barrier: Instruction) -> set[int]:
     return {at for at in between if flow.code[at].mnemonic not in ("BAR", "BRA", "NOP")} or {barrier.index}
 
 
-def is_mbarrier_wait(instruction: Instruction) -> bool:
+def _is_mbarrier_wait(instruction: Instruction) -> bool:
     return instruction.opcode.startswith("SYNCS.PHASECHK")
 
 

@@ -34,7 +34,7 @@ class Work:
     """One subject, ready to measure. `wanted` has the signal groups asked of each region.
 
     `no_replay` says why its launches can't be run twice, and `communicates` whether they may wait for another GPU.
-    `no_totals` says why probes turned out unable to keep totals in it. `memo` keeps what is slow to work out.
+    `no_totals` says that probes turned out unable to keep totals in it. `memo` keeps what is slow to work out.
     """
 
     subject: str
@@ -47,7 +47,7 @@ class Work:
     communicates: bool = False
     request: Request = field(default_factory=Request)
     has_ptx: bool = False
-    no_totals: str | None = None
+    no_totals: bool = False
     memo: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @property

@@ -46,29 +46,30 @@ def totals_per_run(work: Work) -> int:
     return capacity if len(timed_windows(work)) == len(work.windows.names) <= capacity else capacity - 1
 
 
-def why_no_totals(work: Work) -> str | None:
+def _can_keep_totals(work: Work) -> bool:
+    """Totals that would take several runs give way to a spliced trace, which takes one."""
     if work.no_totals:
-        return work.no_totals
+        return False
     try:
         addresses.find(work.kernel)
-    except Declined as error:
-        return f"probes can't be spliced into it, because {error}"
+    except Declined:
+        return False
     timed = timed_windows(work)
     if record.buffer_bytes(work.shape, len(columns_for(work.windows, timed))) > _MOST_TOTALS_BYTES:
-        return f"the totals of its {work.shape.warps:,} warps would take over 1 GiB"
+        return False
     if len(timed) <= (limit := totals_per_run(work)):
-        return None
+        return True
     try:
         trace_windows(work, work.regions("time"))
     except Declined:
-        return None if limit > 0 else "it leaves no registers for totals at its occupancy"
-    return f"it leaves registers for {max(limit, 0)} of {len(timed)} totals"
+        return limit > 0
+    return False
 
 
 def totalled(work: Work) -> bool:
     """Whether some of the `time` that is asked of it comes from totals."""
-    return "time" in work.groups and not all(map(needs_trace, work.scopes("time"))) and not why_no_totals(work)
+    return "time" in work.groups and not all(map(needs_trace, work.scopes("time"))) and _can_keep_totals(work)
 
 
 def time_is_traced(work: Work) -> bool:
-    return "time" in work.groups and (any(map(needs_trace, work.scopes("time"))) or bool(why_no_totals(work)))
+    return "time" in work.groups and (any(map(needs_trace, work.scopes("time"))) or not _can_keep_totals(work))

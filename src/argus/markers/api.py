@@ -131,7 +131,7 @@ def _tag_name(name: object) -> str:
     if not isinstance(text, str):
         raise InputError(f'a tag needs a name, as in argus.tag("layer", i), and got {type(text).__name__}.')
     try:
-        # A scope is written `tag=layer,warp`.
+        # A scope is written `tag.layer=3,warp`.
         if not {",", "="} & set(region_name(text)):
             return text
     except InputError:

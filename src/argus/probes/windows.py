@@ -48,9 +48,13 @@ def running(kernel: Kernel, labels: Sequence[str]) -> list[tuple[str, ...]]:
     return [tuple(sorted(names)) for names in found]
 
 
+def frequency_at(depth: int) -> float:
+    """A guess at how often code inside so many loops runs. It only steers placement, and is in no reported number."""
+    return _ITERATIONS ** min(depth, _MAX_DEPTH)
+
+
 def frequencies(kernel: Kernel) -> list[float]:
-    """A guess at how often each instruction runs. It only steers placement, and is in no reported number."""
-    return [_ITERATIONS ** min(depth, _MAX_DEPTH) for depth in kernel.flow.loop_depths]
+    return [frequency_at(depth) for depth in kernel.flow.loop_depths]
 
 
 def probe_weights(kernel: Kernel, windows: Windows) -> dict[str, float]:
@@ -187,15 +191,17 @@ def _solve(prices: _Costs, switch: list[float], tied: dict[int, int]) -> list[in
     prices = prices.copy()
     for node, group in tied.items():
         prices[node] = np.where(np.arange(count) == choice[group], 0.0, np.inf)
-    return _viterbi(prices, switch)
+    return viterbi(prices, switch)
 
 
-def _viterbi(prices: _Costs, switch: list[float]) -> list[int]:
+def viterbi(prices: _Costs, switch: Sequence[float], *, late: bool = False) -> list[int]:
+    """The cheapest labels of a chain. Among equals it changes label as early as it can, or as `late`."""
     best = prices.copy()
     for node in range(1, len(prices)):
         best[node] += np.minimum(best[node - 1], best[node - 1].min() + switch[node])
     labels = [int(best[-1].argmin())]
     for node in range(len(prices) - 1, 0, -1):
-        stay = best[node - 1][labels[-1]] <= best[node - 1].min() + switch[node]
+        staying, changing = best[node - 1][labels[-1]], best[node - 1].min() + switch[node]
+        stay = staying < changing if late else staying <= changing
         labels.append(labels[-1] if stay else int(best[node - 1].argmin()))
     return labels[::-1]

@@ -154,8 +154,8 @@ class Session:
                 collector.visit(work, reached, site)
             except Taken:
                 self._shared_out.add(subject)
-            except NoTotals as error:
-                self._adopt(replace(work, no_totals=str(error)))
+            except NoTotals:
+                self._adopt(replace(work, no_totals=True))
             except Unavailable as error:
                 self.capture.note(preparing.unavailable(type(collector), work, error))
                 self._able[subject].remove(type(collector))

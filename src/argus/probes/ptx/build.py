@@ -78,7 +78,7 @@ def trace_ptx(
 def _check_layout(kernel: Kernel, layout: Layout, address: int) -> None:
     if kernel.block not in (None, layout.shape.block):
         raise Declined(f"it requires CTAs of {kernel.block} threads, and the buffer is for {layout.shape.block}")
-    if max(layout.shape.ctas, layout.slots * layout.shape.warps_per_cta, layout.block_bytes) >= _WORD:
+    if max(layout.shape.ctas, layout.warps, layout.block_bytes) >= _WORD:
         raise Declined("its CTAs, its warps or the bytes of a warp's trace can't be counted in 32 bits")
     if address % _ALIGNMENT_BYTES:
         raise Declined(f"the buffer at {address:#x} is not aligned to {_ALIGNMENT_BYTES} bytes")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argus.probes.ptx.graph import Graph, Step
+from argus.probes.windows import frequency_at, viterbi
 
 # Prices are in statements of arithmetic. They only steer placement.
 _PROBE = 8.0
@@ -29,8 +30,6 @@ _PRICES = {
     **dict.fromkeys(("shfl", "redux"), 8.0),
     **dict.fromkeys(("div", "rem"), 20.0),
 }
-_ITERATIONS = 16.0
-_MAX_DEPTH = 4
 _SWEEPS = 3
 # A probe is better after a label than before the branch, where it would open a window that holds nothing.
 _AT_LANDING = 0.99
@@ -85,7 +84,7 @@ def choose(
     """
     windows = [home for home in dict.fromkeys(homes) if home] or [Window("", timed=False)]
     depths = Counter(number for loop in graph.loops for number in loop.body)
-    frequency = [_ITERATIONS ** min(depths[number], _MAX_DEPTH) for number in range(len(graph.steps))]
+    frequency = [frequency_at(depths[number]) for number in range(len(graph.steps))]
     foreign = np.array([[home is not None and home != window for window in windows] for home in homes])
     costs = foreign * (np.array(_prices(graph, pinned)) * frequency)[:, None]
     free = {*probed, *(number for number, step in enumerate(graph.steps) if step.is_end)}
@@ -105,17 +104,5 @@ def choose(
         for successor in graph.successors[block[-1]]:
             if successor in chosen or successor == block[0]:
                 prices[-1] += price_of_differing(successor, [successor, *graph.predecessors[successor]]) * _AT_LANDING
-        chosen |= zip(block, _cheapest(prices, [switch[number] for number in block]), strict=True)
+        chosen |= zip(block, viterbi(prices, [switch[number] for number in block], late=True), strict=True)
     return {number: windows[chosen[number]] for number in graph.order}
-
-
-def _cheapest(prices: NDArray[np.float64], switch: Sequence[float]) -> list[int]:
-    """Viterbi's algorithm. Among equals it changes window as late as it can."""
-    best = prices.copy()
-    for at in range(1, len(prices)):
-        best[at] += np.minimum(best[at - 1], best[at - 1].min() + switch[at])
-    path = [int(best[-1].argmin())]
-    for at in range(len(prices) - 1, 0, -1):
-        stays = best[at - 1][path[-1]] < best[at - 1].min() + switch[at]
-        path.append(path[-1] if stays else int(best[at - 1].argmin()))
-    return path[::-1]

@@ -46,12 +46,15 @@ def _kind(wait: Instruction, producers: list[Instruction]) -> WaitKind:
 
 def plan_waits(regions: RegionWindows) -> Plan:
     kernel, labels = regions.kernel, regions.windows.labels
+
+    def named(indexes: Iterable[int]) -> tuple[str, ...]:
+        return tuple(sorted({name for index in indexes for name in regions.owners[index].candidates or (AMBIGUOUS,)}))
+
     wanted: dict[int, Site] = {}
     producers = awaited(kernel)
     for index, (kind, issuers) in producers.items():
         if index < len(labels) and labels[index] != REST:
-            names = {name for at in issuers for name in regions.owners[at].candidates or (AMBIGUOUS,)}
-            wanted[index] = Site(labels[index], kind, waits_for=tuple(sorted(names)))
+            wanted[index] = Site(labels[index], kind, waits_for=named(issuers))
     sites = list(dict.fromkeys([*map(Site, regions.windows.names), *wanted.values()]))
     is_wait = np.array([site.part != "code" for site in sites])
     costs = np.zeros((len(labels), len(sites)))
@@ -68,10 +71,6 @@ def plan_waits(regions: RegionWindows) -> Plan:
     numbers = list(map(str, range(len(sites))))
     plan = from_windows(kernel, regions.solve(numbers, costs), lambda name: sites[int(name)], regions.passes.cuts)
     running = waits.under_tensor_cores(kernel.flow)
-
-    def named(indexes: Iterable[int]) -> tuple[str, ...]:
-        return tuple(sorted({name for index in indexes for name in regions.owners[index].candidates or (AMBIGUOUS,)}))
-
     for number, site in enumerate(plan.sites):
         piece = plan.piece(kernel, number)
         held = [index for index in piece if index in wanted]  # in a site of code, there was no room for a probe
