@@ -16,7 +16,7 @@ from argus.markers.external import echo, parse_mark
 from argus.model.errors import InputError
 from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Observation, Request
 from argus.reports.report import Report
-from argus.runtime.offline import check_view
+from argus.runtime.views import check_view
 
 _IN_PROCESS_GROUPS = ("compiler", "time")
 

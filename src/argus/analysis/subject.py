@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from argus.analysis import counts, disturbance, samples
 from argus.analysis.audit import audit
+from argus.analysis.compiler import CompilerEvidence
 from argus.analysis.counts import Row, Values
 from argus.analysis.grouping import Code, code_groups, groups
 from argus.analysis.slices import StoredSlices
@@ -93,6 +94,10 @@ class SubjectJoin:
     def _summed(self, run: StoredRun, visits: Sequence[Visit]) -> dict[str, Values]:
         tables = [self._table(run, visit) for visit in visits]
         return {name: np.sum([table[name] for table in tables if name in table], axis=0) for name in tables[0]}
+
+    @cached_property
+    def compiler(self) -> CompilerEvidence:
+        return CompilerEvidence(self._capture, self.build, self.listing)
 
     @cached_property
     def counted(self) -> StoredRun | None:
@@ -187,10 +192,8 @@ class SubjectJoin:
         """With the groups that they answer."""
         scope = tuple(dimension for dimension in observation.scope if dimension.name != "kernel")
         if run.start is None and "compiler" in observation.groups:
-            columns = counts.compiler_columns(self.listing)
             for context, code in self._by_role(scope, grouped):
-                pressure = counts.register_pressure(self.listing, regions, code)
-                yield {"compiler"}, (context, [*counts.tally(self.listing, regions, columns, code), *pressure])
+                yield {"compiler"}, (context, self.compiler.rows(regions, code))
         elif run is self.counted and observation.groups & set(run.tasks):
             codes = self._by_role(scope, grouped)
             for outer, visits in self._by_launch(run, scope, grouped):

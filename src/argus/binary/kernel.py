@@ -13,6 +13,7 @@ from argus.binary.flow import Flow
 from argus.binary.nvinfo import Attribute, Kind
 from argus.binary.sass import INSTRUCTION_BYTES, Instruction
 from argus.model.errors import InputError
+from argus.toolchain import demangle
 
 MAX_REGISTERS = 255
 
@@ -26,6 +27,11 @@ class Kernel:
     @property
     def name(self) -> str:
         return self.symbol.name
+
+    @property
+    def label(self) -> str:
+        """Its name in reports and requests. `name` is its symbol, which C++ mangles."""
+        return demangle.label(self.name)
 
     @cached_property
     def code_hash(self) -> str:

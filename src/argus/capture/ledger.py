@@ -38,7 +38,7 @@ def add_build(
     sources = {source.path: source.content_hash for source in ownership.sources}
     capture.manifest.builds[build] = Build(
         build,
-        kernel.name,
+        kernel.label,
         kernel.code_hash,
         kernel.cubin.sm,
         kernel.registers,
@@ -47,6 +47,7 @@ def add_build(
         ptx is not None,
         makes_pointers,
         warp_roles,
+        kernel.name,
     )
     for finding in ownership.findings:
         capture.note(finding)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from argus.model.findings import Finding
 from argus.model.request import Request
 from argus.model.runs import Build, StoredRun, Subject
+from argus.model.timeline import Timeline
 from argus.model.version import __version__
 
 FORMAT = 1
@@ -38,6 +39,11 @@ class Manifest:
     coverage: dict[str, Coverage] = field(default_factory=dict)
     tuning: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    timelines: dict[str, Timeline] = field(default_factory=dict)
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self.subjects or self.timelines)
 
 
 def build_file(build: str, name: str) -> str:
@@ -50,6 +56,10 @@ def source_file(content_hash: str) -> str:
 
 def visit_file(run: str, launch: int) -> str:
     return f"runs/{run}/launch-{launch}.parquet"
+
+
+def timeline_file(timeline: str, table: str) -> str:
+    return f"runs/{timeline}/{table}.parquet"
 
 
 def windows_file(run: str) -> str:

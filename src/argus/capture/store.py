@@ -85,12 +85,12 @@ class Capture:
         """Whether it is kept. One without evidence gives way to the capture that it replaced, or to nothing."""
         if self.folder is not None:
             with contextlib.suppress(OSError):
-                if not self.manifest.subjects:
+                if not self.manifest.has_evidence:
                     self.remove(MANIFEST)
                     _move(self.folder / _REPLACED, self.folder)
                 shutil.rmtree(self.folder / _REPLACED, ignore_errors=True)
                 self.folder.rmdir()
-        return bool(self.manifest.subjects)
+        return self.manifest.has_evidence
 
     def _path(self, folder: Path, name: str) -> Path:
         path = folder / name
@@ -143,11 +143,11 @@ class Capture:
     def write_table(self, name: str, table: pa.Table) -> None:
         sink = pa.BufferOutputStream()
         # A trace's columns rise slowly or repeat, and a dictionary of its times would only cost time.
-        packing = (
-            {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
-            if "start_ns" in table.schema.names
-            else {}
-        )
+        packing: dict[str, object] = {}
+        if "start_ns" in table.schema.names:
+            numbers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+            others = [name for name in table.schema.names if name not in numbers]
+            packing = {"use_dictionary": others, "column_encoding": dict.fromkeys(numbers, "DELTA_BINARY_PACKED")}
         pq.write_table(table, sink, compression="zstd", write_page_checksum=True, write_statistics=False, **packing)
         self.write(name, sink.getvalue().to_pybytes())
 

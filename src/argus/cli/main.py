@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from argus.cli import demo, doctor, inspect, plan, report, run, signals
+from argus.cli import demo, doctor, include_dir, inspect, plan, report, run, signals
 from argus.model.errors import EXIT_BAD_INPUT, EXIT_DONE, ArgusError, suggestion
 from argus.model.version import __version__
 
@@ -22,6 +22,7 @@ VERBS = {
     "doctor": doctor,
     "signals": signals,
     "demo": demo,
+    "include-dir": include_dir,
 }
 _EXIT_INTERRUPTED = 130
 

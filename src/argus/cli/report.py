@@ -20,7 +20,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from argus.analysis.join import join
     from argus.capture.store import Capture
-    from argus.runtime.offline import check_view
+    from argus.runtime.views import check_view
 
     capture = Capture.open(arguments.capture)
     selects = arguments.region or arguments.kernel or arguments.signals or arguments.scope

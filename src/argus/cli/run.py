@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
     capture = Capture.create(folder, Manifest(command=command, request=request), force=arguments.force)
     try:
         run_command(capture, arguments.timeout, options.progress)
-        if not capture.manifest.subjects:
+        if not capture.manifest.has_evidence:
             raise ArgusError(" ".join(f.message for f in capture.manifest.findings[::-1]) or "no launch was measured.")
     finally:
         if capture.close():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -35,6 +35,7 @@ class Work:
 
     `no_replay` says why its launches can't be run twice, and `communicates` whether they may wait for another GPU.
     `no_totals` says that probes turned out unable to keep totals in it. `memo` keeps what is slow to work out.
+    `irs` has the text of each IR that it went through, and `assembler` is the ptxas that made it, with its flags.
     """
 
     subject: str
@@ -49,6 +50,8 @@ class Work:
     has_ptx: bool = False
     no_totals: bool = False
     memo: dict[object, Any] = field(default_factory=dict, compare=False)
+    irs: Mapping[str, str] = field(default_factory=dict)
+    assembler: tuple[str, ...] = ()
 
     @property
     def groups(self) -> set[str]:
@@ -58,7 +61,7 @@ class Work:
         return [region for region, groups in self.wanted.items() if group in groups]
 
     def scopes(self, *groups: str) -> list[Scope]:
-        asking = (observation for observation in self.request.explicit if observation.wants_kernel(self.kernel.name))
+        asking = (observation for observation in self.request.explicit if observation.wants_kernel(self.kernel.label))
         return [observation.scope for observation in asking if observation.groups.intersection(groups)]
 
 
@@ -146,4 +149,4 @@ class Collector:
         return ledger.add_run(self.capture, run)
 
     def note(self, work: Work, kind: str, severity: Severity, message: str) -> None:
-        self.capture.note(Finding(kind, severity, f"{work.kernel.name}: {message}", work.kernel.name))
+        self.capture.note(Finding(kind, severity, f"{work.kernel.label}: {message}", work.kernel.label))

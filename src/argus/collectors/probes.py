@@ -91,7 +91,7 @@ class Probes(Collector):
                 self._store(work, reached, group, replayed, outcome, superseded=bool(parts))
                 if parts:
                     self.progress(
-                        f"{work.kernel.name}: probes cost {slowdown - 1:.1%}: spreading them over {len(parts)} runs"
+                        f"{work.kernel.label}: probes cost {slowdown - 1:.1%}: spreading them over {len(parts)} runs"
                     )
                     at = groups.index(group)
                     groups[at : at + 1] = parts

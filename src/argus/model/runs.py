@@ -20,6 +20,7 @@ class Build:
     """A compiled kernel. `sources` maps the paths that it was compiled from to their content hashes.
 
     `warp_roles` has the role of each warp of a CTA, or one that all have. `Capture.build` fills in an empty one.
+    `symbol` is the kernel's name in the cubin. Where it is empty, that is `kernel`.
     """
 
     id: str
@@ -32,6 +33,7 @@ class Build:
     has_ptx: bool
     makes_pointers: bool
     warp_roles: tuple[str, ...] = ()
+    symbol: str = ""
 
     @property
     def roles(self) -> tuple[str, ...]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 _LIBRARY = r"/triton/(language/((standard|core|random|math)\.py|extra/)|experimental/gluon/|tools/ragged_tma\.py)"
+# What Triton compiles a kernel through, before its PTX.
+IRS = ("ttir", "ttgir")
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from argus.capture.store import Capture
 from argus.collectors.base import Work
 from argus.model.errors import InputError
 from argus.model.launches import Shape
-from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.request import Request
+from argus.model.sources import IRS
 from argus.probes import windows
 from argus.runtime.preparing import (
     Prepared,
@@ -30,6 +30,7 @@ from argus.runtime.preparing import (
     prepare,
     unused_marks,
 )
+from argus.runtime.views import check_view as check_view
 
 
 def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tuple[Capture, list[Work]]:
@@ -38,6 +39,8 @@ def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tu
         cubin = Cubin(path.read_bytes(), str(path))
         ptx_path = path.with_suffix(".ptx")
         ptx = ptx_path.read_text("utf-8-sig", errors="replace") if ptx_path.is_file() else None
+        beside = {name: path.with_suffix(f".{name}") for name in IRS}
+        irs = {name: file.read_text("utf-8-sig", errors="replace") for name, file in beside.items() if file.is_file()}
     except OSError as error:
         raise InputError(f"{error.filename} can't be read: {error.strerror}.") from error
     if not cubin.kernels:
@@ -45,7 +48,9 @@ def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tu
     capture = Capture.create(None, Manifest(request=request, finished=True))
     kernels = [k for k in kernels_of(cubin) if request.wants_kernel(k.name)]
     prepared = [
-        prepare(hashlib.sha256(k.name.encode()).hexdigest()[:16], k, ptx, request, folders=[*folders, path.parent])
+        prepare(
+            hashlib.sha256(k.name.encode()).hexdigest()[:16], k, ptx, request, folders=[*folders, path.parent], irs=irs
+        )
         for k in kernels
     ]
     paths = [region for each in prepared for region in each.region_paths("").values()]
@@ -70,7 +75,7 @@ def works_of(capture: Capture, request: Request) -> list[Work]:
     paths: list[str] = []
     for subject in capture.manifest.subjects.values():
         cubin = Cubin(capture.read(build_file(subject.build, ledger.CUBIN)))
-        kernel = kernel_named(cubin, subject.kernel)
+        kernel = kernel_named(cubin, capture.manifest.builds[subject.build].symbol or subject.kernel)
         owners = tuple(row.owner for row in capture.listing(subject.build))
         build = capture.manifest.builds[subject.build]
         ownership = Ownership(owners, build.regions, (), ())
@@ -81,18 +86,3 @@ def works_of(capture: Capture, request: Request) -> list[Work]:
     check_names(request, [subject.kernel for subject in capture.manifest.subjects.values()], paths)
     check_roles(request, capture)
     return [work for work in works if work.groups]
-
-
-def check_view(capture: Capture, view: Request) -> Request:
-    """Checks a request against a stored capture. Where it names no signals, it means those that were collected."""
-    manifest = capture.manifest
-    regions = {
-        build.id: [UNMARKED, AMBIGUOUS, *(region.path for region in build.regions)]
-        for build in manifest.builds.values()
-    }
-    paths = [subject.path(region) for subject in manifest.subjects.values() for region in regions[subject.build]]
-    check_names(view, [subject.kernel for subject in manifest.subjects.values()], paths)
-    check_roles(view, capture)
-    collected = manifest.request.groups
-    observations = [e for o in view.observations for e in o.explicit(collected)]
-    return replace(view, observations=tuple(observations))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -43,6 +43,8 @@ class Prepared:
     ownership: Ownership
     windows: Windows
     makes_pointers: bool = False
+    irs: Mapping[str, str] = field(default_factory=dict)
+    assembler: tuple[str, ...] = ()
 
     @cached_property
     def roles(self) -> Roles:
@@ -52,7 +54,7 @@ class Prepared:
     def region_paths(self, host: str) -> dict[str, str]:
         regions, owners = self.ownership.regions, self.ownership.owners
         names = [*(region.path for region in regions), *sorted({owner.region for owner in owners}), UNMARKED]
-        return {name: "/".join(filter(None, (host, self.kernel.name, name))) for name in names}
+        return {name: "/".join(filter(None, (host, self.kernel.label, name))) for name in names}
 
     def work(self, request: Request, subject: str, host: str, shape: Shape) -> Work:
         communicates = bool(_SYSTEM_SCOPE.search(self.ptx or ""))
@@ -64,10 +66,11 @@ class Prepared:
         if "vprintf" in self.kernel.externals:
             no_replay = "it prints"
         wanted = {
-            region: request.groups_for(self.kernel.name, path) for region, path in self.region_paths(host).items()
+            region: request.groups_for(self.kernel.label, path) for region, path in self.region_paths(host).items()
         }
         code = self.kernel, self.ownership.owners, self.windows
-        return Work(subject, *code, shape, wanted, no_replay, communicates, request, self.ptx is not None)
+        work = Work(subject, *code, shape, wanted, no_replay, communicates, request, self.ptx is not None)
+        return replace(work, irs=self.irs, assembler=self.assembler)
 
 
 def prepare(
@@ -79,9 +82,12 @@ def prepare(
     loaded: Sequence[Source] = (),
     folders: Sequence[Path] = (),
     makes_pointers: bool = False,
+    irs: Mapping[str, str] | None = None,
+    assembler: tuple[str, ...] = (),
 ) -> Prepared:
     ownership = resolve(kernel, ptx, request.marks, loaded, folders)
-    return Prepared(build, kernel, ptx, ownership, windows.choose(kernel, ownership.owners), makes_pointers)
+    chosen = windows.choose(kernel, ownership.owners)
+    return Prepared(build, kernel, ptx, ownership, chosen, makes_pointers, irs or {}, assembler)
 
 
 def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | None) -> Work | None:
@@ -133,9 +139,9 @@ def plan_for(work: Work, *, once: bool) -> tuple[Plan, list[Finding]]:
 def unavailable(collector: type[Collector], work: Work, error: Exception | str) -> Finding:
     groups = collector.answers(work)
     instead = " PC samples (`stalls`) show where its time goes." if "time" in groups else ""
-    message = f"{work.kernel.name}: no {', '.join(groups)}: {str(error).rstrip('.')}.{instead}"
+    message = f"{work.kernel.label}: no {', '.join(groups)}: {str(error).rstrip('.')}.{instead}"
     is_optional = bool(groups) and work.request.optional_groups.issuperset(groups)
-    return Finding("unavailable", "note" if is_optional else "missing", message, work.kernel.name)
+    return Finding("unavailable", "note" if is_optional else "missing", message, work.kernel.label)
 
 
 def check_names(request: Request, kernels: Sequence[str], paths: Sequence[str]) -> None:

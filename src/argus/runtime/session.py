@@ -119,7 +119,14 @@ class Session:
             kernel = kernel_named(Cubin(code.cubin), name)
             request = self.capture.manifest.request
             return preparing.prepare(
-                reached.build, kernel, code.ptx, request, loaded=code.sources, makes_pointers=code.makes_pointers
+                reached.build,
+                kernel,
+                code.ptx,
+                request,
+                loaded=code.sources,
+                makes_pointers=code.makes_pointers,
+                irs=code.irs,
+                assembler=code.assembler,
             )
         except InputError:
             raise
@@ -149,7 +156,7 @@ class Session:
             collector, work = pending.pop(0), self.works[subject]
             if type(collector) not in self._able[subject]:
                 continue
-            self._progress(f"{work.kernel.name}: launch {reached.launch.index}: {collector.spec.name}")
+            self._progress(f"{work.kernel.label}: launch {reached.launch.index}: {collector.spec.name}")
             try:
                 collector.visit(work, reached, site)
             except Taken:

@@ -76,6 +76,7 @@ class Code(Message, frozen=True):
     sources: tuple[Source, ...]
     makes_pointers: bool
     assembler: tuple[str, ...] = ()
+    irs: dict[str, str] = {}
 
 
 class Reserve(Message, frozen=True):
@@ -142,6 +143,16 @@ class RunCounted(Message, frozen=True):
     label: str
 
 
+class Count(Message, frozen=True):
+    """Replays the clean kernel or a variant once, inside the ranges of `RunCounted`, and puts the memory back.
+
+    The reply is `Tried`, with what a variant wrote.
+    """
+
+    label: str
+    variant: Probed | None = None
+
+
 class Ran(Message, frozen=True):
     allocations: tuple[Allocation, ...] = ()
 
@@ -157,7 +168,7 @@ class Proceed(Message, frozen=True):
 
 
 Event = Seen | Tuned | Reached | Ended | Broken
-Command = Describe | Reserve | Replay | Try | RunProbed | RunCounted
+Command = Describe | Reserve | Replay | Try | RunProbed | RunCounted | Count
 Reply = Code | Reserved | Replayed | Tried | Ran | Refused
 AnyMessage = Settings | Event | Command | Reply | Proceed
 ReplyT = TypeVar("ReplyT", bound=Reply)

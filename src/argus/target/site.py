@@ -49,7 +49,9 @@ class LaunchSite:
             case p.Describe(tags):
                 compiled = self._call.compiled
                 ptx = ((tags and compiled.tagged()) or compiled).ptx
-                return p.Code(compiled.cubin, ptx, compiled.sources(), compiled.makes_pointers, _assembler(compiled))
+                return p.Code(
+                    compiled.cubin, ptx, compiled.sources(), compiled.makes_pointers, _assembler(compiled), compiled.irs
+                )
             case p.Reserve(size_bytes):
                 return p.Reserved(self._device.reserve(size_bytes))
             case p.Replay(variants):
@@ -60,6 +62,8 @@ class LaunchSite:
                 return self._run_probed(variant)
             case p.RunCounted(label):
                 return self._run_counted(label)
+            case p.Count():
+                return p.Refused("only a saved launch is counted more than once")
 
     def _proceed(self, function: int | None = None) -> None:
         self._call.proceed(function)

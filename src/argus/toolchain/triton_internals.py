@@ -15,7 +15,7 @@ from typing import Any, Protocol, cast
 
 from argus.model.errors import ArgusError
 from argus.model.launches import WARP_THREADS, Shape
-from argus.model.sources import Source
+from argus.model.sources import IRS, Source
 from argus.toolchain import placeholders
 
 OLDEST_SUPPORTED = (3, 6)
@@ -71,6 +71,10 @@ class Compiled:
     @property
     def ptx(self) -> str | None:
         return cast("str | None", self.kernel.asm.get("ptx"))
+
+    @property
+    def irs(self) -> dict[str, str]:
+        return {name: str(self.kernel.asm[name]) for name in IRS if name in self.kernel.asm}
 
     @property
     def shared_bytes(self) -> int:

@@ -1,0 +1,37 @@
+"""What a signal and a group of them are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+INSTRUCTIONS = "instructions"
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A name that ends in `<...>` stands for a family."""
+
+    name: str
+    unit: str
+    meaning: str
+
+    @property
+    def stem(self) -> str:
+        return self.name.partition("<")[0]
+
+    def covers(self, name: str) -> bool:
+        if self.stem == self.name:
+            return name == self.name
+        return name.startswith(self.stem) or name == self.stem.rstrip(".")
+
+
+@dataclass(frozen=True)
+class Group:
+    """`default` says whether a request that names no signals asks for it."""
+
+    name: str
+    source: str
+    scopes: tuple[str, ...]
+    signals: tuple[Signal, ...]
+    default: Literal["yes", "where it can be had", "no"] = "yes"
