@@ -215,7 +215,7 @@ def test_plan_steps_down_to_ptx_and_then_to_pc_samples(cli, tmp_path):
 
 
 def test_signals_and_the_docs_list_the_catalogue(cli):
-    out, docs = cli("signals")[1], (compiled.ROOT / "docs/signals.md").read_text()
+    out, docs = cli("signals")[1], "".join(page.read_text() for page in (compiled.ROOT / "docs").glob("*.md"))
     assert all(
         signal.name in out and f"`{signal.name}`" in docs for group in GROUPS.values() for signal in group.signals
     )
