@@ -81,6 +81,7 @@ def describe(run: StoredRun, build: Build, reference: StoredRun | None, max_over
         run.superseded,
         _disturbance(run, build, reference, max_overhead) if run.visits else None,
         traces=tuple(visit.tracing for visit in run.visits if visit.tracing),
+        isolated=run.isolated,
     )
 
 

@@ -118,7 +118,10 @@ class Variant:
 
 @dataclass(frozen=True)
 class StoredRun:
-    """A run that exceeded the overhead budget is `superseded` by the runs that share out its probes."""
+    """A run that exceeded the overhead budget is `superseded` by the runs that share out its probes.
+
+    An `isolated` one measured a saved launch, without the application around it.
+    """
 
     id: str
     collector: str
@@ -132,6 +135,7 @@ class StoredRun:
     superseded: bool = False
     visits: tuple[Visit, ...] = ()
     sms: int | None = None
+    isolated: bool = False
 
 
 @dataclass(frozen=True)
@@ -196,6 +200,7 @@ class Run:
     disturbance: Disturbance | None
     audit: Audit | None = None
     traces: tuple[Tracing, ...] = ()
+    isolated: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from argus.reports.table import Table, without_empty_columns
 def _run_row(run: Run, all_regions: bool) -> list[str]:
     what = "all regions" if run.collector in ("probes", "trace", "waits") and all_regions else ", ".join(run.tasks)
     row = [run.id, run.collector, what if what != run.collector else "", run.variant]
+    row.append("isolated" if run.isolated else "")
     if (d := run.disturbance) is None:
         return [*row, "", "", "", "", "", ""]
     slowdown = f"{d.slowdown - 1:+.1%}" if d.slowdown and d.verdict != "reference" else ""
@@ -40,6 +41,7 @@ def runs_table(section: Section) -> Table:
         "collector",
         "measures",
         "binary",
+        "launch",
         "kernel",
         "slowdown",
         "registers",
@@ -47,9 +49,10 @@ def runs_table(section: Section) -> Table:
         "outputs",
         "verdict",
     ]
-    return without_empty_columns(
-        f"Runs on {gpus}", header, rows, [_audit(run) for run in section.runs if run.audit and not run.superseded]
-    )
+    notes = [_audit(run) for run in section.runs if run.audit and not run.superseded]
+    if any(run.isolated for run in section.runs):
+        notes.append("isolated: replayed from the launch's saved memory, without the application around it.")
+    return without_empty_columns(f"Runs on {gpus}", header, rows, notes)
 
 
 def _audit(run: Run) -> str:
