@@ -76,12 +76,13 @@ def describe(run: StoredRun, build: Build, reference: StoredRun | None, max_over
         run.gpu,
         run.tools,
         run.cache,
-        _CLOCKS if run.gpu else None,
+        run.clocks or (_CLOCKS if run.gpu else None),
         median(durations) if durations else None,
         run.superseded,
         _disturbance(run, build, reference, max_overhead) if run.visits else None,
         traces=tuple(visit.tracing for visit in run.visits if visit.tracing),
         isolated=run.isolated,
+        source=run.source,
     )
 
 

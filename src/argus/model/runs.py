@@ -120,7 +120,8 @@ class Variant:
 class StoredRun:
     """A run that exceeded the overhead budget is `superseded` by the runs that share out its probes.
 
-    An `isolated` one measured a saved launch, without the application around it.
+    An `isolated` one measured a saved launch, without the application around it. One that was imported names its
+    `source` file, and says what was done to the GPU's `clocks`.
     """
 
     id: str
@@ -136,6 +137,8 @@ class StoredRun:
     visits: tuple[Visit, ...] = ()
     sms: int | None = None
     isolated: bool = False
+    source: str = ""
+    clocks: str | None = None
 
 
 @dataclass(frozen=True)
@@ -201,6 +204,7 @@ class Run:
     audit: Audit | None = None
     traces: tuple[Tracing, ...] = ()
     isolated: bool = False
+    source: str = ""
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,11 @@ def runs_table(section: Section) -> Table:
         "verdict",
     ]
     notes = [_audit(run) for run in section.runs if run.audit and not run.superseded]
+    notes += [
+        f"{run.id} is from {run.source}. Clocks: {run.clocks}. Caches: {run.cache}."
+        for run in section.runs
+        if run.source
+    ]
     if any(run.isolated for run in section.runs):
         notes.append("isolated: replayed from the launch's saved memory, without the application around it.")
     return without_empty_columns(f"Runs on {gpus}", header, rows, notes)

@@ -64,6 +64,8 @@ def title(section: Section) -> str:
     if section.waves and section.waves >= 0.01:
         parts[-1] += f", {section.waves:.2f} waves"
     parts.append(f"sm_{build.sm}, {build.registers} registers, {len(section.listing):,} instructions")
+    if not section.listing:
+        parts[-1] = f"sm_{build.sm}, without its code"
     if subject.launches and ((key := subject.launches[0].key).rank or key.device):
         parts.append(f"rank {key.rank}, device {key.device}")
     return "  |  ".join(parts)
@@ -135,8 +137,8 @@ def _regions(section: Section) -> Table:
     notes = [*_roles(section.build), *_coverage(section)]
     if measured:
         notes.append("From runs: " + "; ".join(f"{what} {', '.join(runs)}" for what, runs in origins.items()) + ".")
-    if any(row[0] == AMBIGUOUS for row in rows):
-        sets = Counter(row.owner.candidates for row in section.listing if row.owner.region == AMBIGUOUS)
+    sets = Counter(row.owner.candidates for row in section.listing if row.owner.region == AMBIGUOUS)
+    if sets and any(row[0] == AMBIGUOUS for row in rows):
         listed = "; ".join(f"{n} in {' or '.join(names) or 'any region'}" for names, n in sets.most_common(4))
         notes.append(
             f"{AMBIGUOUS} instructions, shown as +N? where they may belong: {listed}{'; ...' * (len(sets) > 4)}."
