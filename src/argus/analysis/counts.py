@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,11 +91,24 @@ def _of_region(listing: Sequence[Listed], region: str, code: Code | None) -> Cod
 def tally(
     listing: Sequence[Listed], regions: Sequence[str], columns: Mapping[str, Values], code: Code | None = None
 ) -> Iterator[Row]:
-    """`code` confines it to the instructions of some warp roles."""
+    """`code` confines it to the instructions of some warp roles.
+
+    A counter that can't be divided at all, for want of lines or of addresses, is one row for the whole kernel.
+    """
+    has_lines = any(row.owner.method not in ("none", "frame") for row in listing)
+    counters = {signal: values for signal, values in columns.items() if not signal.startswith("sass.")}
+    whole = {signal for signal, values in counters.items() if not has_lines or (values[-1] and not values[:-1].any())}
+    everything = np.ones(len(listing) + 1, bool)
     for region in regions:
         own = _of_region(listing, region, code)
         rows = {}
         for signal, values in columns.items():
+            if signal in whole:
+                sure, possible = (code.sure, code.possible) if code else (everything, everything)
+                value, high = int(values[sure].sum()), int(values[possible].sum())
+                if region == AMBIGUOUS and (high or signal in _HEADLINES):
+                    rows[signal] = replace(_row(region, signal, value, value, high), attribution="kernel")
+                continue
             value, high = int(values[own.sure].sum()), int(values[own.possible].sum())
             low = 0 if region == AMBIGUOUS else value
             if high or (signal in _HEADLINES and region != AMBIGUOUS):
@@ -105,9 +118,8 @@ def tally(
             if ideal in rows and actual in rows and rows[actual].value:
                 a, b = rows[ideal], rows[actual]
                 ratio = a.value / b.value
-                yield Row(
-                    region, signal, ratio, a.low / b.high, max(ratio, min(a.high / max(b.low, 1), 1.0)), "derived"
-                )
+                highest = max(ratio, min(a.high / max(b.low, 1), 1.0))
+                yield Row(region, signal, ratio, a.low / b.high, highest, "kernel" if actual in whole else "derived")
 
 
 def register_pressure(listing: Sequence[Listed], regions: Sequence[str], code: Code | None = None) -> Iterator[Row]:

@@ -86,7 +86,8 @@ def to_table(rows: Sequence[Listed]) -> pa.Table:
             row.roles,
         )
 
-    return pa.table([list(column) for column in zip(*map(fields, rows), strict=True)], schema=_SCHEMA)
+    columns = [list(column) for column in zip(*map(fields, rows), strict=True)]
+    return pa.table(columns, schema=_SCHEMA) if rows else _SCHEMA.empty_table()
 
 
 def from_table(table: pa.Table) -> list[Listed]:
