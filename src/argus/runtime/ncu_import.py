@@ -1,0 +1,166 @@
+"""Adds the launches of an Nsight Compute report to a capture, with their counters by instruction."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from argus.capture import instructions, ledger
+from argus.capture.manifest import build_file
+from argus.capture.store import Capture
+from argus.importers import ncu_counts, ncu_file
+from argus.importers.ncu_file import Module, Result
+from argus.importers.protobuf import Malformed
+from argus.model import signals
+from argus.model.errors import ArgusError, InputError
+from argus.model.findings import Finding, Severity
+from argus.model.launches import Launch, LaunchKey, Shape
+from argus.model.runs import Build, StoredRun, Visit
+from argus.model.scopes import ALL_WARPS
+from argus.runtime import ncu_builds
+from argus.runtime.preparing import Prepared, add_subject
+from argus.toolchain import demangle
+
+_OWN_RANGE = re.compile(r"argus\.(counted|s\d+\.\d+)")
+# What PyTorch's `emit_nvtx` appends to an operator's name, and changes with every call.
+_CALL_DETAILS = re.compile(r", (seq|op_id|sizes|input_op_ids) = .*")
+_NOTHING = "nothing"
+_CLOCKS = {True: "locked by Nsight Compute", False: "left alone", None: "not recorded"}
+_CACHES = {"all": "cold: flushed before each pass", "none": "warm: as the pass before left it", None: "not recorded"}
+
+
+def add(capture: Capture, path: Path, folders: Sequence[Path] = ()) -> list[Prepared]:
+    """Returns the kernels whose code it had. Their sources and PTX are also looked for in `folders`."""
+    report = ncu_file.Report(ncu_file.contents(path), str(path))
+    job = _Import(capture, path, report.session, [*folders, path.parent])
+    damaged = 0
+    for result in report.results():
+        try:
+            job.add(result)
+        except Malformed:
+            damaged += 1
+    losses = [*dict.fromkeys(report.losses), *([f"{damaged} of its results are damaged"] if damaged else [])]
+    if not job.launches:
+        why = "; ".join(losses) or "Nsight Compute profiled no kernel"
+        raise InputError(f"{path} has no launch that can be read: {why}. Copy it again, or profile again.")
+    if losses:
+        message = f"{path.name}: {'; '.join(losses)}. {job.launches.total()} launches were read; others may be lost."
+        capture.note(Finding("damaged", "missing", message))
+    return [prepared for prepared in job.prepared.values() if prepared]
+
+
+def _host(ranges: Sequence[str]) -> str:
+    names = (_CALL_DETAILS.sub("", name).replace("/", "|") for name in ranges if not _OWN_RANGE.fullmatch(name))
+    return "/".join(filter(None, names))
+
+
+class _Import:
+    def __init__(self, capture: Capture, path: Path, session: ncu_file.Session, folders: Sequence[Path]) -> None:
+        self._capture, self._path, self._session = capture, path, session
+        self._builds = ncu_builds.Builds(capture, folders)
+        self.prepared: dict[tuple[Module | None, str], Prepared | None] = {}
+        self.launches = Counter[str]()
+        self._runs: dict[tuple[object, ...], str | None] = {}
+        self._streams: dict[int, list[int]] = {}
+
+    def add(self, result: Result) -> None:
+        kernel = demangle.label(result.symbol) or f"({result.kind})"
+        if not self._capture.manifest.request.wants_kernel(kernel):
+            self.launches[kernel] += 1
+            return
+        prepared, metrics = self._prepared(result, kernel), result.metrics
+        size = len(prepared.kernel.instructions) if prepared else 0
+        columns, facts = ncu_counts.columns(result, size), ncu_counts.facts(metrics)
+        shared = sum(metrics.whole(f"launch__shared_mem_per_block_{part}") for part in ("static", "dynamic"))
+        shape = Shape(result.grid, result.block, shared)
+        host, device = _host(result.ranges), metrics.whole("device__attribute_device_index")
+        # A run's launches are summed, so they must have the same counters.
+        key = result.pid, device, result.module, result.symbol, kernel, host, shape, result.clocks_locked, *columns
+        if key not in self._runs:
+            self._runs[key] = self._add_run(result, kernel, prepared, shape, list(columns))
+        index = self.launches[kernel]
+        self.launches[kernel] += 1
+        if (run := self._runs[key]) is None:
+            return
+        subject = self._capture.manifest.subjects[self._capture.manifest.runs[run].subject]
+        if result.stream not in (streams := self._streams.setdefault(result.pid, [])):
+            streams.append(result.stream)
+        identity = LaunchKey(0, device, host, kernel, result.grid, "", len(subject.launches))
+        code_hash = self._capture.manifest.builds[subject.build].code_hash
+        launch = Launch(identity, index, streams.index(result.stream), shape, code_hash)
+        ledger.add_launch(self._capture, subject.id, launch)
+        # A table without columns would have no rows either.
+        table = pa.table(columns or {_NOTHING: np.zeros(size + 1, np.int64)})
+        ledger.add_visit(self._capture, run, Visit(index, facts=facts), table)
+        if facts.get("dropped_sample_bytes"):
+            self._note(kernel, "samples_dropped", "warning", "PC samples were dropped, so late work is under-counted.")
+
+    def _note(self, kernel: str, kind: str, severity: Severity, message: str) -> None:
+        self._capture.note(Finding(kind, severity, f"{kernel}: {message}", kernel))
+
+    def _prepared(self, result: Result, kernel: str) -> Prepared | None:
+        key = result.module, result.symbol
+        if key not in self.prepared or not result.symbol:
+            self.prepared[key] = None
+            if result.kind != "kernel":
+                why = f"a {result.kind} was profiled as one, so its numbers are of all its kernels together."
+                self._note(kernel, "kernel_level", "note", f"{why} For regions, use `ncu --replay-mode kernel`.")
+            elif not result.module or not result.module.image:
+                why = "the report has no code, so its numbers are of the whole kernel."
+                self._note(kernel, "no_code", "missing", f"{why} For regions, profile with `ncu --import-sass yes`.")
+            else:
+                try:
+                    self.prepared[key] = self._builds.prepare(result.module, result.symbol)
+                except ArgusError as error:
+                    why = "its code can't be read, so its numbers are of the whole kernel"
+                    self._note(kernel, "no_code", "missing", f"{why}: {error}")
+        return self.prepared[key]
+
+    def _add_run(
+        self, result: Result, kernel: str, prepared: Prepared | None, shape: Shape, counted: Sequence[str]
+    ) -> str | None:
+        """With its subject. None if the request asks nothing of it."""
+        capture, metrics, host = self._capture, result.metrics, _host(result.ranges)
+        if prepared is None:
+            build = self._add_empty_build(result, kernel)
+            subject = ledger.add_subject(capture, build, host, shape if result.symbol else None)
+        elif work := add_subject(capture, prepared, host, shape):
+            subject = work.subject
+        else:
+            return None
+        if prepared and not ncu_counts.has_addresses(result):
+            why = "the report has no counters by instruction, so what it counted is of the whole kernel."
+            remedy = "For regions, profile with `ncu --section SourceCounters` or `--set full`."
+            self._note(kernel, "kernel_level", "note", f"{why} {remedy}")
+        versions = self._session.versions
+        tools = {"ncu": versions.get("Nsight Compute Target"), "driver": versions.get("Display Driver Version")}
+        run = StoredRun(
+            "",
+            "ncu",
+            subject,
+            tuple(dict.fromkeys(signals.group_of(signal).name for signal in counted)),
+            start=1,
+            gpu=str(metrics.value("device__attribute_display_name") or "an unknown GPU"),
+            tools={name: version.split()[0] for name, version in tools.items() if version and version.strip()},
+            cache=_CACHES.get(self._session.cache_control, _CACHES[None]),
+            sms=metrics.whole("device__attribute_multiprocessor_count") or None,
+            source=f"{self._path.name}, process {result.pid}",
+            clocks=_CLOCKS[result.clocks_locked],
+        )
+        return ledger.add_run(capture, run)
+
+    def _add_empty_build(self, result: Result, kernel: str) -> str:
+        major, minor = (result.metrics.whole(f"device__attribute_compute_capability_{n}") for n in ("major", "minor"))
+        sm, registers = 10 * major + minor, result.metrics.whole("launch__registers_per_thread")
+        name = hashlib.sha256(f"{result.symbol or kernel}:{sm}:{registers}".encode()).hexdigest()[:16]
+        self._capture.write_table(build_file(name, instructions.FILE), instructions.to_table([]))
+        self._capture.manifest.builds[name] = Build(
+            name, kernel, "", sm, registers, (), {}, False, False, (ALL_WARPS,), result.symbol
+        )
+        return name

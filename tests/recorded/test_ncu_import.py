@@ -1,0 +1,163 @@
+"""Imports Nsight Compute's reports: NVIDIA's samples, where they are installed, and recorded ones."""
+
+import csv
+import gzip
+import os
+import random
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import compiled
+import pytest
+
+import argus
+from argus.analysis.join import join
+from argus.capture.manifest import Manifest
+from argus.capture.store import Capture
+from argus.importers import ncu_counts, ncu_file, ncu_report
+from argus.importers.protobuf import Malformed
+from argus.markers.external import parse_mark
+from argus.model.errors import InputError
+from argus.model.request import Request, observe
+from argus.runtime import ncu_import
+from argus.toolchain.tools import find_all
+
+LAYER_NORM = Path(__file__).parent / "captures/layer_norm.ncu-rep.gz"
+REPORTS = Path(__file__).parent / "reports"
+SAMPLES = "sobelDouble sobelFloat transposeCoalesced transposeNoBankConflicts addConstDouble addConstDouble3"
+
+
+def imported(path, *marks, folders=(), signals="compiler,stalls,instructions,memory"):
+    request = Request((observe(signals=signals),), tuple(map(parse_mark, marks)))
+    capture = Capture.create(None, Manifest(request=request, finished=True))
+    ncu_import.add(capture, path, folders)
+    return join(capture)
+
+
+def by_region(joined, signal):
+    return {m.region: m for m in joined.measurements if m.signal == signal}
+
+
+def totals(measurements):
+    summed = Counter()
+    for m in measurements:
+        summed[m.signal] += m.value
+    return summed
+
+
+@pytest.fixture(scope="module")
+def ncu():
+    """`ARGUS_TEST_NCU` names one that isn't on PATH."""
+    named = os.environ.get("ARGUS_TEST_NCU")
+    return Path(named) if named else next((t.path for t in find_all("ncu")), None) or pytest.skip("needs `ncu`")
+
+
+@pytest.fixture(scope="module")
+def samples(ncu):
+    here = ncu.resolve().parent
+    roots = [here, *here.parent.glob("nsight-compute*"), *Path("/opt/nvidia/nsight-compute").glob("*")]
+    found = {path.stem: path for root in reversed(roots) for path in root.glob("extras/samples/*/*.ncu-rep")}
+    return found if found.keys() >= set(SAMPLES.split()) else pytest.skip(f"{ncu} came without its sample reports")
+
+
+def printed_by(ncu, path):
+    command = [ncu, "--import", path, "--page=raw", "--csv", "--print-units=base", "--print-metric-instances=none"]
+    text = subprocess.run(command, env=os.environ | {"LC_ALL": "C"}, capture_output=True, text=True, check=True).stdout
+    _units, row = csv.DictReader(text.splitlines())
+    counts = {signal: int(row[name]) for name, signal in ncu_report.signals_of(row).items()}
+    return counts, float(row["gpu__time_duration.sum"])
+
+
+@pytest.mark.parametrize("name", SAMPLES.split())
+def test_a_sample_gives_nsight_computes_own_totals(ncu, samples, name):
+    joined, (expected, duration_ns) = imported(samples[name]), printed_by(ncu, samples[name])
+    summed = totals(joined.measurements)
+    assert len(expected) > 20 and {signal: summed[signal] for signal in expected} == expected
+    run = joined.runs[-1]
+    assert (run.duration_ns, run.gpu, run.tools["ncu"]) == (duration_ns, "NVIDIA RTX A4500", "2023.3.0.0")
+    assert (run.clocks, run.cache) == ("locked by Nsight Compute", "cold: flushed before each pass")
+    assert not joined.is_partial
+
+
+def test_a_mark_finds_a_samples_bank_conflicts(samples, tmp_path):
+    path = samples["transposeCoalesced"]
+    (result,) = ncu_file.Report(path.read_bytes(), "").results()
+    (text,) = result.module.sources.values()
+    (copy := tmp_path / "sharedBankConflicts.cu").write_bytes(text)
+    lines = text.decode().split("\n")
+    fill, drain = (next(n for n, line in enumerate(lines, 1) if part in line) for part in ("] = idata[", "] = tile["))
+    marks = f"fill={copy}:{fill}", f"drain={copy}:{drain}"
+    efficiency = by_region(imported(path, *marks), "memory.shared.efficiency")
+    assert {region: m.value for region, m in efficiency.items()} == {
+        "transposeCoalesced/fill": 1,
+        "transposeCoalesced/drain": 1 / 32,
+    }
+    copy.write_bytes(b"\n" + text)
+    moved = imported(path, *marks)
+    assert moved.is_partial and "isn't the sharedBankConflicts.cu that was profiled" in moved.findings[0].message
+    assert not any("drain" in m.region for m in moved.measurements)
+
+
+def test_a_report_of_a_job_gives_what_the_job_stored():
+    joined = imported(LAYER_NORM, folders=[compiled.ROOT / "examples"])
+    job = argus.load(LAYER_NORM.parent / "layer_norm")
+    for signal in ("executed.instructions", "pc.samples", "memory.global.sectors"):
+        assert totals(joined.measurements)[signal] == totals(job.measurements)[signal]
+        for region in ("layer_norm/statistics/mean", "layer_norm/statistics/variance", "layer_norm/normalise"):
+            ours = by_region(joined, signal)[region]
+            assert ours.low <= by_region(job, signal)[f"forward/{region}"].value <= ours.high
+    assert (joined.runs[-1].clocks, joined.runs[-1].cache[:4]) == ("left alone", "warm")
+
+
+def test_the_ptx_in_tritons_cache_settles_the_helpers(tmp_path, monkeypatch):
+    (stored,) = (LAYER_NORM.parent / "layer_norm/kernels").iterdir()
+    (tmp_path / "KEY").mkdir()
+    for suffix in ("cubin", "ptx"):
+        shutil.copy(stored / f"kernel.{suffix}", tmp_path / f"KEY/layer_norm.{suffix}")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    ours = by_region(imported(LAYER_NORM, folders=[compiled.ROOT / "examples"]), "executed.instructions")
+    job = by_region(argus.load(LAYER_NORM.parent / "layer_norm"), "executed.instructions")
+    assert {f"forward/{region}": m.value for region, m in ours.items()} == {r: m.value for r, m in job.items()}
+
+
+def test_without_its_sources_a_kernel_has_totals_and_says_so(monkeypatch):
+    monkeypatch.setattr(os.path, "isfile", lambda path: not str(path).endswith(".py") and Path(path).is_file())
+    joined = imported(LAYER_NORM)
+    (row,) = by_region(joined, "executed.instructions").values()
+    assert (row.low, row.value, row.high, row.attribution) == (12402688, 12402688, 12402688, "kernel")
+    assert joined.is_partial and "layer_norm.py was not found" in joined.findings[0].message
+
+
+@pytest.mark.parametrize("size", [0, 3, 4, 100, 20000, 100000])
+def test_a_report_cut_before_its_first_launch_is_refused(tmp_path, size):
+    (path := tmp_path / "cut.ncu-rep").write_bytes(gzip.decompress(LAYER_NORM.read_bytes())[:size])
+    with pytest.raises(InputError, match="cut short" if size >= 4 else "is no report"):
+        imported(path)
+
+
+def test_a_report_cut_after_a_launch_keeps_it_and_invents_no_cache_control(tmp_path):
+    (path := tmp_path / "cut.ncu-rep").write_bytes(gzip.decompress(LAYER_NORM.read_bytes())[:170000])
+    joined = imported(path, folders=[compiled.ROOT / "examples"])
+    assert totals(joined.measurements)["executed.instructions"] == 12402688
+    assert joined.is_partial and "cut short" in joined.findings[0].message
+    assert joined.runs[-1].cache == "not recorded"
+
+
+def test_a_changed_byte_never_gives_another_total():
+    data, chance = gzip.decompress(LAYER_NORM.read_bytes()), random.Random(0)
+
+    def read(content):
+        found = (ncu_counts.columns(result, 480) for result in ncu_file.Report(content, "").results())
+        return {(signal, int(values.sum())) for columns in found for signal, values in columns.items()}
+
+    whole, noticed = read(data), 0
+    for _ in range(40):
+        changed = bytearray(data)
+        changed[chance.randrange(32309, len(data))] ^= 1 << chance.randrange(8)
+        try:
+            assert read(bytes(changed)) <= whole
+        except Malformed:
+            noticed += 1
+    assert noticed
