@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from argus.cli import demo, doctor, include_dir, inspect, plan, report, run, signals
+from argus.cli import demo, doctor, import_, include_dir, inspect, plan, report, run, signals
 from argus.model.errors import EXIT_BAD_INPUT, EXIT_DONE, ArgusError, suggestion
 from argus.model.version import __version__
 
@@ -18,6 +18,7 @@ VERBS = {
     "run": run,
     "plan": plan,
     "inspect": inspect,
+    "import": import_,
     "report": report,
     "doctor": doctor,
     "signals": signals,

@@ -1,0 +1,35 @@
+"""Make a capture from the files of torch.profiler, Nsight Systems, Nsight Compute or Proton. Needs no GPU."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+from argus.cli import options, run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="plain or gzip; or a folder of them")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=f"the capture's folder ({run.CAPTURES}/N)")
+    parser.add_argument("--force", action="store_true", help="replace a capture that is already there")
+    options.add_marks(parser)
+    parser.add_argument(
+        "--source", action="append", default=[], type=Path, metavar="DIR", help="where a report's sources have moved to"
+    )
+    options.add_format(parser)
+    parser.set_defaults(region=None, kernel=None, signals=None)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    request = options.request_from(arguments)
+
+    from argus.analysis.join import join
+    from argus.runtime.importing import import_files
+
+    folder = arguments.output or run._numbered()
+    capture = import_files(
+        arguments.files, folder, request, sources=arguments.source, force=arguments.force, progress=options.progress
+    )
+    options.progress(f"to see the capture again: argus report {shlex.quote(str(folder))}")
+    return options.show(join(capture), arguments.format)

@@ -1,0 +1,178 @@
+"""Streams the events of a trace in Chrome's JSON format, and salvages those around any damage.
+
+Whole chunks of events go to msgspec at once. Only a chunk that it refuses is searched event by event. What lies between
+two events is then a comma, the document around the events, or damage.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from argus.importers.files import CHUNK_BYTES, File
+
+Event = TypeVar("Event")
+
+_LONGEST_EVENT_BYTES = 32 << 20
+_LONGEST_US = Decimal(4 * 10**15)  # in nanoseconds, two of these still add up in 64 bits
+_SEAM = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|pid|tid|bp|id|dur)")')
+_OBJECT = re.compile(r'\{\s*"')
+_OPENING = re.compile(r'"traceEvents"\s*:\s*\[')
+_CLOSING = re.compile(r'(?:^|(?<=\}))[\s,]*(\]\s*(?:,\s*"|\}|$))')
+_BETWEEN = re.compile(r"(?<=\})\s*,\s*(?=\{)")
+# Kineto prints numbers with printf, and some releases don't escape their strings.
+_NOT_A_NUMBER = re.compile(r"(?<=[:\[,])\s*-?(?:nan|inf|infinity)(?=\s*[,}\]])", re.IGNORECASE)
+_STRING = re.compile(r'("[^"]*"\s*:\s*")(.*?)(?="\s*(?:,\s*"[^"]*"\s*:|\}[\s}]*$))', re.DOTALL)
+_LENIENT = json.JSONDecoder(strict=False)
+_REFUSED = (ValueError, RecursionError, msgspec.DecodeError)
+
+
+def nanoseconds(microseconds: Decimal | None) -> int:
+    """A double holds no nanoseconds after 52 days, so times are read as decimals."""
+    if microseconds is None or not microseconds.is_finite() or microseconds.copy_abs() > _LONGEST_US:
+        raise ValueError("no time")
+    return round(microseconds * 1000)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    with contextlib.suppress(ValueError):
+        json.loads(f'"{match[2]}"')
+        return match[0]
+    return match[1] + json.dumps(match[2])[1:-1]
+
+
+class Trace(Generic[Event]):
+    """`kind` is the type of an event, and must require `ph`. The rest is known once the events have been read."""
+
+    def __init__(self, file: File, kind: type[Event]) -> None:
+        self._file = file
+        self._one = msgspec.json.Decoder(kind)
+        self._many = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
+        self._around = ""
+        self._has_begun = False
+        self._mended = self._broken = 0
+        self.not_numbers = 0
+
+    @property
+    def documents(self) -> int:
+        return len(_OPENING.findall(self._around))
+
+    def header(self, key: str) -> Any:
+        """A value from before or after the events, or None."""
+        with contextlib.suppress(*_REFUSED):
+            if match := re.search(rf'"{key}"\s*:\s*', self._around):
+                value, end = _LENIENT.raw_decode(self._around, match.end())
+                return value if self._around[end:].lstrip().startswith((",", "}")) else None
+        return None
+
+    def reject(self) -> None:
+        """For an event that is JSON, but lacks what its kind must have."""
+        self._broken += 1
+
+    def batches(self) -> Iterator[list[Event]]:
+        """`rest` always starts where an event has ended."""
+        rest, enough = bytearray(), CHUNK_BYTES
+        for chunk in self._file.text():
+            rest += chunk
+            if len(rest) < enough:
+                continue
+            events, end = self._at_once(rest) or self._one_by_one(rest)
+            if not end and len(rest) > 2 * _LONGEST_EVENT_BYTES:
+                events = self._gap(rest[: (end := _LONGEST_EVENT_BYTES)].decode("latin-1"))
+            del rest[:end]
+            enough = max(CHUNK_BYTES, 2 * len(rest))
+            yield events
+        events, end = self._one_by_one(rest)
+        yield events + self._gap(rest[end:].decode("latin-1"))
+        self._conclude()
+
+    def _at_once(self, data: bytearray) -> tuple[list[Event], int] | None:
+        """A seam that lies within an event leaves brackets open, and is refused like any damage."""
+        seams = list(_SEAM.finditer(data, max(len(data) - 4096, 0)))
+        comma = data.find(b",")
+        if not seams or not self._has_begun or data[:comma].strip():
+            return None
+        end = seams[-1].start() + 1
+        text = b"".join((b"[", memoryview(data)[comma + 1 : end], b"]"))
+        try:
+            if not text.isascii():
+                text.decode()  # msgspec doesn't check what it skips
+            return self._many.decode(text), end
+        except _REFUSED:
+            return None
+
+    def _one_by_one(self, data: bytearray) -> tuple[list[Event], int]:
+        text = data.decode("latin-1")
+        events: list[Event] = []
+        at = done = 0
+        while match := _OBJECT.search(text, at):
+            at = match.start() + 1
+            try:
+                value, end = _LENIENT.raw_decode(text, match.start())
+            except _REFUSED:
+                continue
+            if "ph" in value:
+                gap = text[done : match.start()]
+                if gap.strip() != "," or not self._has_begun:
+                    events += self._gap(gap)
+                events += self._event(text[match.start() : end])
+                at = done = end
+        return events, done
+
+    def _gap(self, text: str) -> list[Event]:
+        """Keeps the document's part of the text, and gives the events that can be mended in the rest."""
+        events = []
+        if not self._has_begun:
+            self._has_begun = True
+            opening = _OPENING.search(text) or re.match(r"\s*\[", text)
+            start = opening.end() if opening else len(text)
+            self._keep(text[:start])
+            text = text[start:]
+        while text:
+            closing = _CLOSING.search(text)
+            inside, after = (text[: closing.start()], text[closing.start(1) :]) if closing else (text, "")
+            for piece in filter(None, _BETWEEN.split(inside.strip(", \t\r\n"))):
+                events += self._event(piece)
+            opening = _OPENING.search(after)
+            start = opening.end() if opening else len(after)
+            self._keep(after[:start])
+            text = after[start:]
+        return events
+
+    def _keep(self, text: str) -> None:
+        self._around = (self._around + text.encode("latin-1").decode(errors="replace"))[:_LONGEST_EVENT_BYTES]
+
+    def _event(self, latin: str) -> list[Event]:
+        data = latin.encode("latin-1")
+        text = data.decode(errors="replace")
+        numbers = _NOT_A_NUMBER.sub("null", text)
+        for attempt in (text, numbers, None):
+            with contextlib.suppress(*_REFUSED):
+                event = self._one.decode(attempt or _STRING.sub(_escaped, numbers[:CHUNK_BYTES]))
+                self._mended += attempt is None or text.encode() != data
+                self.not_numbers += attempt is not text and numbers != text
+                return [event]
+        self._broken += max(text.count('"ph"'), 1)
+        return []
+
+    def _conclude(self) -> None:
+        rest = _NOT_A_NUMBER.sub("null", self._around).strip()
+        is_open = rest.endswith("[")
+        try:
+            while rest:
+                rest = rest[_LENIENT.raw_decode(rest)[1] :].lstrip()
+        except _REFUSED:
+            if is_open:
+                self._file.damaged("it is cut short, and what followed is lost", not self._broken)
+            else:
+                self._file.damaged("the text around its events is broken, so its rank and base time may be lost")
+        if self._broken:
+            self._file.damaged(f"at least {self._broken:,} of its events can't be read", self._broken)
+        if self._mended:
+            self._file.damaged(f"bad characters were mended in {self._mended:,} of its events, whose names may be off")

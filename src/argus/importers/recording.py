@@ -1,0 +1,192 @@
+"""Collects one process's records in any order, and gives each the region that it belongs to."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from argus.capture.timelines import Tables
+from argus.importers.calls import kind_of
+from argus.importers.nesting import ANNOTATION, ROOT, Names, Numbers, Paths, Thread
+from argus.model.timeline import CallKind, Timeline
+
+KERNEL, COPY, MEMSET, GRAPH = range(4)
+UNKNOWN = -1
+_ACTIVITY_KINDS = ("kernel", "copy", "memset", "graph")
+_CALL_KINDS = get_args(CallKind)
+_GIVING_WORK = [_CALL_KINDS.index(kind) for kind in ("launch", "graph", "copy", "memset")]
+
+
+@dataclass(frozen=True)
+class Process:
+    """What a reader found. `rank` is None where the file doesn't say."""
+
+    timeline: Timeline
+    tables: Tables
+    rank: int | None = None
+
+
+class Rows:
+    """Integers, packed: as Python objects the rows of a large trace would take five times the memory."""
+
+    def __init__(self, *columns: str) -> None:
+        self._type = np.dtype([(column, np.int64) for column in columns])
+        self._values = array("q")
+
+    def __len__(self) -> int:
+        return len(self._values) * self._values.itemsize // self._type.itemsize
+
+    def add(self, *row: int) -> None:
+        """Raises, and adds nothing, unless all are integers of 64 bits and the first two are a start and an end."""
+        if row[1] < row[0]:
+            raise ValueError("it ends before it starts")
+        self._values += array("q", row)
+
+    def extend(self, other: Rows) -> None:
+        self._values += other._values
+
+    def take(self) -> NDArray[np.void]:
+        values, self._values = self._values, array("q")
+        return np.frombuffer(values, self._type)
+
+
+def _coded(codes: Numbers, texts: Sequence[str]) -> pa.Array:
+    indices = pa.array(codes.astype(np.int32), mask=codes == UNKNOWN)
+    return pa.DictionaryArray.from_arrays(indices, pa.array(texts, pa.string()))
+
+
+def _middles(rows: NDArray[np.void]) -> Numbers:
+    """Ranges and calls come from two clocks, rounded, so a call's edges may lie just outside its range."""
+    return np.asarray(rows["start"] + (rows["end"] - rows["start"]) // 2)
+
+
+def _by_thread(rows: NDArray[np.void]) -> dict[int, Numbers]:
+    order = np.lexsort((-rows["end"], rows["start"], rows["thread"]))
+    threads, firsts = np.unique(rows["thread"][order], return_index=True)
+    return dict(zip(threads.tolist(), np.split(order, firsts[1:]), strict=False))
+
+
+class Recording:
+    """`workers` are autograd's threads. An activity's `region` is UNKNOWN unless the file itself gives a path."""
+
+    def __init__(self) -> None:
+        self.region_names, self.call_names, self.activity_names = Names(), Names(), Names()
+        self.paths = Paths()
+        self.workers: set[int] = set()
+        self.ranges = Rows("start", "end", "thread", "name", "role")
+        self.calls = Rows("start", "end", "thread", "name", "correlation", "failed")
+        self.activities = Rows("start", "end", "device", "stream", "kind", "name", "correlation", "bytes", "region")
+
+    def tables(self, base_ns: int = 0) -> Tables:
+        ranges, calls, activities = self.ranges.take(), self.calls.take(), self.activities.take()
+        calls = _outermost(calls)
+        kinds = self._kinds(calls, activities)
+        range_paths, call_paths = self._place(ranges, calls, np.isin(kinds, _GIVING_WORK))
+        regions = activities["region"].copy()
+        if len(calls):
+            order = np.argsort(calls["correlation"])
+            found = order[np.searchsorted(calls["correlation"][order], activities["correlation"]) % len(calls)]
+            is_known = (calls["correlation"][found] == activities["correlation"]) & (activities["correlation"] != 0)
+            regions[is_known] = call_paths[found[is_known]]
+        # Of the operators, only those that gave the GPU work are worth a row.
+        working = {path for text in (self.paths.texts[at] for at in np.unique(regions)) for path in _prefixes(text)}
+        is_working = np.isin(range_paths, [self.paths.numbers[path] for path in working])
+        kept = (range_paths != UNKNOWN) & (is_working | (ranges["role"] == ANNOTATION))
+
+        def table(rows: NDArray[np.void], paths: Numbers, *numbers: str, **more: pa.Array | Numbers) -> pa.Table:
+            used, codes = np.unique(paths, return_inverse=True)
+            texts = [self.paths.texts[path] for path in used if path != UNKNOWN]
+            columns = {"region": _coded(codes - (len(used) - len(texts)), texts)}
+            columns |= {"start_ns": rows["start"] + base_ns, "end_ns": rows["end"] + base_ns}
+            return pa.table(columns | {name: rows[name] for name in numbers} | more)
+
+        return Tables(
+            table(ranges[kept], range_paths[kept], "thread"),
+            table(
+                *(calls, call_paths, "thread", "correlation"),
+                kind=_coded(kinds, _CALL_KINDS),
+                name=_coded(calls["name"], list(self.call_names)),
+            ),
+            table(
+                *(activities, regions, "device", "stream", "correlation"),
+                kind=_coded(activities["kind"], _ACTIVITY_KINDS),
+                name=_coded(activities["name"], list(self.activity_names)),
+                size_bytes=activities["bytes"],
+            ),
+        )
+
+    def _kinds(self, calls: NDArray[np.void], activities: NDArray[np.void]) -> Numbers:
+        """A call that failed, or that a graph's capture took, gave the GPU nothing."""
+        kinds = np.array([_CALL_KINDS.index(kind_of(name)) for name in self.call_names], np.int64)[calls["name"]]
+
+        def begun(word: str) -> NDArray[np.intp]:
+            names = [number for name, number in self.call_names.items() if word in name]
+            return np.searchsorted(np.sort(calls["start"][np.isin(calls["name"], names)]), calls["start"])
+
+        is_captured = (begun("StreamBeginCapture") > begun("StreamEndCapture")) & np.isin(kinds, _GIVING_WORK)
+        idle = np.flatnonzero(is_captured | (calls["failed"] != 0))
+        kinds[idle[~np.isin(calls["correlation"][idle], activities["correlation"])]] = _CALL_KINDS.index("other")
+        return np.asarray(kinds)
+
+    def _place(
+        self, ranges: NDArray[np.void], calls: NDArray[np.void], gives_work: NDArray[np.bool_]
+    ) -> tuple[Numbers, Numbers]:
+        """The paths of ranges and calls.
+
+        A thread that calls `backward` waits for the workers. It is known where just one other thread that uses the GPU
+        has records both before and after.
+        """
+        range_paths, call_paths = np.full(len(ranges), UNKNOWN), np.full(len(calls), ROOT)
+        ranges_of, calls_of, none = _by_thread(ranges), _by_thread(calls), np.empty(0, np.int64)
+        callers: list[tuple[Thread, int, int]] = []
+        names, middles = list(self.region_names), _middles(calls)
+
+        def outer(thread: int, times: Numbers) -> Numbers:
+            paths, candidates = np.full(len(times), ROOT), np.zeros(len(times), np.int64)
+            for caller, first, last in callers if thread in self.workers else ():
+                is_alive = (first <= times) & (times <= last)
+                paths[is_alive] = np.maximum(caller.at(times[is_alive]), ROOT)
+                candidates += is_alive
+            return np.where(candidates == 1, paths, ROOT)
+
+        for thread in sorted(ranges_of.keys() | calls_of.keys(), key=self.workers.__contains__):
+            its_ranges, its_calls = ranges_of.get(thread, none), calls_of.get(thread, none)
+            start, end, name, role = (ranges[column][its_ranges] for column in ("start", "end", "name", "role"))
+            columns = (start, end, name, role, outer(thread, start + (end - start) // 2))
+            nested = Thread(self.paths, names, zip(*(column.data for column in columns), strict=True))
+            range_paths[its_ranges] = nested.paths
+            times = middles[its_calls]
+            own = nested.at(times)
+            call_paths[its_calls] = np.where(own == UNKNOWN, outer(thread, times), own)
+            if thread not in self.workers and (gives_work[its_calls].any() or not len(calls)):
+                edges = np.concatenate([start, end, times])
+                callers.append((nested, edges.min(), edges.max()))
+        return range_paths, call_paths
+
+
+def _prefixes(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+def _outermost(calls: NDArray[np.void]) -> NDArray[np.void]:
+    """A runtime call and the driver's calls within it share a correlation id, and are one call.
+
+    Other calls that share an id, as in traces that were merged, lose it: nobody can tell whose work is whose.
+    """
+    ids = np.sort(calls["correlation"])
+    shared = np.flatnonzero(np.isin(calls["correlation"], ids[1:][(ids[1:] == ids[:-1]) & (ids[1:] != 0)]))
+    if not len(shared):
+        return calls
+    shared = shared[np.lexsort((-calls["end"][shared], calls["start"][shared], calls["correlation"][shared]))]
+    ids = calls["correlation"][shared]
+    first = shared[np.searchsorted(ids, ids)]
+    is_within = (calls["thread"][shared] == calls["thread"][first]) & (calls["start"][shared] <= calls["end"][first])
+    calls["correlation"][shared[np.isin(ids, ids[~is_within])]] = 0
+    return np.delete(calls, shared[is_within & (shared != first)])

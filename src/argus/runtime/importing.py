@@ -1,0 +1,161 @@
+"""Makes a capture of other profilers' files. A file's kind is told by its content."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from argus.capture.manifest import MANIFEST, Manifest
+from argus.capture.store import Capture
+from argus.importers import kineto, nsys
+from argus.importers.files import File
+from argus.importers.processes import Processes
+from argus.importers.recording import Process
+from argus.model.errors import InputError
+from argus.model.findings import Finding
+from argus.model.request import Observation, Request
+
+
+@dataclass(frozen=True)
+class Destination:
+    """`folders` are where sources have moved to."""
+
+    capture: Capture
+    processes: Processes
+    folders: Sequence[Path]
+
+
+@dataclass(frozen=True)
+class Importer:
+    name: str
+    recognises: Callable[[bytes], bool]
+    add: Callable[[File, Destination], None]
+
+
+def _timelines(read: Callable[[File, list[Finding]], list[Process]]) -> Callable[[File, Destination], None]:
+    return lambda file, to: to.processes.add(file, read(file, to.capture.manifest.findings))
+
+
+# The first that recognises a file reads it.
+IMPORTERS = (
+    Importer("an export of Nsight Systems", nsys.is_export, _timelines(nsys.read)),
+    Importer("a trace of torch.profiler", kineto.is_trace, _timelines(kineto.read)),
+)
+_EXPORT = "Export it first: nsys export --type sqlite"
+_ADVICE = {
+    rb"\s*\Z": "is empty. The profiler may have been stopped before it wrote anything",
+    rb"NVIDIA Tegra Profiler Report": f"is a report of Nsight Systems, whose format is private. {_EXPORT} FILE",
+    rb"PK\x03\x04|BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|(?s:.{257})ustar": "is an archive other than gzip. Unpack it",
+}
+_READABLE = "torch.profiler's JSON, Nsight Systems' SQLite, Nsight Compute's .ncu-rep and Proton's output"
+
+
+def _importer(file: File) -> Importer:
+    if not file.path.is_file():
+        problem = "is no regular file. Save it as one first" if file.path.exists() else "doesn't exist"
+        raise InputError(f"{file} {problem}.")
+    head = file.head()
+    advice = next((advice for magic, advice in _ADVICE.items() if re.match(magic, head)), None)
+    if not advice and (found := next((each for each in IMPORTERS if each.recognises(head)), None)):
+        return found
+    # Nsight Systems publishes no signature for its files. The name chooses only the advice.
+    if head and file.path.suffix == ".qdstrm":
+        advice = f"is a raw stream of Nsight Systems. Run QdstrmImporter -i FILE to get an .nsys-rep. {_EXPORT} FILE"
+    elif head and file.path.suffix in (".nsys-rep", ".qdrep"):
+        advice = _ADVICE[rb"NVIDIA Tegra Profiler Report"]
+    elif not head and file.path.stat().st_size > 3:
+        advice = "is gzip with nothing readable in it. Copy it again"
+    raise InputError(f"{file} {advice or f'is of no kind that Argus imports. It reads {_READABLE}, plain or gzip'}.")
+
+
+def _within(folder: Path) -> Iterator[Path]:
+    """With numbers in their order, and without hidden files or Argus's own captures."""
+    for parent, folders, names in os.walk(folder):
+        if MANIFEST in names and {"runs", "kernels"} & {*folders}:
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)):
+            if not name.startswith("."):
+                yield Path(parent, name)
+
+
+def _recognised(paths: Sequence[Path], findings: list[Finding]) -> Iterator[tuple[File, Importer]]:
+    for path in paths:
+        if not path.is_dir():
+            file = File(path)
+            yield file, _importer(file)
+            continue
+        found, refusals = [], []
+        for file in map(File, _within(path)):
+            try:
+                found.append((file, _importer(file)))
+            except InputError as error:
+                refusals.append(str(error))
+        reasons = " ".join(refusals[:3]) + " ..." * (len(refusals) > 3)
+        if not found:
+            hint = "It is a capture: see `argus report`." if (path / MANIFEST).exists() else reasons
+            raise InputError(f"{File(path)} holds no file that Argus imports. {hint}".strip())
+        if refusals:
+            message = f"{len(refusals)} of the files in {File(path)} were left out. {reasons}"
+            findings.append(Finding("left_out", "warning", message))
+        yield from found
+
+
+def _groups(manifest: Manifest) -> tuple[str, ...]:
+    return ("timeline",) * bool(manifest.timelines)
+
+
+def import_files(
+    paths: Sequence[Path],
+    folder: Path,
+    request: Request,
+    *,
+    sources: Sequence[Path] = (),
+    force: bool = False,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Capture:
+    """All or nothing: after an error, `folder` is as it was."""
+    manifest = Manifest(request=request)
+    files = []
+    for file, importer in _recognised(paths, manifest.findings):
+        if file.path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{file} lies in {folder}, where the capture would go. Name another folder with -o.")
+        files.append((file, importer))
+    made = [parent for parent in folder.parents if not parent.exists()]
+    capture = Capture.create(folder, manifest, force=force)
+    before = set(folder.iterdir())
+    try:
+        destination = Destination(capture, Processes(capture), sources)
+        seen: dict[Path, File] = {}
+        for file, importer in files:
+            if (first := seen.setdefault(file.path.resolve(), file)) is not file:
+                capture.note(Finding("duplicate", "warning", f"{first} was given twice. It is counted once."))
+                continue
+            progress(f"reading {file}: {importer.name}")
+            importer.add(file, destination)
+            if file.damage:
+                message = (
+                    f"{file} is damaged: {'; '.join(file.damage)}. All that can be read is imported, "
+                    "so totals may be too low. Copy or record it again."
+                )
+                capture.note(Finding("damaged", "missing", message))
+        destination.processes.number()
+        manifest.request = replace(request, observations=(Observation(signals=_groups(manifest)),))
+        manifest.finished = True
+        capture.commit()
+    except BaseException:
+        for entry in set(folder.iterdir()) - before:
+            shutil.rmtree(entry, ignore_errors=True)
+        capture.manifest = Manifest()
+        raise
+    finally:
+        if not capture.close():
+            for parent in made:
+                if not any(parent.iterdir()):
+                    parent.rmdir()
+    return capture
