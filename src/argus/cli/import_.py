@@ -13,12 +13,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="plain or gzip; or a folder of them")
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=f"the capture's folder ({run.CAPTURES}/N)")
     parser.add_argument("--force", action="store_true", help="replace a capture that is already there")
+    parser.add_argument("--kernel", action="append", metavar="GLOB", help="only these kernels")
     options.add_marks(parser)
     parser.add_argument(
         "--source", action="append", default=[], type=Path, metavar="DIR", help="where a report's sources have moved to"
     )
     options.add_format(parser)
-    parser.set_defaults(region=None, kernel=None, signals=None)
+    parser.set_defaults(region=None, signals=None)
 
 
 def execute(arguments: argparse.Namespace) -> int:

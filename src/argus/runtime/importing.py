@@ -2,31 +2,46 @@
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from argus.capture.manifest import MANIFEST, Manifest
 from argus.capture.store import Capture
-from argus.importers import kineto, nsys
+from argus.importers import kineto, ncu_report, nsys
 from argus.importers.files import File
 from argus.importers.processes import Processes
 from argus.importers.recording import Process
 from argus.model.errors import InputError
 from argus.model.findings import Finding
-from argus.model.request import Observation, Request
+from argus.model.request import Request
+from argus.runtime import ncu_import
+from argus.runtime.preparing import Prepared, unused_marks
 
 
 @dataclass(frozen=True)
 class Destination:
-    """`folders` are where sources have moved to."""
+    """`folders` are where sources have moved to, and `prepared` has the kernels whose code was imported."""
 
     capture: Capture
     processes: Processes
     folders: Sequence[Path]
+    prepared: list[Prepared] = field(default_factory=list)
+    contents: dict[bytes, File] = field(default_factory=dict)
+
+    def is_new(self, file: File) -> bool:
+        """For files whose records have no times to be compared by."""
+        digest = hashlib.sha256()
+        for chunk in File(file.path).chunks():
+            digest.update(chunk)
+        if (first := self.contents.setdefault(digest.digest(), file)) is not file:
+            self.capture.note(Finding("duplicate", "warning", f"{file} is a copy of {first}. It is counted once."))
+        return first is file
 
 
 @dataclass(frozen=True)
@@ -40,8 +55,14 @@ def _timelines(read: Callable[[File, list[Finding]], list[Process]]) -> Callable
     return lambda file, to: to.processes.add(file, read(file, to.capture.manifest.findings))
 
 
+def _report(file: File, to: Destination) -> None:
+    if to.is_new(file):
+        to.prepared.extend(ncu_import.add(to.capture, file.path, to.folders))
+
+
 # The first that recognises a file reads it.
 IMPORTERS = (
+    Importer("a report of Nsight Compute", ncu_report.is_report, _report),
     Importer("an export of Nsight Systems", nsys.is_export, _timelines(nsys.read)),
     Importer("a trace of torch.profiler", kineto.is_trace, _timelines(kineto.read)),
 )
@@ -107,7 +128,9 @@ def _recognised(paths: Sequence[Path], findings: list[Finding]) -> Iterator[tupl
 
 
 def _groups(manifest: Manifest) -> tuple[str, ...]:
-    return ("timeline",) * bool(manifest.timelines)
+    """The signals that the capture has. Its report would call any other missing."""
+    counted = (("compiler",) if run.collector == "compiler" else run.tasks for run in manifest.runs.values())
+    return tuple(dict.fromkeys(itertools.chain(("timeline",) * bool(manifest.timelines), *counted)))
 
 
 def import_files(
@@ -145,7 +168,11 @@ def import_files(
                 )
                 capture.note(Finding("damaged", "missing", message))
         destination.processes.number()
-        manifest.request = replace(request, observations=(Observation(signals=_groups(manifest)),))
+        manifest.findings += unused_marks(request, destination.prepared)
+        (observation,) = request.observations
+        if not manifest.has_evidence:
+            raise InputError(f'no kernel in these files matches "{", ".join(observation.kernels)}".')
+        manifest.request = replace(request, observations=(replace(observation, signals=_groups(manifest)),))
         manifest.finished = True
         capture.commit()
     except BaseException:
