@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-DIMENSIONS = GROUPS["time"].scopes
+DIMENSIONS = tuple(dict.fromkeys((*GROUPS["time"].scopes, *GROUPS["timeline"].scopes)))
 ROLE, OCCURRENCE, TAG = "role", "occurrence", "tag"
 _ALIASES = {"warp_role": ROLE, "warp-role": ROLE}
 

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from argus.model.runs import Run
+
 CallKind = Literal["launch", "graph", "copy", "memset", "sync", "memory", "compile", "collective", "other"]
 ActivityKind = Literal["kernel", "copy", "memset"]
+
+# By library, since "all_reduce" alone also names reductions within a CTA.
+_COMMUNICATING = re.compile(
+    r"^(nccl|rccl|msccl|nvshmem)|cross_device_reduce|(one|two)_?shot_?all_?reduce|multimem_(all|reduce)", re.IGNORECASE
+)
+
+
+def communicates(kernel: str) -> bool:
+    """Whether the name is that of a collective, or of a send or a receive."""
+    return bool(_COMMUNICATING.search(kernel))
 
 
 @dataclass(frozen=True)
@@ -29,3 +42,21 @@ class Timeline:
     dropped: int = 0
     bounded: bool = False
     source: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimelineRun(Run):
+    """`clock_offset_ns` takes its times to the first rank's axis. It is None where that isn't known.
+
+    `undisturbed` is the share of its GPU records that lie away from every pause.
+    """
+
+    rank: int
+    pid: int
+    source: str
+    span_ns: int
+    paused_ns: int
+    undisturbed: float
+    dropped: int
+    clock_offset_ns: int | None
+    clock_uncertainty_ns: int | None

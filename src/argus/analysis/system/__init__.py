@@ -1,0 +1,1 @@
+"""The analysis of timelines: what the host and the GPU did, by region."""

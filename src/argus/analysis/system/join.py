@@ -1,0 +1,141 @@
+"""Joins the timelines of a capture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from argus.analysis.system import pauses
+from argus.analysis.system.facts import Tally
+from argus.analysis.system.intervals import Spans
+from argus.analysis.system.process import FRAGILE, Process
+from argus.analysis.system.ranks import Meetings, parties_of, shares_clock
+from argus.analysis.system.records import Records
+from argus.analysis.system.stragglers import Arrivals
+from argus.analysis.system.words import counted
+from argus.capture import timelines
+from argus.capture.store import Capture
+from argus.model.errors import InputError
+from argus.model.findings import Finding
+from argus.model.request import Observation
+from argus.model.runs import Measurement
+from argus.model.timeline import TimelineRun
+
+GROUP = "timeline"
+_OWN_START = "`argus run --signals timeline` gives the timeline a start of its own"
+_MOST_NAMES = 3
+
+
+@dataclass(frozen=True)
+class System:
+    """`overview` has the selected records of each timeline together, and `grouped` has them as the scope asks.
+
+    `is_named` says that the timeline was asked for, and didn't come by default.
+    """
+
+    runs: Sequence[TimelineRun]
+    overview: Sequence[Measurement]
+    grouped: Sequence[Measurement]
+    is_named: bool
+
+
+class _Start:
+    """The processes of one execution of the command."""
+
+    def __init__(self, members: Sequence[Records]) -> None:
+        parties = parties_of(members)
+        self.meetings = Meetings(parties) if len(parties) > 1 else None
+        self._members = members
+        self.processes = {
+            each.timeline.id: Process(each, self._held_up(each), self._clock_of(each)) for each in members
+        }
+        self.arrivals = Arrivals(self.meetings, self.processes) if self.meetings and self.meetings.rows.size else None
+
+    def _clock_of(self, records: Records) -> tuple[int, int] | None:
+        if self.meetings:
+            return self.meetings.clock_of(records)
+        return (0, 0) if shares_clock(records, self._members[0]) else None
+
+    def _held_up(self, records: Records) -> Spans:
+        found = Spans()
+        for other in (other for other in self._members if other is not records and len(other.pauses)):
+            own, its = self._clock_of(records), self._clock_of(other)
+            if shares_clock(records, other):
+                found |= other.pauses
+            elif own and its:
+                shift_ns, doubt_ns = its[0] - own[0], its[1] + own[1]
+                found |= Spans(other.pauses.starts + shift_ns - doubt_ns, other.pauses.ends + shift_ns + doubt_ns)
+            else:
+                return pauses.ALWAYS
+        return found
+
+    def findings(self) -> Iterator[Finding]:
+        if not self.meetings:
+            return
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.meetings.refused.items():
+            by_reason.setdefault(reason, []).append(name)
+        for reason, names in by_reason.items():
+            listed = ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+            message = f"not matched across ranks, so no waiting is given for it: {listed}, because {reason}."
+            yield Finding("collectives_unmatched", "note", message)
+        if self.arrivals and not self.arrivals.calm.any():
+            message = f"every collective lies near a pause for replays, so no rank is judged late. {_OWN_START}."
+            yield Finding("paused", "note", message)
+        elif self.arrivals:
+            yield from self.arrivals.findings()
+
+
+class SystemJoin:
+    """A timeline that can't be read costs its own rows, and no others."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._opened = {subject.kernel for subject in capture.manifest.subjects.values()}
+        self._damage: list[Finding] = []
+        by_start: dict[int | None, list[Records]] = {}
+        for timeline in sorted(capture.manifest.timelines.values(), key=lambda timeline: timeline.rank):
+            try:
+                records = Records(timeline, timelines.read(capture, timeline.id))
+            except InputError as error:
+                message = f"the timeline of rank {timeline.rank} is left out: {error}"
+                self._damage.append(Finding("damaged", "missing", message, run=timeline.id))
+            else:
+                by_start.setdefault(timeline.start, []).append(records)
+        self._starts = [_Start(members) for members in by_start.values()]
+        self.processes = [process for start in self._starts for process in start.processes.values()]
+        self.signals: set[str] = set()
+
+    def measurements(self, asked: Sequence[tuple[Observation, bool]]) -> list[list[Measurement]]:
+        """For each observation, grouped by its scope or only selected by it."""
+        found: list[list[Measurement]] = [[] for _ in asked]
+        for start in self._starts:
+            for process in start.processes.values():
+                tallies = [Tally(process.records, observation, grouped=grouped) for observation, grouped in asked]
+                for facts in chain(process.facts(), start.arrivals.facts(process) if start.arrivals else ()):
+                    for tally in tallies:
+                        tally.add(facts)
+                for rows, tally in zip(found, tallies, strict=True):
+                    rows += tally.measurements(process.losses.slack, lambda kernel: kernel not in self._opened)
+                    self.signals |= tally.signals
+        return found
+
+    @property
+    def withheld(self) -> dict[str, str]:
+        reason = f"Argus paused the program to replay launches. {_OWN_START}"
+        return dict.fromkeys(FRAGILE, reason) if any(process.is_withheld for process in self.processes) else {}
+
+    def findings(self, *, is_demanded: bool) -> Iterator[Finding]:
+        yield from self._damage
+        for process in self.processes:
+            who = f"rank {process.records.timeline.rank}: " * (len(self.processes) > 1)
+            yield from process.losses.findings(who, is_demanded=is_demanded)
+        if self.processes and not any(process.records.is_kernel.any() for process in self.processes):
+            yield Finding("no_kernels", "note", "the timeline has no kernels: none ran, or none were recorded.")
+        if not all(process.calm.all() for process in self.processes):
+            calm, records = (sum(int(f(p.calm)) for p in self.processes) for f in (lambda c: c.sum(), len))
+            extent = f"cover only the {calm:,} of {counted(records, 'GPU record')} away from those pauses"
+            message = "Argus paused the program to replay launches, so idle gaps, latency, overlap and the critical path"
+            yield Finding("paused", "note", f"{message} {extent if calm else 'are left out'}. {_OWN_START}.")
+        for start in self._starts:
+            yield from start.findings()

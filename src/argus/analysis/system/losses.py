@@ -1,0 +1,103 @@
+"""Reconciles launches with kernel records, and says what the lost ones could add."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from argus.analysis.system.facts import Column, Facts
+from argus.analysis.system.intervals import NEVER, Flags, Ints, rows_by
+from argus.analysis.system.records import UNPLACED, Records
+from argus.analysis.system.words import counted
+from argus.model import signals
+from argus.model.findings import Finding, Severity
+from argus.model.regions import AMBIGUOUS, is_within
+
+
+class Losses:
+    """A lost kernel is taken to be no longer than the longest that was seen, and a lost graph no larger."""
+
+    def __init__(self, records: Records) -> None:
+        self._records, calls, work = records, records.calls, records.activities
+        launches = np.flatnonzero(calls.are("launch", "graph") & (calls.correlation != 0))
+        launches = launches[np.unique(calls.correlation[launches], return_index=True)[1]]
+        silent = launches[~np.isin(calls.correlation[launches], work.correlation)]
+        orphaned = records.call < 0
+        cut_calls, cut_work = self._at_edges(silent)
+        self._lost, self._orphans = silent[~cut_calls], np.flatnonzero(orphaned & ~cut_work)
+        self._cut_calls, self._cut_work = int(cut_calls.sum()), int((orphaned & cut_work).sum())
+        duration_ns = work.end - work.start
+        self._longest_ns = int(duration_ns.max()) if len(duration_ns) else records.span_ns
+        self._largest_bytes = int(work.size_bytes.max(initial=0))
+        self._strays: Counter[tuple[str | None, str]] = Counter()
+        strays = self._orphans[(work.region[self._orphans] == UNPLACED) & records.is_kernel[self._orphans]]
+        for rows in rows_by(work.name[strays]):
+            name = records.names[work.name[strays[rows[0]]]]
+            self._strays[name, "gpu.kernels"] = len(rows)
+            self._strays[name, "gpu.kernel_time"] = int(duration_ns[strays[rows]].sum())
+
+    def _at_edges(self, silent: Ints) -> tuple[Flags, Flags]:
+        """The launches that may have run outside the recording, and the activities that may be launched outside it."""
+        records = self._records
+        calls, work, known = records.calls, records.activities, records.call >= 0
+        cut_work = np.zeros(len(work.start), np.bool_)
+        if not (records.timeline.bounded or records.timeline.source) or not len(work.start):
+            return np.zeros(len(silent), np.bool_), cut_work
+        longest_wait_ns = (work.end - records.issued)[known].max(initial=0)
+        for rows in rows_by(work.device, work.stream) if len(calls.start) else ():
+            first_known = np.append(work.start[rows][known[rows]], calls.start[0] + longest_wait_ns)[0]
+            cut_work[rows] = (work.start[rows] <= first_known) | (work.start[rows] > calls.end.max(initial=NEVER))
+        start = calls.start[silent]
+        return (start < work.start[0]) | (start + longest_wait_ns >= work.start[-1]), cut_work
+
+    def facts(self) -> Facts:
+        """Which kernel a lost launch ran isn't known, so it is in the upper bounds of its host region."""
+        records, lost = self._records, self._lost
+
+        def columns() -> Iterator[Column]:
+            largest_graph = np.bincount(records.call[records.call >= 0]).max(initial=1)
+            kernels = np.where(records.calls.are("graph")[lost], largest_graph, 1)
+            yield Column("gpu.kernels", 0 * kernels, high=kernels)
+            yield Column("gpu.kernel_time", 0 * kernels, high=kernels * float(self._longest_ns))
+
+        return Facts(records.calls.region[lost], {"thread": records.calls.thread[lost]}, columns)
+
+    def slack(self, path: str, kernel: str | None, signal: str) -> tuple[float, float]:
+        dropped = self._records.timeline.dropped
+        if signal.startswith(("gpu.idle", "gpu.launch_latency", "comm.exposed", "critical.")):
+            return (dropped + len(self._lost)) * self._longest_ns, 0
+        more = 0 if is_within(path, AMBIGUOUS) else self._strays[kernel, signal]
+        if dropped:
+            more += dropped * {"ns": self._longest_ns, "bytes": self._largest_bytes}.get(signals.unit_of(signal), 1)
+        return 0, more
+
+    def findings(self, who: str, *, is_demanded: bool) -> Iterator[Finding]:
+        records, timeline = self._records, self._records.timeline
+        severity: Severity = "missing" if is_demanded else "warning"
+
+        def finding(kind: str, severity: Severity, message: str) -> Finding:
+            return Finding(kind, severity, f"{who}{message}", run=timeline.id)
+
+        if timeline.dropped:
+            message = f"the recorder lost {counted(timeline.dropped, 'record')}. Totals may be too low, and gaps false."
+            yield finding("records_dropped", severity, f"{message} The bounds allow for it. Record a shorter stretch.")
+        if len(self._lost):
+            region = records.regions[np.bincount(records.calls.region[self._lost]).argmax()]
+            where = f"most in {region}" if region else "most outside every region"
+            message = f"no GPU record was found for {counted(len(self._lost), 'launch', 'launches')}, {where}."
+            message += " They are in the upper bounds of their regions, and gaps may be false."
+            yield finding("launches_unmatched", "warning" if timeline.source else severity, message)
+        if len(self._orphans):
+            message = f"no call was found for {counted(len(self._orphans), 'GPU record')}."
+            yield finding("records_unmatched", "warning", f"{message} Work of no known region is under {AMBIGUOUS}.")
+        if self._cut_calls or self._cut_work:
+            parts = [f"{counted(self._cut_calls, 'launch', 'launches')} ran outside it"] * bool(self._cut_calls)
+            parts += [f"{counted(self._cut_work, 'GPU record')}, under {AMBIGUOUS}, had no call in it"] * bool(
+                self._cut_work
+            )
+            yield finding("edges", "note", f"the recording began or ended with work in flight: {'; '.join(parts)}.")
+        if records.backwards:
+            message = f"{counted(records.backwards, 'record')} ended before starting, and count with no duration."
+            yield finding("records_backwards", "warning", message)

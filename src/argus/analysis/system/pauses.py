@@ -1,0 +1,56 @@
+"""The part of a timeline that Argus's replays disturbed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from argus.analysis.system.intervals import NEVER, Flags, Ints, Spans, pick
+from argus.analysis.system.records import Records
+
+_LEAST_SHARE = 0.25
+_FEWEST_RECORDS = 20
+ALWAYS = Spans(np.array([NEVER]), np.array([np.iinfo(np.int64).max + 2 * NEVER]))
+
+
+def _next(ends: Ints, times: Ints, otherwise: Ints | int) -> Ints:
+    """The first of `ends` after each time."""
+    found = np.searchsorted(ends := np.sort(ends), times, side="right")
+    return np.where(found < len(ends), np.append(ends, 0)[found], otherwise)
+
+
+def after_own(records: Records) -> Spans:
+    """A pause drains the GPU, and so costs the host its lead.
+
+    That shows until the host next synchronises, or the GPU has been idle for as long as the lead would have hidden.
+    """
+    pauses, work, calls = records.pauses, records.activities, records.calls
+    if not len(pauses) or not len(work.start):
+        return pauses
+    by_issue = np.argsort(records.handed, kind="stable")
+    queued = np.searchsorted(records.handed[by_issue], pauses.starts, side="right") - 1
+    drained = pick(np.maximum.accumulate(work.end[by_issue]), queued, NEVER)
+    lead_ns = np.maximum(np.minimum(drained, pauses.ends) - pauses.starts, 0)
+    resumed = _next(work.start, pauses.ends - 1, pauses.ends)
+    last = np.maximum(resumed, work.end.max())
+    if len(idle := records.busy.gaps()):
+        needed_ns = idle.before(resumed) + lead_ns
+        last = np.where(needed_ns <= idle.total_ns, idle.reaching(needed_ns), last)
+    recovered = np.minimum(np.where(lead_ns > 0, last, resumed), _next(calls.end[calls.are("sync")], resumed, last))
+    return Spans(pauses.starts, np.maximum(recovered, resumed))
+
+
+def after_peers(records: Records, paused: Spans) -> Spans:
+    """A rank is out of step with a `paused` one until a collective has brought them together."""
+    on_gpu, calls = records.activities.end[records.is_collective], records.calls
+    ends = on_gpu if len(on_gpu) else calls.end[calls.are("collective")]
+    return Spans(paused.starts, _next(ends, paused.ends, paused.ends))
+
+
+def calm_work(records: Records, disturbed: Spans) -> Flags:
+    """The activities that touch nothing `disturbed`, from their call to their end."""
+    work = records.activities
+    return np.equal(disturbed.within(np.where(records.call >= 0, records.issued, work.start), work.end), 0)
+
+
+def is_substantial(calm: Flags) -> bool:
+    return bool(calm.all() or calm.sum() >= max(_FEWEST_RECORDS, _LEAST_SHARE * len(calm)))

@@ -1,0 +1,92 @@
+"""All that is known of one timeline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+from argus.analysis.system import pauses, work
+from argus.analysis.system.critical import critical_path
+from argus.analysis.system.facts import Facts, of_activities
+from argus.analysis.system.host import Host
+from argus.analysis.system.idle import Idle
+from argus.analysis.system.intervals import Spans
+from argus.analysis.system.losses import Losses
+from argus.analysis.system.order import Order
+from argus.analysis.system.records import Records
+from argus.model.timeline import TimelineRun
+
+# These say how work lay in time, which a pause changes.
+FRAGILE = (
+    "gpu.overlap_time",
+    "gpu.launch_latency",
+    "gpu.queue_time",
+    "gpu.idle_time",
+    "gpu.idle",
+    "comm.exposed_time",
+    "comm.hidden_time",
+    "comm.wait_time",
+    "comm.late_time",
+    "critical.time",
+)
+
+
+class Process:
+    """`held_up` is when other ranks were paused, on this one's clock. `clock` is its offset and uncertainty."""
+
+    def __init__(self, records: Records, held_up: Spans, clock: tuple[int, int] | None) -> None:
+        self.records, self._clock = records, clock
+        self.host, self.losses, self._order = Host(records), Losses(records), Order(records)
+        self._held_up = pauses.after_peers(records, held_up)
+        self.disturbed = pauses.after_own(records) | self._held_up
+        self.calm = pauses.calm_work(records, self.disturbed)
+        self._undisturbed = float(self.calm.mean()) if len(self.calm) else 1.0
+        self.is_withheld = not pauses.is_substantial(self.calm)
+        if self.is_withheld:
+            self.disturbed, self.calm = pauses.ALWAYS, self.calm & False
+
+    @cached_property
+    def idle(self) -> Idle:
+        return Idle(self.records, self.host, self._order, self.disturbed)
+
+    def facts(self) -> Iterator[Facts]:
+        records = self.records
+        yield of_activities(records, partial(work.totals, records, self._held_up))
+        yield self.losses.facts()
+        yield from self.host.facts(self._held_up)
+        yield of_activities(records, partial(work.concurrency, records, self.calm))
+        if not self.is_withheld:
+            yield of_activities(records, partial(self._order.delays, self.calm))
+            yield self.idle.facts()
+            yield from critical_path(records, self.host, self._order, self.disturbed)
+
+    @property
+    def run(self) -> TimelineRun:
+        timeline = self.records.timeline
+        offset_ns, uncertainty_ns = self._clock or (None, None)
+        return TimelineRun(
+            id=timeline.id,
+            collector=timeline.collector,
+            kernel="",
+            code_hash="",
+            variant="production",
+            tasks=("timeline",),
+            launches=(),
+            start=timeline.start,
+            gpu=timeline.gpu,
+            tools=timeline.tools,
+            cache=None,
+            clocks=None,
+            duration_ns=None,
+            superseded=False,
+            disturbance=None,
+            rank=timeline.rank,
+            pid=timeline.pid,
+            source=timeline.source,
+            span_ns=self.records.span_ns,
+            paused_ns=self.records.pauses.total_ns,
+            undisturbed=self._undisturbed,
+            dropped=timeline.dropped,
+            clock_offset_ns=offset_ns,
+            clock_uncertainty_ns=uncertainty_ns,
+        )
