@@ -2,17 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from argus.capture.store import Capture
 from argus.model import signals
 from argus.model.errors import suggestion
 from argus.model.findings import Finding
-from argus.model.regions import matches
+from argus.model.regions import AMBIGUOUS, UNMARKED, matches
 from argus.model.request import Observation
-from argus.model.runs import Measurement
+from argus.model.runs import Measurement, Subject
 from argus.model.scopes import TAG, UNKNOWN_ROLE, role_in
+
+
+def explicit(
+    capture: Capture, observation: Observation, defaults: Collection[str] = signals.DEFAULT_GROUPS
+) -> list[Observation]:
+    """With its signals named. Where it selects none of the measured kernels, its default is the timeline alone."""
+    manifest = capture.manifest
+    if (
+        manifest.timelines
+        and not observation.signals
+        and not any(
+            observation.wants_kernel(subject.kernel) and any(map(observation.wants_region, paths_of(capture, subject)))
+            for subject in manifest.subjects.values()
+        )
+    ):
+        alone = [replace(each, is_optional=False) for each in observation.explicit(("timeline",))]
+        return alone or observation.explicit()
+    return observation.explicit(defaults)
+
+
+def paths_of(capture: Capture, subject: Subject) -> list[str]:
+    regions = capture.manifest.builds[subject.build].regions
+    return [subject.path(region) for region in (UNMARKED, AMBIGUOUS, *(region.path for region in regions))]
 
 
 def as_asked(finding: Finding, observations: Sequence[Observation]) -> Finding:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from argus.analysis import gaps
 from argus.analysis.caveats import caveats, held_up
 from argus.analysis.events import SCHEMA, events
 from argus.analysis.subject import SubjectJoin
+from argus.analysis.system.join import GROUP, System, SystemJoin
 from argus.capture.instructions import Listed
 from argus.capture.manifest import Coverage
 from argus.capture.store import Capture
@@ -47,14 +49,19 @@ class Section:
 class Joined:
     sections: Sequence[Section]
     findings: Sequence[Finding]
+    system: System | None = None
+
+    @property
+    def _parts(self) -> list[Section | System]:
+        return [*self.sections, *([self.system] if self.system else [])]
 
     @property
     def runs(self) -> list[Run]:
-        return [run for section in self.sections for run in section.runs]
+        return [run for part in self._parts for run in part.runs]
 
     @property
     def measurements(self) -> list[Measurement]:
-        return [measurement for section in self.sections for measurement in section.grouped]
+        return [measurement for part in self._parts for measurement in part.grouped]
 
     def trace(self) -> pa.Table:
         if not (tables := [table for section in self.sections for table in section.events() if table.num_rows]):
@@ -68,7 +75,7 @@ class Joined:
 
 def _distinct(measurements: Iterable[Measurement]) -> list[Measurement]:
     """Observations may overlap."""
-    return list({(m.region, m.signal, m.run, frozenset(m.context.items())): m for m in measurements}.values())
+    return list({(m.region, m.kernel, m.signal, m.run, frozenset(m.context.items())): m for m in measurements}.values())
 
 
 def _widest(observations: Sequence[Observation]) -> list[Observation]:
@@ -81,11 +88,23 @@ def _widest(observations: Sequence[Observation]) -> list[Observation]:
     return found
 
 
+def _system(joined: SystemJoin, observations: Sequence[Observation]) -> System:
+    asked = [(observation, True) for observation in observations]
+    asked += [(observation, False) for observation in _widest(observations) if GROUP in observation.groups]
+    rows = joined.measurements(asked)
+    return System(
+        [process.run for process in joined.processes],
+        _distinct(chain.from_iterable(rows[len(observations) :])),
+        _distinct(chain.from_iterable(rows[: len(observations)])),
+        not all(observation.is_optional for observation in observations),
+    )
+
+
 def join(capture: Capture, view: Request | None = None) -> Joined:
     """`view` selects and groups what the capture holds. By default it is the request that made it."""
     manifest = capture.manifest
     request = view or manifest.request
-    observations = request.explicit
+    observations = [each for o in request.observations for each in gaps.explicit(capture, o)]
     sections, findings = [], [gaps.as_asked(finding, request.observations) for finding in manifest.findings]
     answered: set[str] = set()
     present: set[str] = set()
@@ -122,6 +141,14 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
             )
         if grouped or view is None or any(joined.is_wanted_by(observation) for observation in observations):
             findings += [*caveats(joined, manifest.request), *held_up(overview)]
+    system = None
+    if manifest.timelines and (asked := [observation for observation in observations if GROUP in observation.groups]):
+        timelines = SystemJoin(capture)
+        system = _system(timelines, asked)
+        findings += timelines.findings(is_demanded=system.is_named)
+        answered |= {GROUP} if timelines.is_selected else set()
+        present |= timelines.signals
+        withheld |= timelines.withheld([name for observation in asked for name in observation.signals])
     findings += gaps.role_gaps(capture, observations)
     if not manifest.finished:
         findings.append(
@@ -131,4 +158,5 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         demanded = [observation for observation in observations if not observation.is_optional]
         findings += gaps.untagged(demanded, [m for section in sections for m in section.grouped])
         findings += [*gaps.unanswered(demanded, answered), *gaps.uncounted(observations, answered, present, withheld)]
-    return Joined(sections, sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity)))
+    findings = sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity))
+    return Joined(sections, findings, system)

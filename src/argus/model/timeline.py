@@ -9,7 +9,8 @@ from typing import Literal
 from argus.model.runs import Run
 
 CallKind = Literal["launch", "graph", "copy", "memset", "sync", "memory", "compile", "collective", "other"]
-ActivityKind = Literal["kernel", "copy", "memset"]
+# A "graph" is a whole replay, from a recorder that didn't look inside it.
+ActivityKind = Literal["kernel", "copy", "memset", "graph"]
 
 # By library, since "all_reduce" alone also names reductions within a CTA.
 _COMMUNICATING = re.compile(

@@ -14,7 +14,7 @@ from argus.model.findings import Finding
 from argus.model.runs import Measurement, Run
 from argus.model.scopes import DIMENSIONS, ROLE, TAG
 from argus.reports import formats
-from argus.reports.tables import tables
+from argus.reports.document import document
 
 if TYPE_CHECKING:
     import pandas
@@ -70,14 +70,19 @@ class Report:
 
     def _repr_html_(self) -> str:
         def tag(name: str, text: str) -> str:
-            return f"<{name}>{html.escape(text)}</{name}>"
+            indent = len(text) - len(text.lstrip(" "))
+            return f"<{name}>{'&nbsp;' * 2 * indent}{html.escape(text[indent:])}</{name}>"
 
-        parts = []
-        for table in (table for section in self._joined.sections for table in tables(section)):
+        parts = ["<style>table.argus tr > :first-child { text-align: left }</style>"]
+        for table in document(self._joined):
             rows = [
                 [tag("th", cell) for cell in table.header],
                 *([tag("td", cell) for cell in row] for row in table.rows),
             ]
             body = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
-            parts += [tag("h4", table.title), f"<table>{body}</table>", *(tag("p", note) for note in table.notes)]
+            parts += [
+                tag("h4", table.title),
+                f'<table class="argus">{body}</table>',
+                *(tag("p", note) for note in table.notes),
+            ]
         return "\n".join(parts + [tag("p", f"{finding.severity}: {finding.message}") for finding in self.findings])

@@ -15,11 +15,11 @@ from rich.text import Text
 
 from argus.analysis.join import Joined
 from argus.model.findings import Finding
+from argus.reports.document import document
 from argus.reports.table import Table
-from argus.reports.tables import tables
 
 _PIPED_WIDTH = 400
-_NUMBER = re.compile(r"[-+\d,.%MG? ]*(us)?")
+_NUMBER = re.compile(r"[-+\d,.%MG? ]*(us|ms|s|[KMG]iB|B|GB/s)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _STYLES = {"missing": "bold red", "warning": "yellow", "note": "dim"}
 
@@ -70,6 +70,4 @@ def layout(all_tables: Iterable[Table], findings: Sequence[Finding] = (), *, ter
 
 
 def render(joined: Joined, *, terminal: bool = False) -> str:
-    return layout(
-        (table for section in joined.sections for table in tables(section)), joined.findings, terminal=terminal
-    )
+    return layout(document(joined), joined.findings, terminal=terminal)

@@ -4,22 +4,40 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from argus.analysis.gaps import explicit, paths_of
+from argus.analysis.system.facts import path_of
+from argus.capture import timelines
 from argus.capture.store import Capture
+from argus.model.errors import InputError
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.request import Request
 from argus.runtime.preparing import check_names, check_roles
 
 
+def timeline_names(capture: Capture) -> tuple[list[str], list[str]]:
+    """The kernels and the region paths of a capture's timelines. The join reports those that are damaged."""
+    places: set[tuple[str | None, str | None]] = set()
+    for timeline in capture.manifest.timelines:
+        try:
+            tables = timelines.read(capture, timeline)
+        except InputError:
+            continue
+        places.add((UNMARKED, None))
+        for table in (tables.ranges, tables.calls):
+            places |= {(host, None) for host in table["region"].unique().to_pylist()}
+        keys = ["region", "kind", "name"]
+        distinct = tables.activities.select(keys).unify_dictionaries().group_by(keys, use_threads=False).aggregate([])
+        places |= {(row["region"], row["name"] if row["kind"] == "kernel" else None) for row in distinct.to_pylist()}
+    paths = {path_of(AMBIGUOUS if host is None else host, kernel) for host, kernel in places}
+    return sorted({kernel for _, kernel in places if kernel}), sorted(paths)
+
+
 def check_view(capture: Capture, view: Request) -> Request:
     """Checks a request against a stored capture. Where it names no signals, it means those that were collected."""
-    manifest = capture.manifest
-    regions = {
-        build.id: [UNMARKED, AMBIGUOUS, *(region.path for region in build.regions)]
-        for build in manifest.builds.values()
-    }
-    paths = [subject.path(region) for subject in manifest.subjects.values() for region in regions[subject.build]]
-    check_names(view, [subject.kernel for subject in manifest.subjects.values()], paths)
+    manifest, subjects = capture.manifest, capture.manifest.subjects.values()
+    kernels, paths = timeline_names(capture)
+    kernels += [subject.kernel for subject in subjects]
+    check_names(view, kernels, paths + [path for subject in subjects for path in paths_of(capture, subject)])
     check_roles(view, capture)
-    collected = manifest.request.groups
-    observations = [e for o in view.observations for e in o.explicit(collected)]
+    observations = [e for o in view.observations for e in explicit(capture, o, manifest.request.groups)]
     return replace(view, observations=tuple(observations))

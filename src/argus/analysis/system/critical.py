@@ -37,7 +37,7 @@ def _awaited(records: Records, host: Host, order: Order) -> Ints:
 def critical_path(records: Records, host: Host, order: Order, disturbed: Spans) -> Iterator[Facts]:
     """Time is surely on it where nothing else ran on a GPU, and any of an activity's time may be."""
     work = records.activities
-    if not len(work.start):
+    if not (records.call >= 0).any():
         return
     blocked = order.end_of(order.blocker)
     is_queued = (blocked >= records.issued) & ((blocked >= records.handed) | (work.start - blocked <= PROMPT_NS))

@@ -78,6 +78,7 @@ class Tally:
         self._names = [dimension.name for dimension in observation.scope] if grouped else []
         self._sums: dict[tuple[str, str | None, str, tuple[object, ...]], _Sum] = {}
         self.signals: set[str] = set()
+        self.is_selected = not any(dimension.selects for dimension in observation.scope)
 
     def _selected(self, facts: Facts) -> Flags:
         """A record that lacks a dimension is in no selection on it."""
@@ -100,12 +101,15 @@ class Tally:
         context: Context = {}
         for name in self._names:
             number = int(facts.coordinates[name][row]) if name in facts.coordinates else -1
-            context[name] = {"kernel": kernel, "rank": records.timeline.rank}.get(name, None if number == -1 else number)
+            context[name] = {"kernel": kernel, "rank": records.timeline.rank}.get(
+                name, None if number == -1 else number
+            )
         return (path, kernel, context) if observation.wants_region(path) else None
 
     def add(self, facts: Facts) -> None:
         if not (held := self._selected(facts)).any():
             return
+        self.is_selected = True
         rows = slice(None) if held.all() else held
         keys = [facts.region, facts.kernel, *map(facts.coordinates.get, self._names)]
         examples, group = _grouped([key[rows] for key in keys if key is not None])

@@ -9,7 +9,7 @@ import numpy as np
 from argus.analysis.system.facts import Column, Facts
 from argus.analysis.system.host import Host
 from argus.analysis.system.intervals import NONE, Ints, Spans, pick
-from argus.analysis.system.order import Order
+from argus.analysis.system.order import LONGEST_LAUNCH_NS, Order
 from argus.analysis.system.records import CALL_KINDS, Records
 
 CAUSES = {
@@ -25,8 +25,6 @@ CAUSES = {
 }
 _HOST, _LAUNCH, _STREAM, _UNKNOWN = map(list(CAUSES).index, ("host", "launch", "stream", "unknown"))
 _OF_CALLS = np.array([list(CAUSES).index(kind if kind in CAUSES else "launch") for kind in CALL_KINDS])
-# Queued work that takes longer to start waited for something unrecorded, such as another process.
-_LONGEST_LAUNCH_NS = 50_000
 
 
 class Idle:
@@ -47,7 +45,7 @@ class Idle:
         late = np.flatnonzero(handed > start)
         pieces = host.doing(records.thread[after[late]], start[late], handed[late])
         queued = np.select(
-            [order.is_crossing[after], (records.call[after] >= 0) & (end - handed <= _LONGEST_LAUNCH_NS)],
+            [order.is_crossing[after], (records.call[after] >= 0) & (end - handed <= LONGEST_LAUNCH_NS)],
             [_STREAM, _LAUNCH],
             _UNKNOWN,
         )

@@ -60,7 +60,7 @@ class Spans:
 
     def before(self, times: Ints) -> Ints:
         begun = np.searchsorted(self.starts, times, side="right")
-        return self._sums[begun] - np.maximum(pick(self.ends, begun - 1, NEVER) - times, 0)
+        return np.asarray(self._sums[begun] - np.maximum(pick(self.ends, begun - 1, NEVER) - times, 0))
 
     def within(self, starts: Ints, ends: Ints) -> Ints:
         """How much of each interval it covers."""
@@ -75,7 +75,7 @@ class Spans:
     def reaching(self, covered_ns: Ints) -> Ints:
         """The first time before which it covers that much. Its end, if it never does."""
         span = np.minimum(np.searchsorted(self._sums[1:], covered_ns), len(self) - 1)
-        return np.minimum(self.starts[span] + covered_ns - self._sums[span], self.ends[-1])
+        return np.asarray(np.minimum(self.starts[span] + covered_ns - self._sums[span], self.ends[-1]))
 
 
 class Nest:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -77,7 +77,9 @@ class _Start:
         for name, reason in self.meetings.refused.items():
             by_reason.setdefault(reason, []).append(name)
         for reason, names in by_reason.items():
-            listed = ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+            listed = ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (
+                len(names) > _MOST_NAMES
+            )
             message = f"not matched across ranks, so no waiting is given for it: {listed}, because {reason}."
             yield Finding("collectives_unmatched", "note", message)
         if self.arrivals and not self.arrivals.calm.any():
@@ -87,24 +89,36 @@ class _Start:
             yield from self.arrivals.findings()
 
 
+def _side_by_side(read: Sequence[Records]) -> Iterable[list[Records]]:
+    """Those of one start. Several files of one rank are successive stretches, and each goes with the others' nth."""
+    files: dict[int, dict[str, int]] = {}
+    for records in sorted(read, key=lambda records: records.extent_ns):
+        own = files.setdefault(records.timeline.rank, {})
+        own.setdefault(records.timeline.source, len(own))
+    groups: dict[tuple[int | None, int], list[Records]] = {}
+    for records in read:
+        timeline = records.timeline
+        groups.setdefault((timeline.start, files[timeline.rank][timeline.source]), []).append(records)
+    return groups.values()
+
+
 class SystemJoin:
     """A timeline that can't be read costs its own rows, and no others."""
 
     def __init__(self, capture: Capture) -> None:
         self._opened = {subject.kernel for subject in capture.manifest.subjects.values()}
         self._damage: list[Finding] = []
-        by_start: dict[int | None, list[Records]] = {}
+        read = []
         for timeline in sorted(capture.manifest.timelines.values(), key=lambda timeline: timeline.rank):
             try:
-                records = Records(timeline, timelines.read(capture, timeline.id))
+                read.append(Records(timeline, timelines.read(capture, timeline.id)))
             except InputError as error:
                 message = f"the timeline of rank {timeline.rank} is left out: {error}"
                 self._damage.append(Finding("damaged", "missing", message, run=timeline.id))
-            else:
-                by_start.setdefault(timeline.start, []).append(records)
-        self._starts = [_Start(members) for members in by_start.values()]
+        self._starts = [_Start(members) for members in _side_by_side(read)]
         self.processes = [process for start in self._starts for process in start.processes.values()]
         self.signals: set[str] = set()
+        self.is_selected = False
 
     def measurements(self, asked: Sequence[tuple[Observation, bool]]) -> list[list[Measurement]]:
         """For each observation, grouped by its scope or only selected by it."""
@@ -118,12 +132,14 @@ class SystemJoin:
                 for rows, tally in zip(found, tallies, strict=True):
                     rows += tally.measurements(process.losses.slack, lambda kernel: kernel not in self._opened)
                     self.signals |= tally.signals
+                    self.is_selected |= tally.is_selected
         return found
 
-    @property
-    def withheld(self) -> dict[str, str]:
+    def withheld(self, names: Sequence[str]) -> dict[str, str]:
+        """Those of the signals that are left out, and why."""
         reason = f"Argus paused the program to replay launches. {_OWN_START}"
-        return dict.fromkeys(FRAGILE, reason) if any(process.is_withheld for process in self.processes) else {}
+        is_withheld = any(process.is_withheld for process in self.processes)
+        return {name: reason for name in names if is_withheld and name.startswith(FRAGILE)}
 
     def findings(self, *, is_demanded: bool) -> Iterator[Finding]:
         yield from self._damage
@@ -135,7 +151,9 @@ class SystemJoin:
         if not all(process.calm.all() for process in self.processes):
             calm, records = (sum(int(f(p.calm)) for p in self.processes) for f in (lambda c: c.sum(), len))
             extent = f"cover only the {calm:,} of {counted(records, 'GPU record')} away from those pauses"
-            message = "Argus paused the program to replay launches, so idle gaps, latency, overlap and the critical path"
+            message = (
+                "Argus paused the program to replay launches, so idle gaps, latency, overlap and the critical path"
+            )
             yield Finding("paused", "note", f"{message} {extent if calm else 'are left out'}. {_OWN_START}.")
         for start in self._starts:
             yield from start.findings()

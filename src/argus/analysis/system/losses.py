@@ -24,7 +24,8 @@ class Losses:
         launches = np.flatnonzero(calls.are("launch", "graph") & (calls.correlation != 0))
         launches = launches[np.unique(calls.correlation[launches], return_index=True)[1]]
         silent = launches[~np.isin(calls.correlation[launches], work.correlation)]
-        orphaned = records.call < 0
+        # Some recorders keep no calls, and give each activity its region themselves.
+        orphaned = (records.call < 0) & (bool(len(calls.start)) | (work.region == UNPLACED))
         cut_calls, cut_work = self._at_edges(silent)
         self._lost, self._orphans = silent[~cut_calls], np.flatnonzero(orphaned & ~cut_work)
         self._cut_calls, self._cut_work = int(cut_calls.sum()), int((orphaned & cut_work).sum())

@@ -12,6 +12,8 @@ from argus.analysis.system.records import Records
 
 # Work that is free to start does so within this time.
 PROMPT_NS = 20_000
+# Queued work that takes longer to start waited for something unrecorded, such as another process.
+LONGEST_LAUNCH_NS = 50_000
 
 
 class Order:
@@ -52,6 +54,9 @@ class Order:
             np.maximum(start - np.maximum(self._free, self.end_of(rows)), 0) * known
             for rows in (self.blocker, self.latest, self.ahead)
         )
+        unexplained_ns = start - np.maximum(records.handed, self.end_of(self.blocker))
+        value -= unexplained_ns * (known & (unexplained_ns > LONGEST_LAUNCH_NS))
+        low = np.minimum(low, value)
         delay, is_inferred = (start - records.issued) * known, bool((low != high).any())
         yield Column("gpu.launch_latency", value, low, high, is_inferred)
         yield Column("gpu.queue_time", delay - value, delay - high, delay - low, is_inferred)

@@ -12,7 +12,9 @@ from argus.analysis.system.intervals import NONE, Ints, rows_by
 from argus.analysis.system.records import Records
 
 # In these, no rank can finish before every rank has begun. A broadcast's root or a sender can.
-_MEETING = re.compile(r"all_?reduce|all_?gather|reduce_?scatter|barrier|all_?to_?all|cross_device_reduce", re.IGNORECASE)
+_MEETING = re.compile(
+    r"all_?reduce|all_?gather|reduce_?scatter|barrier|all_?to_?all|cross_device_reduce", re.IGNORECASE
+)
 # Each process converts its GPU's times to the host's clock by itself, and two hosts' clocks drift apart.
 _SKEW_NS = 50_000
 _DRIFT = 20e-6
@@ -32,8 +34,19 @@ class Party:
         return table.start, table.end
 
     def by_name(self) -> dict[str, Ints]:
-        names = (self.records.calls if self.device is None else self.records.activities).name[self.rows]
-        return {self.records.names[names[rows[0]]]: self.rows[rows] for rows in rows_by(names)}
+        """NCCL runs an all-to-all, and at times others, in its kernel for sends. The range around it then says which."""
+        records = self.records
+        table = records.calls if self.device is None else records.activities
+        found: dict[str, list[Ints]] = {}
+        for rows in rows_by(table.name[self.rows], table.region[self.rows]):
+            name, path = (
+                records.names[table.name[self.rows[rows[0]]]],
+                records.regions[table.region[self.rows[rows[0]]]],
+            )
+            around = [part for part in path.split("/") if part.startswith("nccl") and _MEETING.search(part)]
+            is_named = self.device is None or _MEETING.search(name) or not around
+            found.setdefault(name if is_named else around[0], []).append(self.rows[rows])
+        return {name: np.sort(np.concatenate(rows)) for name, rows in found.items()}
 
 
 def parties_of(processes: Sequence[Records]) -> list[Party]:

@@ -16,7 +16,7 @@ from argus.model.timeline import ActivityKind, CallKind, Timeline, communicates
 
 CALL_KINDS: tuple[str, ...] = get_args(CallKind)
 ACTIVITY_KINDS: tuple[str, ...] = get_args(ActivityKind)
-KERNEL, COPY, MEMSET = map(ACTIVITY_KINDS.index, ("kernel", "copy", "memset"))
+KERNEL, COPY, MEMSET, GRAPH = map(ACTIVITY_KINDS.index, ("kernel", "copy", "memset", "graph"))
 # The numbers of the empty path, and of the place for work whose call isn't known.
 OUTSIDE, UNPLACED = 0, 1
 
@@ -93,9 +93,13 @@ class Records:
         return {name: values[order] for name, values in columns.items()}
 
     @cached_property
-    def span_ns(self) -> int:
+    def extent_ns(self) -> tuple[int, int]:
         tables = [table for table in (self.ranges, self.calls, self.activities) if len(table.start)]
-        return int(max(t.end.max() for t in tables) - min(t.start[0] for t in tables)) if tables else 0
+        return int(min((t.start[0] for t in tables), default=0)), int(max((t.end.max() for t in tables), default=0))
+
+    @property
+    def span_ns(self) -> int:
+        return self.extent_ns[1] - self.extent_ns[0]
 
     @cached_property
     def call(self) -> Ints:

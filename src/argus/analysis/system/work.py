@@ -8,7 +8,7 @@ import numpy as np
 
 from argus.analysis.system.facts import Column
 from argus.analysis.system.intervals import Flags, Spans, shares
-from argus.analysis.system.records import COPY, MEMSET, Records
+from argus.analysis.system.records import COPY, GRAPH, MEMSET, Records
 
 
 def totals(records: Records, held_up: Spans) -> Iterator[Column]:
@@ -31,6 +31,8 @@ def totals(records: Records, held_up: Spans) -> Iterator[Column]:
     yield Column("gpu.memsets", chosen)
     yield Column("gpu.memset_time", duration_ns * chosen)
     yield Column("gpu.memset_bytes", work.size_bytes * chosen)
+    yield Column("gpu.graphs", work.kind == GRAPH)
+    yield Column("gpu.graph_time", duration_ns * (work.kind == GRAPH))
 
 
 def concurrency(records: Records, calm: Flags) -> Iterator[Column]:
@@ -41,7 +43,7 @@ def concurrency(records: Records, calm: Flags) -> Iterator[Column]:
         start, end = work.start[rows], work.end[rows]
         busy[:, rows] = *shares(start, end), end - start
         if (talking := records.is_collective[rows]).any():
-            computing = records.is_kernel[rows] & ~talking
+            computing = (records.is_kernel[rows] & ~talking) | (work.kind[rows] == GRAPH)
             compute = Spans(start[computing], end[computing])
             rows, start, end = rows[talking], start[talking], end[talking]
             hidden[:, rows] = *shares(start, end, compute), compute.within(start, end)

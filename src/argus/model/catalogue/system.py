@@ -18,6 +18,8 @@ GROUPS = (
             Signal("gpu.memsets", "memsets", "memsets that it issued"),
             Signal("gpu.memset_time", "ns", "their durations, summed"),
             Signal("gpu.memset_bytes", "bytes", "their sizes, summed"),
+            Signal("gpu.graphs", "replays", "replays of CUDA graphs that an imported trace has without their kernels"),
+            Signal("gpu.graph_time", "ns", "their durations, summed"),
             Signal("gpu.busy_time", "ns", "time in which the device ran its work; concurrent work shares it"),
             Signal("gpu.overlap_time", "ns", "the part of its work's durations in which the device ran other work too"),
             Signal("gpu.launch_latency", "ns", "from a launch, or the end of the work ahead, to the kernel's start"),
