@@ -52,8 +52,8 @@ def _time(time_ns: float) -> str:
 def _path(region: str) -> str:
     """A long one keeps its ends."""
     parts = list(map(shortened, region.split("/")))
-    while len("/".join(parts)) > _LONGEST_PATH and len(parts) > 4:
-        parts[1:3] = ["..."]
+    while len("/".join(parts)) > _LONGEST_PATH and len(parts) > 5:
+        parts[2:4] = ["..."]
     return "/".join(parts)
 
 

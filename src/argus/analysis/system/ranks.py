@@ -34,7 +34,7 @@ class Party:
         return table.start, table.end
 
     def by_name(self) -> dict[str, Ints]:
-        """NCCL runs an all-to-all, and at times others, in its kernel for sends. The range around it then says which."""
+        """NCCL runs an all-to-all, and at times others, in its kernel for sends. The range around it says which."""
         records = self.records
         table = records.calls if self.device is None else records.activities
         found: dict[str, list[Ints]] = {}
@@ -87,6 +87,9 @@ class Meetings:
             if not self._meet(rows):
                 self.refused[name] = "one rank left it before another came, as happens in sub-groups"
         kept = [rows for name, rows in paired.items() if name not in self.refused]
+        if not self._on_axis.all() and 2 * sum(r.size for r in kept) < sum(r.size for r in paired.values()):
+            self.refused = dict.fromkeys(paired, "the ranks' clocks can't be aligned by it") | self.refused
+            kept = []
         rows = np.concatenate([np.zeros((len(parties), 0), np.int64), *kept], axis=1)
         if kept and len(kept) < len(paired) and not self._on_axis.all():
             self._align(rows)
