@@ -11,6 +11,7 @@ from pathlib import Path
 from argus.binary.elf import Cubin, Symbol
 from argus.binary.sass import INSTRUCTION_BYTES, Instruction
 from argus.model.errors import ArgusError
+from argus.model.sources import Frame
 from argus.toolchain.tools import nvdisasm
 
 _SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+),.*$", re.MULTILINE)
@@ -73,4 +74,19 @@ def source_rows(cubin: Cubin, function: Symbol) -> list[tuple[str, int] | None]:
             rows.append(row)
         elif match := _ROW.match(line):
             row = (match[1], int(match[2]))
+    return rows
+
+
+def new_rows(cubin: Cubin, function: Symbol) -> dict[int, tuple[Frame, ...]]:
+    """The inline chain of each instruction at which the cubin's line table has a row."""
+    rows: dict[int, tuple[Frame, ...]] = {}
+    chain: list[Frame] = []
+    is_whole = True
+    for line in dict(_listings(cubin, function, "--print-line-info-inline"))[function.name]:
+        if match := _ROW.match(line):
+            chain = [*(() if is_whole else chain), Frame(match[1], int(match[2]))]
+            is_whole = " inlined at " not in line[match.end() :]
+        elif chain and (match := _INSTRUCTION.match(line)):
+            rows[int(match[1], 16) // INSTRUCTION_BYTES] = tuple(chain)
+            chain, is_whole = [], True
     return rows

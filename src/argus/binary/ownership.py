@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from argus.binary import ptx as ptx_reader
+from argus.binary.cuda import owners as cuda
 from argus.binary.disassembly import source_rows
 from argus.binary.flow import reachable
 from argus.binary.kernel import Kernel
@@ -51,6 +52,21 @@ def resolve(
     folders: Sequence[Path] = (),
 ) -> Ownership:
     """`loaded` are sources in hand. Others are looked for where they were compiled, then in `folders`."""
+    read = cuda.resolve if cuda.is_cpp(kernel) else _of_triton
+    owners, regions, sources, findings = read(kernel, ptx_text, marks, loaded, folders)
+    padding = kernel.flow.padding_start
+    owners[padding:] = [_FRAME] * (len(owners) - padding)
+    return Ownership(
+        tuple(owners),
+        tuple(regions),
+        tuple(sorted(set(sources), key=lambda source: source.path)),
+        tuple(replace(finding, kernel=kernel.label) for finding in findings + _removed(regions, owners)),
+    )
+
+
+def _of_triton(
+    kernel: Kernel, ptx_text: str | None, marks: Sequence[Mark], loaded: Sequence[Source], folders: Sequence[Path]
+) -> cuda.Resolved:
     findings = []
     ptx = None
     chains: list[tuple[Frame, ...]] = []
@@ -76,17 +92,9 @@ def resolve(
     else:
         owners = _through_ptx(kernel, ptx, regions) if ptx else _through_rows(kernel, chains, regions)
         _charge_subroutines(kernel, owners)
-    padding = kernel.flow.padding_start
-    owners[padding:] = [_FRAME] * (len(owners) - padding)
-    marked = _reconciled(regions.regions, owners) if located.files.get(entry.file) else []
-    findings += _removed(marked, owners)
-    sources = {o.source for outlines in located.files.values() for o in outlines if not is_library(o.source.path)}
-    return Ownership(
-        tuple(owners),
-        tuple(marked),
-        tuple(sorted(sources, key=lambda source: source.path)),
-        tuple(replace(finding, kernel=kernel.name) for finding in findings),
-    )
+    marked = _reconciled(regions.regions, owners[: kernel.flow.padding_start]) if located.files.get(entry.file) else []
+    sources = [o.source for outlines in located.files.values() for o in outlines if not is_library(o.source.path)]
+    return owners, marked, sources, findings
 
 
 def resolve_statements(

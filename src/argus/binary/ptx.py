@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +14,7 @@ _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"(?:\s+"((?:[^"\\]|\
 _LOC = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*?inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 _CALLER = re.compile(r"(.*?):(\d+)(?::(\d+))?[\s\]]*$")
 _FUNCTION = re.compile(r"(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
+_HEADER = re.compile(rf"^[ \t]*{_FUNCTION.pattern}", re.MULTILINE)
 _LEAD = re.compile(r"\s*([{}]|([\w$]+):(?!:))")
 _STATEMENT = re.compile(r"\s*((?:@(!?[%\w$]+)\s+)?([a-z][\w.:]*))\s*(.*)")
 _REGISTER = re.compile(r"%[a-z]+\d+")
@@ -183,6 +185,19 @@ def parse(text: str) -> Ptx:
                 scope = scope if depth > 1 else None
                 start += len(part) + 1
     return ptx
+
+
+def only(text: str, functions: Collection[str]) -> str:
+    """The text with its other functions' lines emptied. A library's PTX has thousands."""
+    headers = list(_HEADER.finditer(text))
+    if not headers:
+        return text
+    ends = [*(header.start() for header in headers[1:]), len(text)]
+    parts = [text[: headers[0].start()]]
+    for header, end in zip(headers, ends, strict=True):
+        part = text[header.start() : end]
+        parts.append(part if header[1] in functions else "\n" * part.count("\n"))
+    return "\n".join(["".join(parts), *(file[0].strip() for file in _FILE.finditer(text))])
 
 
 def same_program(text: str, embedded: bytes) -> bool:

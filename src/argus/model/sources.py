@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 _LIBRARY = r"/triton/(language/((standard|core|random|math)\.py|extra/)|experimental/gluon/|tools/ragged_tma\.py)"
+_TOOLKIT = r"^/usr/(include|lib)/|/targets/[^/]+/include/|/cuda[^/]*/include/(cccl|crt|cuda)/|/nvidia/[^/]+/include/"
+_CUDA_LIBRARY = r"/include/(cutlass|cute|cub|thrust|cupy|ATen|c10|torch)/|/cupy/_core/include/|(^|/)__nv_"
 # What Triton compiles a kernel through, before its PTX.
 IRS = ("ttir", "ttgir")
 
@@ -38,6 +40,20 @@ class Source:
 def is_library(path: str) -> bool:
     """Whether a file is part of Triton's own language, which holds no markers and no lines of the user's."""
     return bool(re.search(_LIBRARY, path))
+
+
+def is_python(path: str) -> bool:
+    return PurePath(path).suffix in (".py", ".pyi")
+
+
+def is_toolkit_header(path: str) -> bool:
+    """Whether a C++ file is CUDA's own or the system's."""
+    return bool(re.search(_TOOLKIT, path))
+
+
+def is_library_header(path: str) -> bool:
+    """Whether a C++ file belongs to a well-known library. Its code is charged to the user's line that calls it."""
+    return is_toolkit_header(path) or bool(re.search(_CUDA_LIBRARY, path))
 
 
 @dataclass(frozen=True)

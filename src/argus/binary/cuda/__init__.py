@@ -1,0 +1,1 @@
+"""Ownership in kernels that nvcc or NVRTC compiled."""

@@ -1,0 +1,93 @@
+"""Which region owns each instruction of a C++ kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from argus.binary.cuda.places import Origin, Places
+from argus.binary.cuda.sources import locate
+from argus.binary.kernel import Kernel
+from argus.binary.sass import INSTRUCTION_BYTES
+from argus.binary.sources import compiled_stamps
+from argus.markers.cuda.regionmap import Calls, RegionMap
+from argus.model.findings import Finding
+from argus.model.regions import UNMARKED, Owner, Region
+from argus.model.sources import Mark, Source, is_python
+
+Resolved = tuple[list[Owner], list[Region], list[Source], list[Finding]]
+
+
+def is_cpp(kernel: Kernel) -> bool:
+    """Triton's line tables name Python files. Without one, its kernels are those that fix their CTA's shape."""
+    if files := compiled_stamps(kernel.cubin):
+        return not any(map(is_python, files))
+    return kernel.name.startswith("_Z") or kernel.block is None
+
+
+def resolve(
+    kernel: Kernel, ptx_text: str | None, marks: Sequence[Mark], loaded: Sequence[Source], folders: Sequence[Path]
+) -> Resolved:
+    places = Places(kernel, ptx_text) if kernel.cubin.data(".debug_line") else None
+    if places is None or places.entry is None:
+        message = (
+            f"{kernel.label} has no line information, so it is one unmarked whole. "
+            "To see its regions and lines, compile it with -lineinfo."
+        )
+        whole = [Owner((UNMARKED,), "none")] * len(kernel.instructions)
+        return whole, [], [], [Finding("no_line_info", "missing", message)]
+    lines: dict[str, set[int]] = {}
+    for frame in sorted({frame for calls in places.seen for frame in calls}, key=lambda frame: frame.file):
+        lines.setdefault(frame.file, set()).update([frame.line] if frame.line else [])
+    located = locate(kernel, places.entry, lines, marks, loaded, folders)
+    regions = RegionMap(located.files, marks, places.seen)
+    origins = _called(kernel, places.origins(regions))
+    owners = {origin: _owner(origin, regions) for origin in set(origins)}
+    sources = [outline.source for outline in located.files.values()]
+    if places.entry.file in located.lost:
+        return [Owner((), "none")] * len(origins), [], [], located.findings
+    reached = places.seen if not kernel.subroutines else set()
+    listed = regions.regions(reached | {place for origin in owners for place in origin.places})
+    return [owners[origin] for origin in origins], listed, sources, located.findings
+
+
+def _owner(origin: Origin, regions: RegionMap) -> Owner:
+    if origin.method == "frame":
+        return Owner((UNMARKED,), "frame")
+    candidates = {region for place in origin.places for region in regions.regions_of(place)}
+    lines = {regions.line_of(place) for place in origin.places}
+    return Owner(tuple(sorted(candidates)), origin.method if candidates else "none", lines.pop() if len(lines) == 1 else None)
+
+
+def _called(kernel: Kernel, origins: list[Origin]) -> list[Origin]:
+    """A function that isn't inlined lies in the regions that call it. ptxas's own routines have no rows at all."""
+    flow, origins = kernel.flow, list(origins)
+    extents = {
+        symbol.value // INSTRUCTION_BYTES: (symbol, range(symbol.value // INSTRUCTION_BYTES, (symbol.value + symbol.size) // INSTRUCTION_BYTES))
+        for symbol in kernel.subroutines
+    }
+    calls = [(index, callee) for index in range(flow.padding_start) if (callee := flow.callee(index)) is not None]
+    entered: set[int] = set()
+
+    def enter(start: int) -> None:
+        if start in entered:
+            return
+        entered.add(start)
+        symbol, extent = extents[start]
+        callers: list[Calls] = []
+        for index in (index for index, callee in calls if callee == start and index not in extent):
+            for outer in (outer for outer, (_, inside) in extents.items() if index in inside):
+                enter(outer)
+            callers += origins[index].places or [()] * (origins[index].method == "frame")
+        is_rowless = "__internal" in symbol.name or "__cuda_" in symbol.name
+        for index in extent:
+            own = origins[index]
+            if is_rowless or not own.places:
+                origins[index] = Origin(tuple(dict.fromkeys(callers)), "caller")
+            else:
+                origins[index] = replace(own, places=tuple({outer + inner for outer in callers for inner in own.places}))
+
+    for start in extents:
+        enter(start)
+    return origins

@@ -1,0 +1,134 @@
+"""Where in the source each instruction may come from.
+
+A cubin has two line tables. One gives each instruction's line in the PTX, of which it holds a copy without `.loc`. The
+other gives inline chains, but has a row only where the innermost line changes: the second of two interleaved calls of
+a helper seems to be the first. So a chain is believed only where a row starts, and from there for the PTX statements
+that stand under the same `.loc`. What remains lies between its neighbours in the PTX, which is in source order.
+"""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from argus.binary import ptx as ptx_reader
+from argus.binary.disassembly import new_rows
+from argus.binary.kernel import Kernel
+from argus.binary.ptx import Statement
+from argus.binary.sass import Instruction
+from argus.binary.tensor import align
+from argus.markers.cuda.regionmap import Calls, RegionMap
+from argus.model.regions import Method
+from argus.model.sources import Frame
+
+_PRODUCT = re.compile(r"wgmma\.mma_async|^gemm$")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """No `places` means that nothing is known, or for the method "frame" that the compiler added the instruction."""
+
+    places: tuple[Calls, ...]
+    method: Method
+
+
+def _calls(chain: Sequence[Frame]) -> Calls:
+    return tuple(Frame(frame.file, frame.line) for frame in reversed(chain))
+
+
+class Places:
+    """`ptx_text` is used if it is the kernel's own."""
+
+    def __init__(self, kernel: Kernel, ptx_text: str | None) -> None:
+        self._kernel = kernel
+        self._rows = {index: _calls(chain) for index, chain in new_rows(kernel.cubin, kernel.symbol).items()}
+        self.entry = self._rows[min(self._rows)][0] if self._rows else None
+        embedded = kernel.cubin.data(".nv_debug_ptx_txt")
+        self._known: dict[int, Calls] = {}
+        if not (ptx_text and embedded and ptx_reader.same_program(ptx_text, embedded) and self._read(ptx_text)):
+            self._learn(embedded.decode(errors="replace").replace("\0", "\n"))
+        self._order = sorted(self._known)
+        self.seen = {*self._rows.values(), *self._known.values()}
+
+    def _parse(self, text: str) -> None:
+        names = [self._kernel.name, *(symbol.name.rpartition("$")[2] for symbol in self._kernel.subroutines)]
+        self._ptx = ptx_reader.parse(ptx_reader.only(text, names))
+
+    def _statement(self, index: int) -> Statement | None:
+        return self._ptx.by_line.get(self._kernel.instructions[index].ptx_line or 0)
+
+    def _read(self, text: str) -> bool:
+        """Markers emit no code, so another compilation's PTX may differ from this one's in nothing but its lines."""
+        self._parse(text)
+        chains = {statement.index: _calls(statement.chain) for statement in self._ptx.statements}
+        pairs = ((self._statement(index), calls) for index, calls in self._rows.items())
+        if any(s and (c := chains[s.index]) and c[-1].line not in (0, calls[-1].line) for s, calls in pairs):
+            return False
+        self._known = {index: calls for index, calls in chains.items() if calls and all(f.line for f in calls)}
+        return True
+
+    def _learn(self, text: str) -> None:
+        """Each `.loc` has left an empty line, so statements with none between them have one chain."""
+        self._parse(text)
+        gaps = [number for number, line in enumerate(text.split("\n"), 1) if not line.strip()]
+        learnt: dict[int, set[Calls]] = {}
+        for index, calls in self._rows.items():
+            if (statement := self._statement(index)) and index:
+                learnt.setdefault(bisect.bisect(gaps, statement.line), set()).add(calls)
+        for statement in self._ptx.statements:
+            if len(found := learnt.get(bisect.bisect(gaps, statement.line), set())) == 1:
+                (self._known[statement.index],) = found
+
+    def origins(self, regions: RegionMap) -> list[Origin]:
+        tensor = align(self._kernel.flow, self._ptx, self._kernel.name)
+        origins, row = [], None
+        for instruction in self._kernel.instructions:
+            row = self._rows.get(instruction.index, row)
+            if instruction.index in tensor:
+                statements = (self._ptx.statements[index] for index in sorted(tensor[instruction.index]))
+                places = [place for statement in statements for place in self._of_tensor(statement, regions)]
+                origins.append(Origin(tuple(places), "tensor alignment"))
+            else:
+                origins.append(self._of(instruction, row, regions))
+        return origins
+
+    def _of(self, instruction: Instruction, row: Calls | None, regions: RegionMap) -> Origin:
+        statement = self._statement(instruction.index)
+        if statement is None and self._ptx.statements and instruction.ptx_line:  # the function's opening brace
+            return Origin((), "frame")
+        if instruction.mnemonic == "EXIT" and not instruction.is_conditional:  # returns are merged into one
+            return Origin((), "frame")
+        if row and instruction.index in self._rows:
+            return Origin((row,), "inline chain")
+        if statement is None:
+            return Origin((row,), "line table") if row else Origin((), "none")
+        if statement.index in self._known:
+            return Origin((self._known[statement.index],), "inline chain")
+        # Either it has the line of the row before it, perhaps in another call, or it has lost its line.
+        around = self._around(statement, self._order, regions)
+        if row is None:
+            return Origin(tuple(around), "neighbours")
+        if len(row) == 1 and regions.regions_of(row) <= {r for place in around for r in regions.regions_of(place)}:
+            return Origin((row,), "line table")
+        again = [other for place in around for other in regions.elsewhere(row, place)]
+        return Origin((row, *around, *again), "neighbours")
+
+    def _around(self, statement: Statement, anchors: Sequence[int], regions: RegionMap) -> list[Calls]:
+        at = bisect.bisect(anchors, statement.index)
+        near = [i for i in anchors[max(at - 1, 0) : at + 1] if self._ptx.statements[i].function == statement.function]
+        return regions.between(self._known[near[0]], self._known[near[-1]]) if near else []
+
+    def _of_tensor(self, statement: Statement, regions: RegionMap) -> list[Calls]:
+        """A product stays between its fence and its wait. The lines there that name one are where it comes from."""
+        if statement.index in self._known:
+            return [self._known[statement.index]]
+        fences = [index for index in self._order if self._ptx.statements[index].kind == "wgmma"]
+        near = self._around(statement, self._order, regions)
+        for places in (near, self._around(statement, fences, regions)):
+            starts = {place[: end + 1] for place in places for end in range(len(place))}
+            starts = {place for place in starts if place in places or regions.function(place)}
+            if found := [f for place in starts for f in regions.reaching(place, lambda text: bool(_PRODUCT.search(text)))]:
+                return found
+        return near

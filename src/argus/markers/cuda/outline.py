@@ -1,0 +1,175 @@
+"""What one C++ file holds: its functions, their markers and loops, and the code on each line."""
+
+from __future__ import annotations
+
+import ast
+import codecs
+import functools
+import re
+from functools import cached_property
+from pathlib import Path
+
+from argus.markers.balance import Arm, Balance, Marker, Span
+from argus.markers.cuda import tokens
+from argus.markers.cuda.syntax import MARKERS, Definition, Statement, definitions
+from argus.markers.cuda.tokens import Token
+from argus.model.errors import InputError
+from argus.model.names import region_name
+from argus.model.sources import Source
+
+_MARKER = re.compile(rf"\b({'|'.join(MARKERS)})\s*\(")
+
+
+def normalised(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def read_source(path: Path) -> Source:
+    """A compiler takes any bytes in a comment, so these do too."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} can't be read as source text: {error.strerror}.") from error
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return Source(str(path), normalised(data.decode("utf-16" if is_wide else "utf-8", errors="replace")))
+
+
+def may_have_markers(text: str) -> bool:
+    return bool(_MARKER.search(text))
+
+
+class Function:
+    """A function or a lambda. A lambda runs where it is called, so the markers around its text don't hold it."""
+
+    def __init__(self, outline: Outline, definition: Definition) -> None:
+        self.outline, self._definition = outline, definition
+        self.path, self.name = definition.path, definition.path[-1]
+        self.first_line, self.last_line = definition.first[0], definition.body.last[0]
+
+    @cached_property
+    def code(self) -> dict[int, list[Token]]:
+        """Its tokens by line, without those that compile to nothing."""
+        lines: dict[int, list[Token]] = {}
+        for token in self._definition.tokens:
+            if token.text != ";":
+                lines.setdefault(token.first[0], []).append(token)
+        return lines
+
+    @cached_property
+    def loops(self) -> list[Span]:
+        loops = (statement for statement in self._definition.body.walk() if statement.kind == "loop")
+        return [Span(f"loop@{loop.first[0]}", loop.first, loop.first, loop.last) for loop in loops]
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        balance = Balance(self.outline.source.name, "ARGUS_BEGIN", "ARGUS_END")
+        self._walk(self._definition.body, balance)
+        return balance.finish()
+
+    def _walk(self, statement: Statement, balance: Balance) -> None:
+        inner = statement.inner
+        if statement.kind in ("begin", "end"):
+            balance.meet(self._marker(statement))
+        elif statement.kind in ("if", "switch"):
+            arms = [Arm([arm], arm.first, arm.last, arm.leaves) for arm in inner]
+            for body in balance.branch(arms if statement.kind == "if" else _cases(inner[0]), statement.last):
+                for each in body:
+                    self._walk(each, balance)
+        elif statement.kind == "loop":
+            markers = [self._marker(each) for each in statement.walk() if each.name]
+            with balance.loop(markers, statement.first, statement.last):
+                self._walk(inner[0], balance)
+        else:
+            if statement.kind == "region":
+                self._region(statement, balance)
+            for each in inner:
+                self._walk(each, balance)
+
+    def _region(self, statement: Statement, balance: Balance) -> None:
+        marker, (body,) = self._marker(statement), statement.inner
+        if body.kind == "plain" and body.first == body.last:
+            raise InputError(
+                f'{self.outline.source.name}:{marker.first[0]}: ARGUS_REGION("{marker.name}") marks nothing. '
+                "Follow it with a block or a statement, not with `;`."
+            )
+        balance.region(marker, statement.last)
+
+    def _marker(self, statement: Statement) -> Marker:
+        where = f"{self.outline.source.name}:{statement.first[0]}"
+        parts = [_literal(token) for token in statement.name.items] if statement.name else []
+        if not statement.name or not parts or None in parts:
+            raise InputError(f"{where}: this marker's name can't be read from the source. Use a string literal.")
+        try:
+            name = region_name("".join(filter(None, parts)))
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        return Marker(statement.kind, name, statement.first, statement.name.last)
+
+
+def _literal(token: Token) -> str | None:
+    try:
+        return str(ast.literal_eval(token.text)) if token.text.startswith('"') else None
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _cases(body: Statement) -> list[Arm[list[Statement]]]:
+    """The arms of a switch. One that doesn't end in a jump falls into the next, and so is part of it."""
+    arms: list[list[Statement]] = []
+    for statement in body.inner if body.kind == "block" else [body]:
+        if not arms or (statement.kind == "label" and arms[-1][-1].leaves):
+            arms.append([])
+        arms[-1].append(statement)
+    return [Arm(arm, arm[0].first, arm[-1].last, leaves=False) for arm in arms]
+
+
+class Outline:
+    """It is read only when asked, since a kernel may name hundreds of headers."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._at: dict[int, list[Function]] = {}
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.source.text.split("\n")
+
+    @cached_property
+    def _tokens(self) -> tuple[list[Token], list[Token]]:
+        return tokens.read(self.source.text)
+
+    @cached_property
+    def functions(self) -> list[Function]:
+        try:
+            return [Function(self, definition) for definition in definitions(self._tokens[0])]
+        except RecursionError:
+            raise InputError(f"{self.source.name} nests too deeply for its markers to be read.") from None
+
+    @cached_property
+    def macros(self) -> dict[str, Token]:
+        named = ((re.match(r"#\s*define\s+(\w+)", token.text), token) for token in self._tokens[1])
+        return {name[1]: token for name, token in named if name}
+
+    @property
+    def hidden_markers(self) -> list[int]:
+        """The lines of markers that stand in a macro's definition, where they can't be followed."""
+        if not may_have_markers(self.source.text):
+            return []
+        return [t.first[0] for name, t in self.macros.items() if name not in MARKERS and may_have_markers(t.text)]
+
+    def functions_at(self, line: int) -> list[Function]:
+        """Those with code on a line, from the outermost; else the one that lies around it."""
+        if line not in self._at:
+            around = [function for function in self.functions if function.first_line <= line <= function.last_line]
+            self._at[line] = [function for function in around if line in function.code] or around[-1:]
+        return self._at[line]
+
+    def fits(self, lines: set[int]) -> bool:
+        """Whether code could have been compiled from these lines."""
+        return all(line <= len(self.lines) and self.lines[line - 1].strip()[:2] not in ("", "//") for line in lines)
+
+
+@functools.lru_cache(maxsize=256)
+def outline_of(source: Source) -> Outline:
+    """The kernels of one program share their headers."""
+    return Outline(source)

@@ -1,0 +1,189 @@
+"""From an inline chain in C++ to the regions that it lies in. nvcc's line table has no columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import PurePath
+
+from argus.markers.balance import END_OF_LINE, Span
+from argus.markers.cuda.outline import Function, Outline
+from argus.markers.cuda.tokens import Token
+from argus.model.regions import UNMARKED, Region
+from argus.model.sources import Frame, Mark, is_toolkit_header
+
+# Here a chain runs from the kernel inwards.
+Calls = tuple[Frame, ...]
+_Nest = tuple[tuple[Outline, Span], ...]
+_DEEPEST_CALLS = 8
+
+
+def _path(nest: _Nest) -> str:
+    return "/".join(span.name for _, span in nest) or UNMARKED
+
+
+def _entered(nest: _Nest, outline: Outline, spans: Iterable[Span]) -> _Nest:
+    """A mark that covers a caller and its helper, or a helper that calls itself, is one region."""
+    for span in sorted(spans, key=lambda span: (span.opened[0], -span.last[0], span.opened[1])):
+        if (outline, span) not in nest and not (nest and nest[-1][1].name == span.name):
+            nest = (*nest, (outline, span))
+    return nest
+
+
+class RegionMap:
+    """`files` has the sources that may hold markers, by their name in the line table. `seen` are the compiled calls."""
+
+    def __init__(self, files: Mapping[str, Outline], marks: Sequence[Mark], seen: Iterable[Calls]) -> None:
+        self._files, self._seen = files, set(seen)
+        self._marks = {
+            outline: [
+                Span(mark.name, (mark.first_line, 0), (mark.first_line, 0), (mark.last_line, END_OF_LINE))
+                for mark in marks
+                if mark.path == os.path.realpath(outline.source.path)
+            ]
+            for outline in files.values()
+        }
+        self._nests: dict[Calls, set[_Nest]] = {(): {()}}
+        self._functions: dict[Calls, Function | None] = {}
+        self._by_loops = not any(self._is_marked(calls[: end + 1]) for calls in self._seen for end in range(len(calls)))
+
+    def _is_marked(self, calls: Calls) -> bool:
+        if not (outline := self._files.get(calls[-1].file)):
+            return False
+        function = self.function(calls)
+        first, last = (function.first_line, function.last_line) if function else (calls[-1].line,) * 2
+        is_marked_outside = any(span.first[0] <= last and span.last[0] >= first for span in self._marks[outline])
+        return is_marked_outside or bool(function and function.spans)
+
+    def function(self, calls: Calls) -> Function | None:
+        """The function of the last frame. Where a lambda shares a line with its host, the host is entered first."""
+        if calls not in self._functions:
+            outline = self._files.get(calls[-1].file)
+            sharing = outline.functions_at(calls[-1].line) if outline else []
+            entered = {self.function(calls[:end]) for end in range(1, len(calls))} if len(sharing) > 1 else set()
+            self._functions[calls] = next((f for f in sharing if f not in entered), sharing[-1] if sharing else None)
+        return self._functions[calls]
+
+    def _spans(self, outline: Outline, function: Function | None) -> list[Span]:
+        own = (function.loops if self._by_loops else function.spans) if function else []
+        return self._marks[outline] + own
+
+    def _nests_of(self, calls: Calls) -> set[_Nest]:
+        if calls not in self._nests:
+            nests, line = self._nests_of(calls[:-1]), calls[-1].line
+            if outline := self._files.get(calls[-1].file):
+                function = self.function(calls)
+                spans = self._spans(outline, function)
+                code = function.code.get(line, []) if function else []
+                held = {tuple(s for s in spans if s.first <= token.first <= s.last) for token in code}
+                if not held:  # a brace or a pragma
+                    held = {tuple(s for s in spans if s.first[0] <= line <= s.last[0])}
+                nests = {_entered(nest, outline, each) for nest in nests for each in held}
+            self._nests[calls] = nests
+        return self._nests[calls]
+
+    def regions_of(self, calls: Calls) -> set[str]:
+        """More than one where code inside a region and outside it shares a line."""
+        return {_path(nest) for nest in self._nests_of(calls)}
+
+    def line_of(self, calls: Calls) -> str | None:
+        """The innermost line that the user wrote, or else a library's."""
+        for frame in reversed(calls):
+            if frame.file in self._files:
+                return f"{self._files[frame.file].source.name}:{frame.line}"
+        outside = (frame for frame in reversed(calls) if not is_toolkit_header(frame.file))
+        return next((f"{PurePath(frame.file).name}:{frame.line}" for frame in outside), None)
+
+    def between(self, before: Calls, after: Calls) -> list[Calls]:
+        """The places that the source passes on its way from one to another, with both of those."""
+        shared = len(os.path.commonprefix([before, after]))  # type: ignore[type-var]
+        places = [before, after]
+        if shared < min(len(before), len(after)):
+            first, last = sorted((before[shared].line, after[shared].line))
+            places += self._lines(before[: shared + 1], first + 1, last - 1)
+        for end in range(shared + 1, len(before)):
+            places += self._lines(before[: end + 1], before[end].line + 1, END_OF_LINE)
+        for end in range(shared + 1, len(after)):
+            places += self._lines(after[: end + 1], 0, after[end].line - 1)
+        return places
+
+    def _lines(self, calls: Calls, first: int, last: int) -> list[Calls]:
+        function = self.function(calls)
+        lines = function.code if function else ()
+        return [(*calls[:-1], Frame(calls[-1].file, line)) for line in lines if first <= line <= last]
+
+    def _code(self, calls: Calls) -> list[Token]:
+        function = self.function(calls)
+        return function.code.get(calls[-1].line, []) if function else []
+
+    def elsewhere(self, calls: Calls, place: Calls) -> Iterator[Calls]:
+        """The same line of a helper, in each call of it that another place makes."""
+        names = {token.text for token in self._code(place)}
+        for depth in range(1, len(calls)):
+            if (function := self.function(calls[: depth + 1])) and function.name in names:
+                yield place + calls[depth:]
+
+    def reaching(self, place: Calls, is_wanted: Callable[[str], bool]) -> list[Calls]:
+        """The lines with a wanted token or macro: at a place, or in the functions that it calls, by their names."""
+        found: list[Calls] = []
+        visited: set[Function] = set()
+
+        def visit(calls: Calls) -> None:
+            texts = [token.text for token in self._code(calls)]
+            callees = [pair for text in texts for pair in self._by_name.get(text, ())]
+            if any(is_wanted(self._macros.get(text, text)) for text in texts if text not in self._by_name):
+                found.append(calls)
+            for file, callee in callees:
+                if callee not in visited and len(calls) < len(place) + _DEEPEST_CALLS:
+                    visited.add(callee)
+                    for line in callee.code:
+                        visit((*calls, Frame(file, line)))
+
+        visit(place)
+        return found
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[str, Function]]]:
+        named: dict[str, list[tuple[str, Function]]] = {}
+        for file, outline in self._files.items():
+            for function in outline.functions:
+                named.setdefault(function.name, []).append((file, function))
+        return named
+
+    @cached_property
+    def _macros(self) -> dict[str, str]:
+        return {name: token.text for outline in self._files.values() for name, token in outline.macros.items()}
+
+    def regions(self, places: Iterable[Calls]) -> list[Region]:
+        """In source order: those of the places, and the others that their functions mark, which own nothing."""
+        found: dict[str, tuple[tuple[int, ...], Region]] = {}
+
+        def add(nest: _Nest, calls: Calls, spans: Sequence[Span]) -> None:
+            outline, span = nest[-1]
+            lines = [line for s in spans if s.opened == span.opened for line in (s.first[0], s.last[0])]
+            region = Region(_path(nest), outline.source.name, min(span.opened[0], *lines), max(lines))
+            order = (*(frame.line for frame in calls[:-1]), *span.opened)
+            found[region.path] = min(found.get(region.path, (order, region)), (order, region), key=lambda f: f[0])
+
+        for calls in {calls[: end + 1] for calls in places for end in range(len(calls))}:
+            if not (outline := self._files.get(calls[-1].file)):
+                continue
+            function = self.function(calls)
+            spans = self._spans(outline, function)
+            for outer in self._nests_of(calls[:-1]):
+                nests = [nest for nest in self._nests_of(calls) if nest[: len(outer)] == outer]
+                for span in function.spans if function and not self._by_loops else ():
+                    if span.first == min(other.first for other in spans if other.opened == span.opened):
+                        around = (s for s in spans if s.first <= span.first <= s.last and s.opened <= span.opened)
+                        nests.append(_entered(outer, outline, around))
+                for nest in nests:
+                    for end in range(len(outer), len(nest)):
+                        if nest[end][1] in spans:
+                            add(nest[: end + 1], calls, spans)
+
+        def order(path: str) -> list[tuple[tuple[int, ...], str]]:
+            parents = ("/".join(path.split("/")[: end + 1]) for end in range(path.count("/") + 1))
+            return [(found[parent][0] if parent in found else (), parent) for parent in parents]
+
+        return [found[path][1] for path in sorted(found, key=order)]
