@@ -9,7 +9,9 @@ from typing import Literal
 UNMARKED = "(unmarked)"
 AMBIGUOUS = "(ambiguous)"
 
-Method = Literal["inline chain", "line table", "call graph", "tensor alignment", "data flow", "neighbours", "caller", "frame", "none"]
+Method = Literal[
+    "inline chain", "line table", "call graph", "tensor alignment", "data flow", "neighbours", "caller", "frame", "none"
+]
 
 
 @dataclass(frozen=True)

@@ -57,14 +57,19 @@ def _owner(origin: Origin, regions: RegionMap) -> Owner:
         return Owner((UNMARKED,), "frame")
     candidates = {region for place in origin.places for region in regions.regions_of(place)}
     lines = {regions.line_of(place) for place in origin.places}
-    return Owner(tuple(sorted(candidates)), origin.method if candidates else "none", lines.pop() if len(lines) == 1 else None)
+    return Owner(
+        tuple(sorted(candidates)), origin.method if candidates else "none", lines.pop() if len(lines) == 1 else None
+    )
 
 
 def _called(kernel: Kernel, origins: list[Origin]) -> list[Origin]:
     """A function that isn't inlined lies in the regions that call it. ptxas's own routines have no rows at all."""
     flow, origins = kernel.flow, list(origins)
     extents = {
-        symbol.value // INSTRUCTION_BYTES: (symbol, range(symbol.value // INSTRUCTION_BYTES, (symbol.value + symbol.size) // INSTRUCTION_BYTES))
+        symbol.value // INSTRUCTION_BYTES: (
+            symbol,
+            range(symbol.value // INSTRUCTION_BYTES, (symbol.value + symbol.size) // INSTRUCTION_BYTES),
+        )
         for symbol in kernel.subroutines
     }
     calls = [(index, callee) for index in range(flow.padding_start) if (callee := flow.callee(index)) is not None]
@@ -86,7 +91,9 @@ def _called(kernel: Kernel, origins: list[Origin]) -> list[Origin]:
             if is_rowless or not own.places:
                 origins[index] = Origin(tuple(dict.fromkeys(callers)), "caller")
             else:
-                origins[index] = replace(own, places=tuple({outer + inner for outer in callers for inner in own.places}))
+                origins[index] = replace(
+                    own, places=tuple({outer + inner for outer in callers for inner in own.places})
+                )
 
     for start in extents:
         enter(start)

@@ -129,6 +129,8 @@ class Places:
         for places in (near, self._around(statement, fences, regions)):
             starts = {place[: end + 1] for place in places for end in range(len(place))}
             starts = {place for place in starts if place in places or regions.function(place)}
-            if found := [f for place in starts for f in regions.reaching(place, lambda text: bool(_PRODUCT.search(text)))]:
+            if found := [
+                f for place in starts for f in regions.reaching(place, lambda text: bool(_PRODUCT.search(text)))
+            ]:
                 return found
         return near

@@ -97,7 +97,7 @@ class RegionMap:
 
     def between(self, before: Calls, after: Calls) -> list[Calls]:
         """The places that the source passes on its way from one to another, with both of those."""
-        shared = len(os.path.commonprefix([before, after]))  # type: ignore[type-var]
+        shared = max(end for end in range(len(before) + 1) if before[:end] == after[:end])
         places = [before, after]
         if shared < min(len(before), len(after)):
             first, last = sorted((before[shared].line, after[shared].line))
@@ -166,7 +166,7 @@ class RegionMap:
             order = (*(frame.line for frame in calls[:-1]), *span.opened)
             found[region.path] = min(found.get(region.path, (order, region)), (order, region), key=lambda f: f[0])
 
-        for calls in {calls[: end + 1] for calls in places for end in range(len(calls))}:
+        for calls in {place[: end + 1] for place in places for end in range(len(place))}:
             if not (outline := self._files.get(calls[-1].file)):
                 continue
             function = self.function(calls)

@@ -35,9 +35,9 @@ class Token:
 @functools.cache
 def _lexer() -> Any:
     """Without the patterns by which Pygments guesses at functions, which are slow, and with whole directives."""
-    from pygments.lexer import include
-    from pygments.lexers.c_cpp import CppLexer
-    from pygments.token import Comment, Punctuation
+    from pygments.lexer import include  # type: ignore[import-untyped]
+    from pygments.lexers.c_cpp import CppLexer  # type: ignore[import-untyped]
+    from pygments.token import Comment, Punctuation  # type: ignore[import-untyped]
 
     own = [(_DIRECTIVE, Comment.Preproc), (r"::|->|[;{}\[]", Punctuation)]
     return type("Lexer", (CppLexer,), {"tokens": {"root": [*own, include("whitespace"), include("statements")]}})()
@@ -50,8 +50,8 @@ def _lexed(text: str) -> Iterator[Token]:
     starts = [0, *(newline.end() for newline in re.finditer("\n", text))]
 
     def token(first: int, stop: int) -> Token:
-        places = ((bisect.bisect_right(starts, offset), offset) for offset in (first, stop - 1))
-        return Token(text[first:stop].strip(), *places)
+        start, end = ((bisect.bisect_right(starts, offset), offset) for offset in (first, stop - 1))
+        return Token(text[first:stop].strip(), start, end)
 
     literal = None
     for offset, kind, value in _lexer().get_tokens_unprocessed(f"{text}\n"):
