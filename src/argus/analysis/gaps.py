@@ -60,6 +60,19 @@ def role_gaps(capture: Capture, observations: Sequence[Observation]) -> Iterator
                 yield Finding("roles_unknown", "missing", message, build.kernel)
 
 
+def renumbered(capture: Capture, observations: Sequence[Observation]) -> Iterator[Finding]:
+    """A timeline's records don't say which launches were the autotuner's, so it counts them all."""
+    for kernel, coverage in capture.manifest.coverage.items():
+        if (others := coverage.autotuning + coverage.in_graphs) and any(
+            o.wants_kernel(kernel) and any(dimension.name == "launch" for dimension in o.scope) for o in observations
+        ):
+            message = (
+                f"{kernel}: the timeline's launch numbers also count {others:,} by the autotuner or in CUDA graphs, "
+                "so they aren't those of the kernel's other signals."
+            )
+            yield Finding("launch_numbers", "note", message, kernel)
+
+
 def untagged(observations: Sequence[Observation], measurements: Sequence[Measurement]) -> Iterator[Finding]:
     for observation in observations:
         for name, group in (

@@ -146,8 +146,9 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         timelines = SystemJoin(capture)
         system = _system(timelines, asked)
         findings += timelines.findings(is_demanded=system.is_named)
+        findings += gaps.renumbered(capture, asked)
         answered |= {GROUP} if timelines.is_selected else set()
-        present |= timelines.signals
+        present |= timelines.signals or {"gpu.kernels"}
         withheld |= timelines.withheld([name for observation in asked for name in observation.signals])
     findings += gaps.role_gaps(capture, observations)
     if not manifest.finished:

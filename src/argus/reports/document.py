@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from argus.analysis.join import Joined, Section
 from argus.analysis.system.join import System
 from argus.analysis.system.words import counted
+from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.reports import system_tables, tree
 from argus.reports.table import Table
 from argus.reports.tables import tables
@@ -22,6 +23,10 @@ def _is_about_one_kernel(system: System, sections: Sequence[Section]) -> bool:
     kernels = {m.kernel for m in system.overview if m.kernel}
     measured = {section.subject.kernel for section in sections}
     return not system.is_named and len(system.runs) == len(measured) == 1 and len(kernels) <= _FEW_KERNELS
+
+
+def _hosts(system: System) -> set[str]:
+    return {m.region.rpartition("/")[0] if m.kernel else m.region for m in system.overview} - {"", UNMARKED, AMBIGUOUS}
 
 
 def _heaviest(system: System, sections: Sequence[Section]) -> list[Section]:
@@ -54,7 +59,7 @@ def document(joined: Joined) -> Iterator[Table]:
         if not _is_about_one_kernel(system, sections):
             yield from tree.tables(system, sections)
             yield from system_tables.tables(system)
-        elif any(section.subject.host for section in sections):
+        elif len(_hosts(system)) > 1:
             yield from tree.tables(system, sections, is_brief=True)
         else:
             yield system_tables.summary(system, sections[0].subject.kernel)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from argus.analysis.join import Section
@@ -12,9 +13,12 @@ from argus.analysis.system.words import counted, duration
 from argus.model.regions import UNMARKED, is_within
 from argus.reports.table import Table, without_empty_columns
 
-_MOST_ROWS, _MOST_BRIEF_ROWS = 36, 4
-_SMALLEST_SHARE = 0.002
+_MOST_ROWS, _MOST_BRIEF_ROWS = 36, 8
+_FEW_PLACES = 4
+_MOST_KERNELS = 8
+_SMALLEST_SHARE = 0.005
 _LONGEST_NAME = 60
+_SHORTEST_SERIES = 4
 _WEIGHED = ("gpu.kernel_time", "host.time", "gpu.idle_time", "gpu.copy_time", "gpu.graph_time")
 _TIMES = {
     "graphs": "gpu.graph_time",
@@ -46,10 +50,24 @@ class Node:
             pending += node.children.values()
 
 
-def grown(system: System) -> Node:
+def _series(root: Node) -> dict[str, str]:
+    """One name for host regions that differ only by a number, as a model's layers do."""
+    alike: dict[str, set[str]] = {}
+    for node in (node for node in root.walk() if not node.is_kernel):
+        alike.setdefault(re.sub(r"[0-9]+", "*", node.name), set()).add(node.name)
+    return {name: common for common, names in alike.items() if len(names) >= _SHORTEST_SERIES for name in names}
+
+
+def _parts(path: str, kernel: str | None, series: Mapping[str, str]) -> list[str]:
+    parts = path.split("/")
+    hosts = parts if kernel is None else parts[:-1]
+    return [series.get(name, name) for name in hosts] + parts[len(hosts) :]
+
+
+def _grown(system: System, series: Mapping[str, str]) -> Node:
     root = Node("all")
     for m in system.overview:
-        names, nodes = m.region.split("/"), [root]
+        names, nodes = _parts(m.region, m.kernel, series), [root]
         for depth, name in enumerate(names, 1):
             if (key := (name, m.kernel is not None and depth == len(names))) not in nodes[-1].children:
                 nodes[-1].children[key] = Node(name, "/".join(names[:depth]), key[1])
@@ -90,11 +108,12 @@ def _inside(sections: Sequence[Section]) -> dict[str, list[float]]:
 
 
 class _Drawing:
-    def __init__(self, root: Node, sections: Sequence[Section], most_rows: int) -> None:
+    def __init__(self, root: Node, sections: Sequence[Section], series: Mapping[str, str], most_rows: int) -> None:
         self._root, self.is_folded = root, False
         by_path: dict[str, list[Section]] = {}
         for section in sections:
-            by_path.setdefault(section.subject.path(""), []).append(section)
+            path = "/".join(_parts(section.subject.path(""), section.subject.kernel, series))
+            by_path.setdefault(path, []).append(section)
         self.inside = {path: found for path, each in by_path.items() if (found := _inside(each))}
         nodes = sorted(root.walk(), key=self._weight, reverse=True)
         probed: dict[str, str] = {}
@@ -140,21 +159,35 @@ class _Drawing:
             node, depth = pending.pop()
             if node is not self._root:
                 yield (row := self._row(node, depth))
-                is_open = node.is_kernel and (node.path in self._opened or len(self.inside) <= _MOST_BRIEF_ROWS)
+                is_open = node.is_kernel and (node.path in self._opened or len(self.inside) <= _FEW_PLACES)
                 for region, shares in self.inside.get(node.path, {}).items() if is_open else ():
                     name = "  " * (depth + 1 + region.count("/")) + shortened(region.rpartition("/")[2])
                     yield [name, "", "", "", _percentages(shares), *[""] * (len(row) - 5)]
             children = sorted(node.children.values(), key=lambda c: (-c.totals["gpu.kernel_time"], -self._weight(c)))
             small = [child for child in children if child not in self.shown]
-            if len(small) == len(children) and node is not self._root and (len(small) > 1 or node not in self.shown):
+            if len(small) == len(children) and (len(small) > 1 or node not in self.shown):
                 self.is_folded |= bool(small)
+                children = []
             elif len(small) > 1:
                 children = [*(child for child in children if child in self.shown), self._folded(small)]
-                pending += [(child, depth + 1) for child in reversed(children)]
-            else:
-                pending += [(child, depth + 1) for child in reversed(children)]
+            pending += [(child, depth + 1) for child in reversed(children)]
         if len(self._root.children) > 1:
             yield self._row(self._root, 0)
+
+
+def _kernels(root: Node) -> Table:
+    """The heaviest over all regions, if the tree has them in several."""
+    places: dict[str, list[Counter[str]]] = {}
+    for node in (node for node in root.walk() if node.is_kernel and node.totals["gpu.kernel_time"]):
+        places.setdefault(node.name, []).append(node.totals)
+    times = Counter({name: sum(totals["gpu.kernel_time"] for totals in each) for name, each in places.items()})
+    heaviest, rows = times.most_common(_MOST_KERNELS), []
+    for name, time_ns in heaviest if any(len(places[name]) > 1 for name, _ in heaviest) else ():
+        count, share = sum(totals["gpu.kernels"] for totals in places[name]), f"{time_ns / times.total():.1%}"
+        mean = duration(time_ns / count) if count else ""
+        rows.append([shortened(name), f"{count:,}" * bool(count), duration(time_ns), share, mean])
+    title = f"The heaviest of {counted(len(times), 'kernel')}, over all regions"
+    return without_empty_columns(title, ["kernel", "launches", "time", "share", "mean"], rows)
 
 
 def _title(system: System) -> str:
@@ -169,7 +202,10 @@ def _title(system: System) -> str:
 
 
 def tables(system: System, sections: Sequence[Section], *, is_brief: bool = False) -> Iterator[Table]:
-    drawing = _Drawing(root := grown(system), sections, _MOST_BRIEF_ROWS if is_brief else _MOST_ROWS)
+    root, series = _grown(system, {}), {}
+    if sum(1 for _ in root.walk()) > _MOST_ROWS and (series := _series(root)):
+        root = _grown(system, series)
+    drawing = _Drawing(root, sections, series, _MOST_BRIEF_ROWS if is_brief else _MOST_ROWS)
     header = ["region", "kernels", "kernel time", "share", "of kernel", *_TIMES, "entries", "evidence"]
     rows = list(drawing.rows())
     notes = ["Rows include those below them."]
@@ -180,7 +216,11 @@ def tables(system: System, sections: Sequence[Section], *, is_brief: bool = Fals
         notes.append(f"The evidence is {CLOSED}: nothing inside the kernels was measured.")
     elif any(row[-1] for row in rows):
         notes.append(f"{CLOSED.capitalize()}: nothing inside the kernel was measured.")
+    if series:
+        notes.append("A * stands for any number: those regions are summed.")
     if drawing.is_folded:
         notes.append("Small rows are folded: --region opens a part, and --format csv has them all.")
-    if any(row[1:] != [""] * len(row[1:]) for row in rows):
+    if any(any(row[1:]) for row in rows):
         yield without_empty_columns(_title(system), header, rows, [" ".join(notes)])
+    if drawing.is_folded and not is_brief and (kernels := _kernels(root)).rows:
+        yield kernels

@@ -81,7 +81,7 @@ class Losses:
         def finding(kind: str, severity: Severity, message: str) -> Finding:
             return Finding(kind, severity, f"{who}{message}", run=timeline.id)
 
-        if timeline.dropped:
+        if timeline.dropped and not timeline.source:
             message = f"the recorder lost {counted(timeline.dropped, 'record')}. Totals may be too low, and gaps false."
             yield finding("records_dropped", severity, f"{message} The bounds allow for it. Record a shorter stretch.")
         if len(self._lost):

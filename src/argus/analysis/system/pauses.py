@@ -9,7 +9,7 @@ from argus.analysis.system.records import Records
 
 _LEAST_SHARE = 0.25
 _FEWEST_RECORDS = 20
-ALWAYS = Spans(np.array([NEVER]), np.array([np.iinfo(np.int64).max + 2 * NEVER]))
+ALWAYS = Spans(np.array([NEVER // 2]), np.array([-2 * NEVER]))
 
 
 def _next(ends: Ints, times: Ints, otherwise: Ints | int) -> Ints:
