@@ -20,7 +20,8 @@ class Build:
     """A compiled kernel. `sources` maps the paths that it was compiled from to their content hashes.
 
     `warp_roles` has the role of each warp of a CTA, or one that all have. `Capture.build` fills in an empty one.
-    `symbol` is the kernel's name in the cubin. Where it is empty, that is `kernel`.
+    `symbol` is the kernel's name in the cubin. Where it is empty, that is `kernel`. `listings` are the stages of its
+    compilation whose lines are stored with their owners.
     """
 
     id: str
@@ -34,6 +35,7 @@ class Build:
     makes_pointers: bool
     warp_roles: tuple[str, ...] = ()
     symbol: str = ""
+    listings: tuple[str, ...] = ()
 
     @property
     def roles(self) -> tuple[str, ...]:
