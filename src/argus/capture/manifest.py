@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from argus.model.findings import Finding
 from argus.model.request import Request
 from argus.model.runs import Build, StoredRun, Subject
+from argus.model.summaries import Summary
 from argus.model.timeline import Timeline
 from argus.model.version import __version__
 
@@ -40,10 +41,11 @@ class Manifest:
     tuning: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     timelines: dict[str, Timeline] = field(default_factory=dict)
+    summaries: dict[str, Summary] = field(default_factory=dict)
 
     @property
     def has_evidence(self) -> bool:
-        return bool(self.subjects or self.timelines)
+        return bool(self.subjects or self.timelines or self.summaries)
 
 
 def build_file(build: str, name: str) -> str:
