@@ -157,6 +157,15 @@ class Ran(Message, frozen=True):
     allocations: tuple[Allocation, ...] = ()
 
 
+class Stream(Message, frozen=True):
+    """Measures the DRAM bandwidth of the launch's GPU, in memory of its own."""
+
+
+class Bandwidth(Message, frozen=True):
+    bytes_per_s: float
+    size_bytes: int
+
+
 class Refused(Message, frozen=True):
     """A command failed. The launch's memory is as it was."""
 
@@ -168,8 +177,8 @@ class Proceed(Message, frozen=True):
 
 
 Event = Seen | Tuned | Reached | Ended | Broken
-Command = Describe | Reserve | Replay | Try | RunProbed | RunCounted | Count
-Reply = Code | Reserved | Replayed | Tried | Ran | Refused
+Command = Describe | Reserve | Replay | Try | RunProbed | RunCounted | Count | Stream
+Reply = Code | Reserved | Replayed | Tried | Ran | Bandwidth | Refused
 AnyMessage = Settings | Event | Command | Reply | Proceed
 ReplyT = TypeVar("ReplyT", bound=Reply)
 

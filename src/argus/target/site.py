@@ -8,7 +8,7 @@ import nvtx
 
 from argus.model.errors import ArgusError
 from argus.model.launches import Allocation, Shape
-from argus.target import memory
+from argus.target import bandwidth, memory
 from argus.target import protocol as p
 from argus.target.device import Device
 from argus.target.replay import Contender, replay, try_variant
@@ -62,6 +62,8 @@ class LaunchSite:
                 return self._run_probed(variant)
             case p.RunCounted(label):
                 return self._run_counted(label)
+            case p.Stream():
+                return bandwidth.measure(self._device, self._call.stream)
             case p.Count():
                 return p.Refused("only a saved launch is counted more than once")
 

@@ -1,0 +1,48 @@
+"""Measures how fast this GPU streams through its DRAM, for the roofline."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from pathlib import Path
+from statistics import median
+
+from argus.model.errors import ArgusError
+from argus.target.device import Device
+from argus.target.protocol import Bandwidth
+from argus.toolchain.cuda import api, call
+
+_THREADS, _CTA_BYTES = 256, 16 << 10
+_MOST_BYTES = 2 << 30
+# In less memory than so many L2 caches, hits would pass for bandwidth.
+_FEWEST_CACHES = 8
+_ROUNDS = 5
+_NS_PER_S = 1e9
+
+
+def measure(device: Device, stream: int) -> Bandwidth:
+    """The best of reading, writing and copying. It takes about 30 ms, and leaves nothing allocated."""
+    attribute = api().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+    cache_bytes = call("cuDeviceGetAttribute", attribute, call("cuDeviceGet", device.index))
+    free_bytes, _ = call("cuMemGetInfo")
+    ctas = min(_MOST_BYTES, free_bytes // 2) // _CTA_BYTES // 2 * 2
+    if (size_bytes := ctas * _CTA_BYTES) < _FEWEST_CACHES * cache_bytes:
+        raise ArgusError(f"only {free_bytes >> 20:,} MiB of GPU memory are free")
+    with contextlib.ExitStack() as stack:
+        module = call("cuModuleLoadData", Path(__file__).with_suffix(".ptx").read_bytes() + b"\0")
+        stack.callback(api().cuModuleUnload, module)
+        start = int(call("cuMemAlloc", size_bytes))
+        stack.callback(api().cuMemFree, start)
+        function = call("cuModuleGetFunction", module, b"argus_stream")
+
+        def duration_ns(count: int, source: int, target: int) -> float:
+            arguments = (source, target), (ctypes.c_uint64,) * 2
+            launch = functools.partial(
+                call, "cuLaunchKernel", function, count, 1, 1, _THREADS, 1, 1, 0, stream, arguments, 0
+            )
+            return median(device.time_ns(launch, stream) for _ in range(_ROUNDS))
+
+        patterns = (ctas, 0, start), (ctas, start, 0), (ctas // 2, start, start + size_bytes // 2)
+        best_ns = min(duration_ns(*pattern) for pattern in patterns)
+    return Bandwidth(size_bytes / best_ns * _NS_PER_S, size_bytes)
