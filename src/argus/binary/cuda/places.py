@@ -38,6 +38,20 @@ def _calls(chain: Sequence[Frame]) -> Calls:
     return tuple(Frame(frame.file, frame.line) for frame in reversed(chain))
 
 
+def own_ptx(kernel: Kernel, text: str) -> str:
+    """A module's PTX without the kernels beside this one."""
+    return ptx_reader.only(text, [kernel.name, *(symbol.name.rpartition("$")[2] for symbol in kernel.subroutines)])
+
+
+def _embedded(kernel: Kernel) -> str:
+    return own_ptx(kernel, kernel.cubin.data(".nv_debug_ptx_txt").decode(errors="replace").replace("\0", "\n"))
+
+
+def is_own_ptx(kernel: Kernel, text: str) -> bool:
+    embedded = _embedded(kernel)
+    return kernel.name in embedded and ptx_reader.same_program(text, embedded.replace("\n", "\0").encode())
+
+
 class Places:
     """`ptx_text` is used if it is the kernel's own."""
 
@@ -45,23 +59,19 @@ class Places:
         self._kernel = kernel
         self._rows = {index: _calls(chain) for index, chain in new_rows(kernel.cubin, kernel.symbol).items()}
         self.entry = self._rows[min(self._rows)][0] if self._rows else None
-        embedded = kernel.cubin.data(".nv_debug_ptx_txt")
         self._known: dict[int, Calls] = {}
-        if not (ptx_text and embedded and ptx_reader.same_program(ptx_text, embedded) and self._read(ptx_text)):
-            self._learn(embedded.decode(errors="replace").replace("\0", "\n"))
+        if not (ptx_text and is_own_ptx(kernel, ptx_text) and self._read(own_ptx(kernel, ptx_text))):
+            self._learn(_embedded(kernel))
         self._order = sorted(self._known)
+        self._opcodes = {(calls[-1], self._ptx.statements[index].opcode) for index, calls in self._known.items()}
         self.seen = {*self._rows.values(), *self._known.values()}
-
-    def _parse(self, text: str) -> None:
-        names = [self._kernel.name, *(symbol.name.rpartition("$")[2] for symbol in self._kernel.subroutines)]
-        self._ptx = ptx_reader.parse(ptx_reader.only(text, names))
 
     def _statement(self, index: int) -> Statement | None:
         return self._ptx.by_line.get(self._kernel.instructions[index].ptx_line or 0)
 
     def _read(self, text: str) -> bool:
         """Markers emit no code, so another compilation's PTX may differ from this one's in nothing but its lines."""
-        self._parse(text)
+        self._ptx = ptx_reader.parse(text)
         chains = {statement.index: _calls(statement.chain) for statement in self._ptx.statements}
         pairs = ((self._statement(index), calls) for index, calls in self._rows.items())
         if any(s and (c := chains[s.index]) and c[-1].line not in (0, calls[-1].line) for s, calls in pairs):
@@ -71,15 +81,20 @@ class Places:
 
     def _learn(self, text: str) -> None:
         """Each `.loc` has left an empty line, so statements with none between them have one chain."""
-        self._parse(text)
+        self._ptx = ptx_reader.parse(text)
         gaps = [number for number, line in enumerate(text.split("\n"), 1) if not line.strip()]
+        blocks: dict[int, int] = {}
+        stretches = [bisect.bisect(gaps, statement.line) for statement in self._ptx.statements]
+        for statement in self._ptx.statements:
+            if statement.block is not None:  # inline assembly has empty lines of its own
+                stretches[statement.index] = blocks.setdefault(statement.block, stretches[statement.index])
         learnt: dict[int, set[Calls]] = {}
         for index, calls in self._rows.items():
-            if (statement := self._statement(index)) and index:
-                learnt.setdefault(bisect.bisect(gaps, statement.line), set()).add(calls)
-        for statement in self._ptx.statements:
-            if len(found := learnt.get(bisect.bisect(gaps, statement.line), set())) == 1:
-                (self._known[statement.index],) = found
+            if origin := self._statement(index):
+                learnt.setdefault(stretches[origin.index], set()).add(calls)
+        for index, stretch in enumerate(stretches):
+            if len(found := learnt.get(stretch, set())) == 1:
+                (self._known[index],) = found
 
     def origins(self, regions: RegionMap) -> list[Origin]:
         tensor = align(self._kernel.flow, self._ptx, self._kernel.name)
@@ -110,9 +125,13 @@ class Places:
         around = self._around(statement, self._order, regions)
         if row is None:
             return Origin(tuple(around), "neighbours")
-        if len(row) == 1 and regions.regions_of(row) <= {r for place in around for r in regions.regions_of(place)}:
-            return Origin((row,), "line table")
+        near = {region for place in around for region in regions.regions_of(place)}
         again = [other for place in around for other in regions.elsewhere(row, place)]
+        keeps_line = (row[-1], statement.opcode) in self._opcodes
+        if len(row) == 1 and (keeps_line or regions.regions_of(row) <= near):
+            return Origin((row,), "line table")
+        if keeps_line and regions.is_traceable(row):
+            return Origin((row, *again, *(place for place in around if place[-1] == row[-1])), "neighbours")
         return Origin((row, *around, *again), "neighbours")
 
     def _around(self, statement: Statement, anchors: Sequence[int], regions: RegionMap) -> list[Calls]:
@@ -126,11 +145,8 @@ class Places:
             return [self._known[statement.index]]
         fences = [index for index in self._order if self._ptx.statements[index].kind == "wgmma"]
         near = self._around(statement, self._order, regions)
-        for places in (near, self._around(statement, fences, regions)):
-            starts = {place[: end + 1] for place in places for end in range(len(place))}
-            starts = {place for place in starts if place in places or regions.function(place)}
-            if found := [
-                f for place in starts for f in regions.reaching(place, lambda text: bool(_PRODUCT.search(text)))
-            ]:
-                return found
-        return near
+        found = [line for place in near for line in regions.naming(place, _PRODUCT)]
+        if not found and len({region for place in near for region in regions.regions_of(place)}) > 1:
+            wider = self._around(statement, fences, regions)
+            found = [line for place in wider for line in regions.naming(place, _PRODUCT)] or near + wider
+        return found or near

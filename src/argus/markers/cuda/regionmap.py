@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import PurePath
 
 from argus.markers.balance import END_OF_LINE, Span
 from argus.markers.cuda.outline import Function, Outline
+from argus.markers.cuda.syntax import LAMBDA
 from argus.markers.cuda.tokens import Token
 from argus.model.regions import UNMARKED, Region
 from argus.model.sources import Frame, Mark, is_toolkit_header
@@ -16,7 +19,7 @@ from argus.model.sources import Frame, Mark, is_toolkit_header
 # Here a chain runs from the kernel inwards.
 Calls = tuple[Frame, ...]
 _Nest = tuple[tuple[Outline, Span], ...]
-_DEEPEST_CALLS = 8
+_KEYWORDS = ("if", "for", "while", "switch", "return", "sizeof", "constexpr")
 
 
 def _path(nest: _Nest) -> str:
@@ -98,7 +101,7 @@ class RegionMap:
     def between(self, before: Calls, after: Calls) -> list[Calls]:
         """The places that the source passes on its way from one to another, with both of those."""
         shared = max(end for end in range(len(before) + 1) if before[:end] == after[:end])
-        places = [before, after]
+        places = [before, after, *(calls[:end] for calls in (before, after) for end in range(shared + 1, len(calls)))]
         if shared < min(len(before), len(after)):
             first, last = sorted((before[shared].line, after[shared].line))
             places += self._lines(before[: shared + 1], first + 1, last - 1)
@@ -117,31 +120,51 @@ class RegionMap:
         function = self.function(calls)
         return function.code.get(calls[-1].line, []) if function else []
 
-    def elsewhere(self, calls: Calls, place: Calls) -> Iterator[Calls]:
-        """The same line of a helper, in each call of it that another place makes."""
-        names = {token.text for token in self._code(place)}
-        for depth in range(1, len(calls)):
-            if (function := self.function(calls[: depth + 1])) and function.name in names:
-                yield place + calls[depth:]
-
-    def reaching(self, place: Calls, is_wanted: Callable[[str], bool]) -> list[Calls]:
-        """The lines with a wanted token or macro: at a place, or in the functions that it calls, by their names."""
-        found: list[Calls] = []
+    def _below(self, place: Calls) -> Iterator[Calls]:
+        """A place, and each line of the user's functions that it may lead to, by their names."""
         visited: set[Function] = set()
-
-        def visit(calls: Calls) -> None:
-            texts = [token.text for token in self._code(calls)]
-            callees = [pair for text in texts for pair in self._by_name.get(text, ())]
-            if any(is_wanted(self._macros.get(text, text)) for text in texts if text not in self._by_name):
-                found.append(calls)
-            for file, callee in callees:
-                if callee not in visited and len(calls) < len(place) + _DEEPEST_CALLS:
+        pending = [place]
+        for calls in pending:
+            yield calls
+            for file, callee in (pair for token in self._code(calls) for pair in self._by_name.get(token.text, ())):
+                if callee not in visited:
                     visited.add(callee)
-                    for line in callee.code:
-                        visit((*calls, Frame(file, line)))
+                    pending += [(*calls, Frame(file, line)) for line in callee.code]
 
-        visit(place)
-        return found
+    def naming(self, place: Calls, pattern: re.Pattern[str]) -> list[Calls]:
+        """The lines at or below a place where a token, or the macro that it names, has this pattern."""
+
+        def has_it(calls: Calls) -> bool:
+            texts = (token.text for token in self._code(calls) if token.text not in self._by_name)
+            return any(pattern.search(self._macros.get(text, text)) for text in texts)
+
+        return list(filter(has_it, self._below(place)))
+
+    def is_traceable(self, calls: Calls) -> bool:
+        """Whether `elsewhere` finds every call of the last frame's function. Operators aren't called by name."""
+        function = self.function(calls)
+        return function is not None and not function.name.startswith("operator")
+
+    def elsewhere(self, calls: Calls, place: Calls) -> Iterator[Calls]:
+        """The same innermost line, in each call that another place may make."""
+        depth = max((depth for depth in range(len(calls)) if self.function(calls[: depth + 1])), default=0)
+        if not depth or not (function := self.function(calls[: depth + 1])):
+            return
+        # A lambda that is written as an argument runs only below that call.
+        written = Frame(calls[depth].file, function.first_line)
+        for below in self._below(place):
+            if function.name != LAMBDA:
+                is_call = any(token.text == function.name for token in self._code(below))
+            else:
+                is_call = (written in below or written not in calls[:depth]) and self._calls_unknown(below)
+            if is_call:
+                yield below + calls[depth:]
+
+    def _calls_unknown(self, calls: Calls) -> bool:
+        code = self._code(calls)
+        callees = [before for before, token in pairwise(code) if token.text == "(" and before.text not in _KEYWORDS]
+        known = sum(token.text in self._by_name for token in code)
+        return sum(callee.is_name or callee.text == ">" for callee in callees) > known
 
     @cached_property
     def _by_name(self) -> dict[str, list[tuple[str, Function]]]:
