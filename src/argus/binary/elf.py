@@ -6,6 +6,7 @@ import io
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -19,6 +20,7 @@ _SECTION_PLACE_AT = 24
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _TABLE_OFFSETS = struct.Struct("<QQ")
 _TABLE_OFFSETS_AT = 32
+_MACHINE_AT, _EM_CUDA = 18, b"\xbe\0"
 _STT_FUNC = 2
 _STO_CUDA_ENTRY = 0x10
 _FIRST_CUDA_13_ABI = 8
@@ -45,6 +47,11 @@ class Symbol:
     is_kernel: bool
 
 
+def is_cubin(head: bytes) -> bool:
+    """By the first bytes of a file."""
+    return head.startswith(b"\x7fELF") and head[_MACHINE_AT : _MACHINE_AT + 2] == _EM_CUDA
+
+
 class Cubin:
     def __init__(self, image: bytes, origin: str = "the cubin") -> None:
         self.image = image
@@ -56,7 +63,7 @@ class Cubin:
     def _read(self, origin: str) -> None:
         elf = ELFFile(io.BytesIO(self.image))
         if elf["e_machine"] != "EM_CUDA" or elf.elfclass != 64:
-            raise InputError(f"{origin} is not a cubin. Extract its cubins first: `cuobjdump -xelf all FILE`.")
+            raise InputError(f"{origin} is not a cubin.")
         self._header = elf.header
         self.sections: dict[str, Section] = {}
         for index, section in enumerate(elf.iter_sections()):
@@ -93,6 +100,14 @@ class Cubin:
         return (flags >> 8 if self.cuda_major >= 13 else flags) & 0xFF
 
     @property
+    def is_linked(self) -> bool:
+        return bool(self._header["e_type"] != "ET_REL")
+
+    @property
+    def has_lines(self) -> bool:
+        return bool(self.data(".debug_line"))
+
+    @cached_property
     def kernels(self) -> list[Symbol]:
         return [s for s in self.symbols if s.is_function and s.is_kernel and f".text.{s.name}" in self.sections]
 

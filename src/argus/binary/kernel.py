@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 from argus.binary import nvinfo
 from argus.binary.disassembly import disassemble
@@ -51,6 +52,11 @@ class Kernel:
         """The CTA shape that the kernel requires, if it requires one."""
         shapes = (a.words for a in self.attributes if a.kind == Kind.REQNTID)
         return next(((x, y, z) for x, y, z in shapes), None)
+
+    @property
+    def most_threads(self) -> int | None:
+        """The largest CTA that its `__launch_bounds__` allow, if it has any."""
+        return next((prod(a.words) for a in self.attributes if a.kind == Kind.MAX_THREADS), None)
 
     @property
     def externals(self) -> set[str]:

@@ -15,13 +15,13 @@ from argus.binary.kernel import Kernel
 from argus.binary.merges import Merges
 from argus.binary.ptx import Ptx, Statement
 from argus.binary.sass import INSTRUCTION_BYTES
-from argus.binary.sources import locate
+from argus.binary.sources import is_cpp, locate
 from argus.binary.tensor import align
 from argus.markers.origins import Origins, Value
 from argus.markers.regionmap import RegionMap
 from argus.model.findings import Finding
 from argus.model.regions import UNMARKED, Method, Owner, Region
-from argus.model.sources import Frame, Mark, Source, is_library
+from argus.model.sources import Frame, Mark, Source, is_library, is_python
 
 _NOBODY = Owner((), "none")
 _FRAME = Owner((UNMARKED,), "frame")
@@ -52,7 +52,7 @@ def resolve(
     folders: Sequence[Path] = (),
 ) -> Ownership:
     """`loaded` are sources in hand. Others are looked for where they were compiled, then in `folders`."""
-    read = cuda.resolve if cuda.is_cpp(kernel) else _of_triton
+    read = cuda.resolve if is_cpp(kernel) else _of_triton
     owners, regions, sources, findings = read(kernel, ptx_text, marks, loaded, folders)
     padding = kernel.flow.padding_start
     owners[padding:] = [_FRAME] * (len(owners) - padding)
@@ -101,6 +101,8 @@ def resolve_statements(
     ptx: Ptx, name: str, marks: Sequence[Mark] = (), loaded: Sequence[Source] = ()
 ) -> tuple[list[Owner], RegionMap]:
     """The owner of each PTX statement, by the rules that `resolve` applies to the instructions made from it."""
+    if ptx.files and not any(map(is_python, ptx.files.values())):
+        return cuda.statement_owners(ptx, marks, loaded), RegionMap({}, (), Frame("", 0))
     chains = _chains(ptx, name)
     located = locate(None, (frame for chain in chains for frame in chain), loaded, ())
     entry = _entry(chains)

@@ -23,12 +23,14 @@ from argus.binary.kernel import Kernel
 from argus.binary.operands import access, members
 from argus.binary.ptx import Statement
 from argus.binary.sass import Instruction
+from argus.binary.threads import Threads
 from argus.markers.outline import Function, Outline
 from argus.model.launches import WARP_THREADS
 from argus.model.scopes import ALL_WARPS, IDLE, UNKNOWN_ROLE
 from argus.model.sources import Frame, Source
 
 _DEFAULT, _WORKER = "default", "partition"
+_PRODUCER, _CONSUMER = "producer", "consumer"
 _MEETING = re.compile(r"\bbarrier(\.cta)?\.sync(\.aligned)?\s+1\s*(;|$)")
 _STATE_LOAD = re.compile(r"ld\.shared(::cta)?\.[bu]8")
 _STORE = re.compile(r"st\.shared(?:::cta)?(?:\.v\d)?\.[bu](\d+)")
@@ -78,7 +80,34 @@ def resolve(kernel: Kernel, ptx: str | None, sources: Sequence[Source] = ()) -> 
             return _divided(kernel, switch, _Names(switch, sources))
         except _UnrecognisedError:
             role = UNKNOWN_ROLE
+    elif kernel.flow.has_roles and (roles := _by_registers(kernel)):
+        return roles
     return Roles((role,), ((role,),) * len(kernel.instructions))
+
+
+def _by_registers(kernel: Kernel) -> Roles | None:
+    """In CUTLASS's style the thread's index decides which warps give up registers, and which take them.
+
+    A kernel that reads only `threadIdx.x` has CTAs of one dimension, and here they are as large as its launch bounds.
+    """
+    flow = kernel.flow
+    if not kernel.most_threads or any(re.search(r"SR_TID(?!\.X)", i.operands) for i in flow.code):
+        return None
+    threads = Threads(flow, (kernel.most_threads, 1, 1))
+    running: dict[str, set[int]] = {}
+    warps = []
+    for reached in map(threads.reached_by, range(threads.warps)):
+        gives = {"DEALLOC" in flow.code[at].modifiers for at in reached if flow.code[at].mnemonic == "USETMAXREG"}
+        if len(gives) != 1:
+            return None
+        warps.append(_PRODUCER if gives.pop() else _CONSUMER)
+        running.setdefault(warps[-1], set()).update(reached, *map(flow.called_from, reached))
+    return _roles(warps, running, len(flow.code)) if len(running) > 1 else None
+
+
+def _roles(warps: Sequence[str], running: Mapping[str, set[int]], length: int) -> Roles:
+    each = (tuple(role for role, indexes in running.items() if at in indexes) for at in range(length))
+    return Roles(tuple(warps), tuple(each))
 
 
 def _parts(operands: str) -> list[str]:
@@ -311,10 +340,7 @@ def _divided(kernel: Kernel, switch: _Switch, names: _Names) -> Roles:
         running[role].update(*(cases[state] for state in (*states, switch.exit_state)))
     for indexes in running.values():
         indexes.update(*[flow.called_from(index) for index in indexes])
-    return Roles(
-        (default,) * switch.default_warps + tuple(worker_roles),
-        tuple(tuple(role for role, indexes in running.items() if at in indexes) for at in range(len(flow.code))),
-    )
+    return _roles([default] * switch.default_warps + worker_roles, running, len(flow.code))
 
 
 def _fork(flow: Flow, loads: set[int]) -> tuple[set[int], set[int]]:

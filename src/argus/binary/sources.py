@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 from collections.abc import Iterable, Sequence
@@ -13,10 +14,13 @@ from elftools.construct import ConstructError
 from elftools.dwarf.structs import DWARFStructs
 
 from argus.binary.elf import Cubin
+from argus.binary.kernel import Kernel
 from argus.markers.outline import Outline, read_source
 from argus.model.errors import InputError
 from argus.model.findings import Finding, Severity
-from argus.model.sources import Frame, Source, is_library
+from argus.model.sources import Frame, Source, is_library, is_python
+
+_LENGTH_BYTES = 4
 
 
 @dataclass
@@ -29,16 +33,25 @@ class Located:
 
 def compiled_stamps(cubin: Cubin) -> dict[str, tuple[int, int]]:
     """The modification time and size that each source had when it was compiled."""
-    try:
-        structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
-        header = structs.Dwarf_lineprog_header.parse_stream(io.BytesIO(cubin.data(".debug_line")))
-        folders = [b"", *header["include_directory"]]
-        return {
-            os.fsdecode(os.path.join(folders[entry.dir_index], entry.name)): (entry.mtime, entry.length)
-            for entry in header["file_entry"]
-        }
-    except (ELFError, ConstructError, IndexError):
-        return {}
+    structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
+    table, stamps, at = cubin.data(".debug_line"), {}, 0
+    stream = io.BytesIO(table)
+    # Code that was compiled separately, and then linked, has a table for each source file.
+    with contextlib.suppress(ELFError, ConstructError, IndexError):
+        while stream.seek(at) < len(table):
+            header = structs.Dwarf_lineprog_header.parse_stream(stream)
+            folders = [b"", *header["include_directory"]]
+            for entry in header["file_entry"]:
+                stamps[os.fsdecode(os.path.join(folders[entry.dir_index], entry.name))] = (entry.mtime, entry.length)
+            at += header["unit_length"] + _LENGTH_BYTES
+    return stamps
+
+
+def is_cpp(kernel: Kernel) -> bool:
+    """Triton's line tables name Python files. Without one, its kernels are those that fix their CTA's shape."""
+    if files := compiled_stamps(kernel.cubin):
+        return not any(map(is_python, files))
+    return kernel.name.startswith("_Z") or kernel.block is None
 
 
 def locate(cubin: Cubin | None, frames: Iterable[Frame], loaded: Sequence[Source], folders: Sequence[Path]) -> Located:

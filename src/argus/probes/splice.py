@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from argus.binary.kernel import Kernel
 from argus.model.launches import Shape
-from argus.probes import addresses, record, resources
+from argus.probes import addresses, divergence, record, resources
 from argus.probes.addresses import Declined
 from argus.probes.relink import relink
 from argus.probes.verify import verify
@@ -55,9 +55,12 @@ def _splice(
     kernel: Kernel, windows: Windows, columns: tuple[str, ...], shape: Shape, address: int, uniform: bool, empty: int
 ) -> Patch:
     found = addresses.find(kernel)
+    forks = divergence.forks_across(kernel, windows, shape, columns)
+    # Vector registers would time one thread, which may only have waited for the others.
+    uniform = uniform or (bool(forks) and len(resources.free_uniform(kernel)) >= len(columns) + 2)
     registers = resources.allocate(kernel, shape, len(columns), uniform=uniform)
     totals = {name: registers.totals[columns.index(name if name in columns else REST)] for name in windows.names}
-    woven = Weaver(kernel, windows, registers, totals).weave(shape, address, empty)
+    woven = Weaver(kernel, windows, registers, totals, divergence.switches(kernel, forks)).weave(shape, address, empty)
     image = relink(kernel, found, woven, registers.kernel_count)
     if faults := verify(kernel, image, woven.origins, shape):
         raise Declined(f"the verifier rejected the patch: {faults[0]}")

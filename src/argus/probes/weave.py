@@ -7,7 +7,7 @@ turns as `now` and `last`; wherever control flow forks or joins, the first of th
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from argus.binary.kernel import Kernel
@@ -16,6 +16,7 @@ from argus.model.launches import Shape
 from argus.probes import encoding as op
 from argus.probes import record, resources
 from argus.probes.addresses import Declined
+from argus.probes.divergence import may_exit_apart
 from argus.probes.encoding import RESULT_LATENCY_CYCLES, Special, scheduled
 from argus.probes.loom import BRANCH_CYCLES, CONTROL_FLOW, UNIFORM_ISSUE_CYCLES, Loom, Woven
 from argus.probes.resources import Registers
@@ -34,10 +35,21 @@ class _Reading:
 
 
 class Weaver:
-    """`totals` gives the register of each window's total. Windows that share one have no probe between them."""
+    """`totals` gives the register of each window's total. Windows that share one have no probe between them.
 
-    def __init__(self, kernel: Kernel, windows: Windows, registers: Registers, totals: Mapping[str, int]) -> None:
+    Uniform registers belong to the whole warp. Where it `switches` to other threads, those that stop close their window.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        windows: Windows,
+        registers: Registers,
+        totals: Mapping[str, int],
+        switches: Collection[int] = (),
+    ) -> None:
         self._kernel, self._registers = kernel, registers
+        self._switches = switches if registers.uniform else ()
         self._totals = [totals[label] for label in windows.labels]
         self._landing_totals = {index: totals[label] for index, label in windows.landings.items()}
         self._issue_cycles = UNIFORM_ISSUE_CYCLES if registers.uniform else 1
@@ -76,6 +88,8 @@ class Weaver:
             current = self._landing_totals[index]
         if current not in (None, self._totals[index]):
             self._read(current, index)
+        elif index in self._switches and index not in loom.closed:
+            self._read(self._totals[index], index)
         if index in loom.closed:
             return
         # Up to the next place where something may be inserted, nothing may branch or take the reading's scoreboard.
@@ -148,6 +162,8 @@ class Weaver:
             self._last, self._now = self._registers.clocks
             self._read(total, out.origins[branches[0] + 1] or 0)
             self._settle()
+            if self._registers.uniform and may_exit_apart(self._kernel):
+                self._normalise()
             if number < len(self._exits):
                 onward.append(len(out.words))
                 loom.insert(scheduled(op.branch(), BRANCH_CYCLES))

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from argus.binary import programs
+from argus.binary.cuda.places import is_own_ptx, own_ptx
 from argus.binary.elf import Cubin
-from argus.binary.kernel import Kernel, kernel_named, kernels_of
+from argus.binary.kernel import Kernel, kernel_named
 from argus.binary.ownership import Ownership
+from argus.binary.sources import is_cpp
 from argus.capture import ledger
 from argus.capture.manifest import Manifest, build_file
 from argus.capture.store import Capture
@@ -33,32 +36,44 @@ from argus.runtime.preparing import (
 from argus.runtime.views import check_view as check_view
 
 
-def read_cubin(path: Path, request: Request, folders: Sequence[Path] = ()) -> tuple[Capture, list[Work]]:
-    """A capture in memory, of a cubin with the `.ptx` beside it."""
-    try:
-        cubin = Cubin(path.read_bytes(), str(path))
-        ptx_path = path.with_suffix(".ptx")
-        ptx = ptx_path.read_text("utf-8-sig", errors="replace") if ptx_path.is_file() else None
-        beside = {name: path.with_suffix(f".{name}") for name in IRS}
-        irs = {name: file.read_text("utf-8-sig", errors="replace") for name, file in beside.items() if file.is_file()}
-    except OSError as error:
-        raise InputError(f"{error.filename} can't be read: {error.strerror}.") from error
-    if not cubin.kernels:
-        raise InputError(f"{path} holds no kernel.")
+def read_cubin(
+    path: Path, request: Request, folders: Sequence[Path] = (), architecture: str | None = None
+) -> tuple[Capture, list[Work]]:
+    """A capture in memory: of a cubin with the `.ptx` beside it, or of an executable, library or object file."""
+    names_kernels = all(observation.kernels for observation in request.observations) and request.observations
+    program = programs.read(path, request.wants_kernel if names_kernels else None, architecture)
+    beside = _beside(path) if program.is_cubin else {}
+    ptx = beside.pop("ptx", None)
     capture = Capture.create(None, Manifest(request=request, finished=True))
-    kernels = [k for k in kernels_of(cubin) if request.wants_kernel(k.name)]
-    prepared = [
-        prepare(
-            hashlib.sha256(k.name.encode()).hexdigest()[:16], k, ptx, request, folders=[*folders, path.parent], irs=irs
-        )
-        for k in kernels
-    ]
+    prepared: list[Prepared] = []
+    for kernel, own in program.kernels:
+        # Each source file may have a static kernel of the same name.
+        twins = sum(each.kernel.name == kernel.name for each in prepared)
+        build = hashlib.sha256((kernel.name + "+" * twins).encode()).hexdigest()[:16]
+        if ptx and is_cpp(kernel):
+            own = own_ptx(kernel, ptx) if is_own_ptx(kernel, ptx) else None
+        elif ptx:
+            own = ptx
+        prepared.append(prepare(build, kernel, own, request, folders=[*folders, path.parent], irs=beside))
     paths = [region for each in prepared for region in each.region_paths("").values()]
-    check_names(request, [symbol.name for symbol in cubin.kernels], paths)
+    check_names(request, program.names, paths)
     works = [add_subject(capture, each, "", None) for each in prepared]
     check_roles(request, capture)
-    capture.manifest.findings += unused_marks(request, prepared)
-    return capture, [replace(work, shape=_cached_shape(path, work.kernel)) for work in works if work]
+    capture.manifest.findings += program.findings + unused_marks(request, prepared)
+    return capture, [_as_launched(path, work) for work in works if work]
+
+
+def _beside(path: Path) -> dict[str, str]:
+    files = {name: path.with_suffix(f".{name}") for name in ("ptx", *IRS)}
+    try:
+        return {name: file.read_text("utf-8-sig", errors="replace") for name, file in files.items() if file.is_file()}
+    except OSError as error:
+        raise InputError(f"{error.filename} can't be read: {error.strerror}.") from error
+
+
+def _as_launched(path: Path, work: Work) -> Work:
+    """Only Triton's kernels can be assembled again with probes in their PTX."""
+    return replace(work, shape=_cached_shape(path, work.kernel), has_ptx=work.has_ptx and not is_cpp(work.kernel))
 
 
 def _cached_shape(path: Path, kernel: Kernel) -> Shape:

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from argus.binary.cuda.places import Origin, Places
+from argus.binary.cuda.places import Origin, Places, calls_of
 from argus.binary.cuda.sources import locate
 from argus.binary.kernel import Kernel
+from argus.binary.ptx import Ptx
 from argus.binary.sass import INSTRUCTION_BYTES
-from argus.binary.sources import compiled_stamps
+from argus.markers.cuda.outline import outline_of
 from argus.markers.cuda.regionmap import Calls, RegionMap
 from argus.model.findings import Finding
 from argus.model.regions import UNMARKED, Owner, Region
-from argus.model.sources import Mark, Source, is_python
+from argus.model.sources import Mark, Source
 
 Resolved = tuple[list[Owner], list[Region], list[Source], list[Finding]]
-
-
-def is_cpp(kernel: Kernel) -> bool:
-    """Triton's line tables name Python files. Without one, its kernels are those that fix their CTA's shape."""
-    if files := compiled_stamps(kernel.cubin):
-        return not any(map(is_python, files))
-    return kernel.name.startswith("_Z") or kernel.block is None
 
 
 def resolve(
     kernel: Kernel, ptx_text: str | None, marks: Sequence[Mark], loaded: Sequence[Source], folders: Sequence[Path]
 ) -> Resolved:
-    places = Places(kernel, ptx_text) if kernel.cubin.data(".debug_line") else None
+    """Among the `loaded` texts may be PTX, named `*.ptx`, as well as what the program gave NVRTC."""
+    texts = [*filter(None, [ptx_text]), *(source.text for source in loaded if source.path.endswith(".ptx"))]
+    loaded = [source for source in loaded if not source.path.endswith(".ptx")]
+    places = Places(kernel, texts) if kernel.cubin.has_lines else None
     if places is None or places.entry is None:
         message = (
             f"{kernel.label} has no line information, so it is one unmarked whole. "
@@ -50,6 +48,20 @@ def resolve(
     reached = places.seen if not kernel.subroutines else set()
     listed = regions.regions(reached | {place for origin in owners for place in origin.places})
     return [owners[origin] for origin in origins], listed, sources, located.findings
+
+
+def statement_owners(ptx: Ptx, marks: Sequence[Mark], sources: Sequence[Source]) -> list[Owner]:
+    """`sources` are those that `resolve` found for the kernel, where they may have moved."""
+    chains = [calls_of(statement.chain) for statement in ptx.statements]
+    files = {}
+    for name in {frame.file for calls in chains for frame in calls}:
+        same = [source for source in sources if source.path == os.path.abspath(name)]
+        if len(same := same or [source for source in sources if source.name == Path(name).name]) == 1:
+            files[name] = outline_of(same[0])
+    chains = [calls if all(frame.line for frame in calls) else () for calls in chains]
+    regions = RegionMap(files, marks, filter(None, chains))
+    is_placed = all(source in (outline.source for outline in files.values()) for source in sources)
+    return [_owner(Origin((calls,) if calls and is_placed else (), "inline chain"), regions) for calls in chains]
 
 
 def _owner(origin: Origin, regions: RegionMap) -> Owner:

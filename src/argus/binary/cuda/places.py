@@ -12,6 +12,7 @@ import bisect
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from argus.binary import ptx as ptx_reader
 from argus.binary.disassembly import new_rows
@@ -34,7 +35,7 @@ class Origin:
     method: Method
 
 
-def _calls(chain: Sequence[Frame]) -> Calls:
+def calls_of(chain: Sequence[Frame]) -> Calls:
     return tuple(Frame(frame.file, frame.line) for frame in reversed(chain))
 
 
@@ -52,15 +53,28 @@ def is_own_ptx(kernel: Kernel, text: str) -> bool:
     return kernel.name in embedded and ptx_reader.same_program(text, embedded.replace("\n", "\0").encode())
 
 
-class Places:
-    """`ptx_text` is used if it is the kernel's own."""
+def _stretches(statements: Sequence[Statement], text: str) -> list[int]:
+    """A number for each statement. Each `.loc` has left an empty line, so those with none between them share one."""
+    gaps = [number for number, line in enumerate(text.split("\n"), 1) if not line.strip()]
+    stretches = [bisect.bisect(gaps, statement.line) for statement in statements]
+    for block, members in groupby(statements, lambda statement: statement.block):
+        inside = list(members)
+        if block is not None:
+            # A comment before inline assembly has left one too. ptxas gives a wait's first try the line before that.
+            is_wait = any(statement.kind == "mbarrier" for statement in inside)
+            stretches[inside[0].index : inside[-1].index + 1] = [stretches[inside[0].index] - is_wait] * len(inside)
+    return stretches
 
-    def __init__(self, kernel: Kernel, ptx_text: str | None) -> None:
+
+class Places:
+    """One of `ptx_texts` is used if it is the kernel's own."""
+
+    def __init__(self, kernel: Kernel, ptx_texts: Sequence[str]) -> None:
         self._kernel = kernel
-        self._rows = {index: _calls(chain) for index, chain in new_rows(kernel.cubin, kernel.symbol).items()}
+        self._rows = {index: calls_of(chain) for index, chain in new_rows(kernel.cubin, kernel.symbol).items()}
         self.entry = self._rows[min(self._rows)][0] if self._rows else None
         self._known: dict[int, Calls] = {}
-        if not (ptx_text and is_own_ptx(kernel, ptx_text) and self._read(own_ptx(kernel, ptx_text))):
+        if not any(is_own_ptx(kernel, text) and self._read(own_ptx(kernel, text)) for text in ptx_texts):
             self._learn(_embedded(kernel))
         self._order = sorted(self._known)
         self._opcodes = {(calls[-1], self._ptx.statements[index].opcode) for index, calls in self._known.items()}
@@ -72,7 +86,7 @@ class Places:
     def _read(self, text: str) -> bool:
         """Markers emit no code, so another compilation's PTX may differ from this one's in nothing but its lines."""
         self._ptx = ptx_reader.parse(text)
-        chains = {statement.index: _calls(statement.chain) for statement in self._ptx.statements}
+        chains = {statement.index: calls_of(statement.chain) for statement in self._ptx.statements}
         pairs = ((self._statement(index), calls) for index, calls in self._rows.items())
         if any(s and (c := chains[s.index]) and c[-1].line not in (0, calls[-1].line) for s, calls in pairs):
             return False
@@ -80,14 +94,8 @@ class Places:
         return True
 
     def _learn(self, text: str) -> None:
-        """Each `.loc` has left an empty line, so statements with none between them have one chain."""
         self._ptx = ptx_reader.parse(text)
-        gaps = [number for number, line in enumerate(text.split("\n"), 1) if not line.strip()]
-        blocks: dict[int, int] = {}
-        stretches = [bisect.bisect(gaps, statement.line) for statement in self._ptx.statements]
-        for statement in self._ptx.statements:
-            if statement.block is not None:  # inline assembly has empty lines of its own
-                stretches[statement.index] = blocks.setdefault(statement.block, stretches[statement.index])
+        stretches = _stretches(self._ptx.statements, text)
         learnt: dict[int, set[Calls]] = {}
         for index, calls in self._rows.items():
             if origin := self._statement(index):
@@ -131,7 +139,8 @@ class Places:
         if len(row) == 1 and (keeps_line or regions.regions_of(row) <= near):
             return Origin((row,), "line table")
         if keeps_line and regions.is_traceable(row):
-            return Origin((row, *again, *(place for place in around if place[-1] == row[-1])), "neighbours")
+            same = (p for p in around if p[-1] == row[-1] and regions.function(p) is regions.function(row))
+            return Origin((row, *again, *same), "neighbours")
         return Origin((row, *around, *again), "neighbours")
 
     def _around(self, statement: Statement, anchors: Sequence[int], regions: RegionMap) -> list[Calls]:

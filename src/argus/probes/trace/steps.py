@@ -222,3 +222,13 @@ def ending(room: Room, layout: Layout, scoreboard: int) -> list[Step]:
         _store(cursor, 2 * quads_bytes, sm, 4, ("sum", RESULT_LATENCY_CYCLES)),
     ]
     return drain + [replace(step, writes=0 if step.stores else mask(times, 4) | mask(sm, 4)) for step in steps]
+
+
+def resumption(room: Room, layout: Layout) -> list[Step]:
+    """After the `ending`, puts the cursor back for those threads of the warp that are still running."""
+    cursor, kept = room.cursor, room.exit[1] + 2
+    back = op.uniform_shift_and_add(cursor.address, cursor.address, _log2(layout.row_bytes), cursor.start)
+    return [
+        _to_uniform(cursor.address, kept),
+        Step(scheduled(back, RESULT_LATENCY_CYCLES), "cursor", (("start", TO_UNIFORM_LATENCY_CYCLES),)),
+    ]

@@ -14,6 +14,7 @@ from argus.binary.operands import access, mask
 from argus.binary.sass import Instruction
 from argus.probes import encoding as op
 from argus.probes.addresses import Declined
+from argus.probes.divergence import may_exit_apart
 from argus.probes.encoding import scheduled
 from argus.probes.loom import CONTROL_FLOW, Loom, Woven
 from argus.probes.sites import idling
@@ -80,6 +81,8 @@ class TraceWeaver:
         loom.out.branches |= dict.fromkeys(exits, len(loom.out.words))
         self._join()
         self._queue += steps.ending(self._room, self._layout, loom.scoreboards[0])
+        if may_exit_apart(kernel):
+            self._queue += steps.resumption(self._room, self._layout)
         self._flush()
         woven = loom.finish()
         guard_stores(kernel, woven, self._emitted, loom.scoreboards)
