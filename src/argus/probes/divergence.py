@@ -32,11 +32,11 @@ def _labels(fork: Fork, windows: Windows) -> set[str]:
     return {*(windows.labels[index] for index in (fork.index, *fork.apart)), *landings}
 
 
-def forks_across(kernel: Kernel, windows: Windows, shape: Shape, timed: Collection[str]) -> list[Fork]:
+def forks_across(kernel: Kernel, windows: Windows, block: tuple[int, int, int], timed: Collection[str]) -> list[Fork]:
     """Those with a probe between the branch and its join."""
     if len(windows.names) < 2 or not is_cpp(kernel):
         return []
-    spanned = ((fork, _labels(fork, windows)) for fork in _forks(kernel.flow, shape.block))
+    spanned = ((fork, _labels(fork, windows)) for fork in _forks(kernel.flow, block))
     return [fork for fork, labels in spanned if len(labels) > 1 and not labels.isdisjoint(timed)]
 
 
@@ -46,8 +46,13 @@ def switches(kernel: Kernel, forks: Sequence[Fork]) -> set[int]:
     return {i.index for i in kernel.instructions if i.index in places and i.mnemonic in _SWITCHES}
 
 
+def ways(kernel: Kernel, forks: Sequence[Fork]) -> set[int]:
+    """Where the threads start that a warp turns to."""
+    return {start for fork in forks if not fork.is_one_sided for start in kernel.flow.successors[fork.index]}
+
+
 def findings(kernel: Kernel, windows: Windows, shape: Shape) -> list[Finding]:
-    forks = forks_across(kernel, windows, shape, windows.names)
+    forks = forks_across(kernel, windows, shape.block, windows.names)
 
     def named(chosen: Sequence[Fork]) -> str:
         labels = {label for fork in chosen for label in _labels(fork, windows)}
@@ -55,9 +60,8 @@ def findings(kernel: Kernel, windows: Windows, shape: Shape) -> list[Finding]:
 
     if both := [fork for fork in forks if not fork.is_one_sided]:
         message = (
-            f"the threads of a warp may take different ways through {named(both)}, one after the other. A region's "
-            "time is then that of the threads that enter it. Traces and waits can give one way's time to the other's "
-            "region, and count an entry for each way. Compare with the PC samples."
+            f"the threads of a warp may take different ways through {named(both)}. A region's time is the warp's while "
+            "any of its threads run there, and each way may count as an entry. Compare with the PC samples."
         )
         return [Finding("divergent", "warning", f"{kernel.label}: {message}", kernel.label)]
     message = f"only some threads of a warp may run parts of {named(forks)}. The warp's time follows those that do."

@@ -55,7 +55,7 @@ def _splice(
     kernel: Kernel, windows: Windows, columns: tuple[str, ...], shape: Shape, address: int, uniform: bool, empty: int
 ) -> Patch:
     found = addresses.find(kernel)
-    forks = divergence.forks_across(kernel, windows, shape, columns)
+    forks = divergence.forks_across(kernel, windows, shape.block, columns)
     # Vector registers would time one thread, which may only have waited for the others.
     uniform = uniform or (bool(forks) and len(resources.free_uniform(kernel)) >= len(columns) + 2)
     registers = resources.allocate(kernel, shape, len(columns), uniform=uniform)

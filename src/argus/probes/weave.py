@@ -37,7 +37,7 @@ class _Reading:
 class Weaver:
     """`totals` gives the register of each window's total. Windows that share one have no probe between them.
 
-    Uniform registers belong to the whole warp. Where it `switches` to other threads, those that stop close their window.
+    Uniform registers belong to the whole warp. Before it `switches` to other threads, a probe closes the window.
     """
 
     def __init__(

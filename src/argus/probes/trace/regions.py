@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from argus.binary.kernel import Kernel
 from argus.model.regions import Owner, is_within
 from argus.model.traces import Site
-from argus.probes import windows
+from argus.probes import divergence, windows
 from argus.probes.addresses import Declined
 from argus.probes.sites import closed_sites
 from argus.probes.splice import REST
@@ -31,7 +31,7 @@ class RegionWindows:
     """
 
     def __init__(self, kernel: Kernel, owners: Sequence[Owner], timed: Collection[str], room: Room) -> None:
-        self.kernel, self.owners, self._shut = kernel, owners, room.shut
+        self.kernel, self.owners, self._shut, self._block = kernel, owners, room.shut, room.block
         flow = kernel.flow
         names, costs = windows.foreign_costs(kernel, owners)
         self.passes = Passes(kernel, owners, timed)
@@ -55,4 +55,9 @@ class RegionWindows:
         return chosen
 
     def plan(self) -> Plan:
-        return self.passes.marked(from_windows(self.kernel, self.windows, Site, self.passes.cuts))
+        return self.passes.marked(from_windows(self.kernel, self.windows, Site, self.fixed_probes(self.windows)))
+
+    def fixed_probes(self, chosen: Windows) -> set[int]:
+        """Before the heads of loops, and where a warp takes up threads that had gone another way."""
+        forks = divergence.forks_across(self.kernel, chosen, self._block, chosen.names)
+        return {*self.passes.cuts, *divergence.ways(self.kernel, forks) - self._shut - closed_sites(self.kernel)}

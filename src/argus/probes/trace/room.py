@@ -46,6 +46,7 @@ class Room:
     entry: tuple[int, int]
     exit: tuple[int, int]
     drained: range
+    block: tuple[int, int, int] = (1, 1, 1)
 
     @property
     def shut(self) -> set[int]:
@@ -67,7 +68,7 @@ def find(kernel: Kernel, shape: Shape) -> Room:
         raise Declined("it leaves no registers for a trace's header")
     drained = range(0) if len(leaving) >= 2 else resources.least_guarded_registers(kernel, usable)
     *_, first, second = drained[::_QUAD] or leaving
-    return Room(registers, _cursor(kernel), idle, spare, (entry[-2], entry[-1]), (first, second), drained)
+    return Room(registers, _cursor(kernel), idle, spare, (entry[-2], entry[-1]), (first, second), drained, shape.block)
 
 
 def _cursor(kernel: Kernel) -> Cursor:

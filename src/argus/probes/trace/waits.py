@@ -69,7 +69,8 @@ def plan_waits(regions: RegionWindows) -> Plan:
             costs[index] = is_wait * (instruction.stall_cycles + stall_cycles)
         costs[index] = costs[index] * frequency + [NEVER * frequency * (site.region != label) for site in sites]
     numbers = list(map(str, range(len(sites))))
-    plan = from_windows(kernel, regions.solve(numbers, costs), lambda name: sites[int(name)], regions.passes.cuts)
+    chosen = regions.solve(numbers, costs)
+    plan = from_windows(kernel, chosen, lambda name: sites[int(name)], regions.fixed_probes(chosen))
     running = waits.under_tensor_cores(kernel.flow)
     for number, site in enumerate(plan.sites):
         piece = plan.piece(kernel, number)

@@ -1,0 +1,86 @@
+"""Probes in warps that diverge, in CTAs of odd shapes: outputs are equal, and planted costs come back."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from native import DIVERGENT, module
+
+from argus.model.launches import Shape
+from argus.probes import recipes, record, windows
+from argus.probes.recipes import Count
+from argus.probes.splice import splice
+from argus.probes.trace import room
+from argus.probes.trace.decode import decode
+from argus.probes.trace.regions import RegionWindows
+from argus.toolchain import cuda
+
+STEPS, BUFFER_BYTES = 500, 1 << 24
+PLANTED = {"one": 1, "two": 2, "three": 3}
+CASES = pytest.mark.parametrize("name", ["one_lane", "both_ways", "two_exits"])
+BLOCKS = pytest.mark.parametrize("block", [(64, 1, 1), (5, 3, 3)], ids=str)
+
+
+@pytest.fixture(scope="module")
+def buffer():
+    cuda.ensure_context(0)
+    allocation = int(cuda.call("cuMemAlloc", 2 * BUFFER_BYTES))
+    yield allocation + -allocation % BUFFER_BYTES
+    cuda.call("cuMemFree", allocation)
+
+
+def launch(image, name, shape, buffer):
+    """The kernel's output, and the probes' buffer."""
+    data, records = np.arange(shape.warps * 32, dtype=np.float32), np.zeros(BUFFER_BYTES, np.uint8)
+    pointer, loaded = cuda.call("cuMemAlloc", data.nbytes), cuda.call("cuModuleLoadData", image)
+    cuda.call("cuMemcpyHtoD", pointer, data, data.nbytes)
+    cuda.call("cuMemsetD8", buffer, 0, BUFFER_BYTES)
+    function = cuda.call("cuModuleGetFunction", loaded, name.encode())
+    arguments = (int(pointer), STEPS), (ctypes.c_void_p, ctypes.c_int)
+    cuda.call("cuLaunchKernel", function, *shape.grid, *shape.block, 0, 0, arguments, 0)
+    cuda.call("cuMemcpyDtoH", data, pointer, data.nbytes)
+    cuda.call("cuMemcpyDtoH", records, buffer, BUFFER_BYTES)
+    cuda.call("cuModuleUnload", loaded)
+    cuda.call("cuMemFree", pointer)
+    return data, records.tobytes()
+
+
+def prepared(name, block):
+    kernel = module(DIVERGENT).kernels[name]
+    return kernel, module(DIVERGENT).ownership(name).owners, Shape((6, 2, 1), block)
+
+
+@CASES
+@BLOCKS
+def test_totals_follow_whichever_threads_run(buffer, name, block):
+    kernel, owners, shape = prepared(name, block)
+    chosen = windows.choose(kernel, owners)
+    patch = splice(kernel, chosen, chosen.names, shape, buffer)
+    output, written = launch(patch.image, name, shape, buffer)
+    assert np.array_equal(output, launch(kernel.cubin.image, name, shape, buffer)[0])
+    records = record.decode(written[: patch.buffer_bytes], shape, len(patch.columns))
+    assert len(records.cta) == shape.warps and not written[patch.buffer_bytes :].strip(b"\0")
+    cycles = dict(zip(patch.columns, records.cycles.T, strict=True))
+    print(name, block, {region: (int(each.min()), int(each.max())) for region, each in cycles.items()})
+    for region in PLANTED.keys() & cycles.keys():
+        assert cycles[region] / cycles["one"] == pytest.approx(PLANTED[region], rel=0.1)
+
+
+@CASES
+@BLOCKS
+def test_a_trace_loses_no_warp(buffer, name, block):
+    kernel, owners, shape = prepared(name, block)
+    space = room.find(kernel, shape)
+    recipe = recipes.spliced(kernel, RegionWindows(kernel, owners, {o.region for o in owners}, space).plan(), space)
+    layout = recipe.sized(shape, range(shape.ctas), Count(64, 0), BUFFER_BYTES)
+    variant = recipe.build(layout, buffer, 0)
+    output, written = launch(variant.image, name, shape, buffer)
+    assert np.array_equal(output, launch(kernel.cubin.image, name, shape, buffer)[0])
+    assert not written[layout.buffer_bytes :].strip(b"\0")
+    slices = decode(written[: layout.buffer_bytes], layout, variant.sites)
+    regions = np.array([site.region for site in variant.sites])[slices.columns["site"]]
+    cycles = {region: int(slices.columns["cycles"][regions == region].sum()) for region in set(regions)}
+    print(name, block, cycles, slices.tracing)
+    assert (slices.tracing.lost_warps, slices.tracing.dropped) == (0, 0)
+    for region in PLANTED.keys() & cycles.keys():
+        assert cycles[region] / cycles["one"] == pytest.approx(PLANTED[region], rel=0.1)
