@@ -38,7 +38,7 @@ def read(path: Path, wanted: _Wanted, architecture: str | None = None) -> Progra
     try:
         with path.open("rb") as file:
             if not (head := file.read(64)):
-                raise InputError(f"{path} is empty. Give a cubin, an executable, a library or an object file.")
+                raise InputError(f"{path} is empty, not a cubin, an executable, a library or an object file.")
             if is_cubin(head):
                 return _of_cubin(path, Cubin(head + file.read(), str(path)), wanted, architecture)
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
