@@ -173,6 +173,14 @@ def test_timelines_without_calls_or_without_kernels_are_whole():
     assert [finding.kind for finding in report.findings] == ["no_kernels"] and not report.partial
 
 
+def test_clocks_that_disagree_are_pointed_out():
+    script = Script()
+    script.launch("k", "", 100, 40, 50)
+    report = reported(script)
+    assert "60.00 us" in found(report, "clock_skew")[0].message
+    assert not values(report, "gpu.launch_latency") and values(report, "gpu.launch_latency", "high") == {"k": 60}
+
+
 def paused(steps):
     """Each step has a kernel of 50 us and a gap of 50 us. The second step's launch is held up for 10 ms."""
     script = Script(pauses=[(101, 10_101)])

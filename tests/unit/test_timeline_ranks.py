@@ -1,6 +1,7 @@
 """Several ranks: matching collectives, aligning clocks and naming the straggler."""
 
 import random
+import statistics
 
 import pytest
 from scripted import ALL_REDUCE, Script, found, reported, values
@@ -62,6 +63,15 @@ def test_the_straggler_is_named_with_its_region(on, region, kernel):
 )
 def test_even_ranks_have_no_straggler(delays, on):
     assert not found(reported(*job(delays, on=on, jitter=10)), "straggler")
+
+
+@pytest.mark.parametrize("delays", [(0, 30), (40, 0, 10), (5, 5, 0, 90), (70, 70, 1, 20, 3)])
+def test_waiting_is_for_the_last_and_lateness_is_behind_the_median(delays):
+    report = reported(*job(lambda _: delays))
+    late = {r: own - statistics.median(delays[:r] + delays[r + 1 :]) for r, own in enumerate(delays)}
+    waits = {r: max(delays) - own for r, own in enumerate(delays)}
+    for signal, expected in (("comm.late_time", late), ("comm.wait_time", waits)):
+        assert by_rank(report, signal) == {r: STEPS * time for r, time in expected.items() if time > 0}
 
 
 def test_ranks_that_take_turns_on_one_gpu():

@@ -86,9 +86,10 @@ def test_a_program_about_one_kernel_gains_few_lines(tmp_path, cli, name, hosts, 
     assert "Why the GPU was idle" in cli("report", folder, "--signals", "timeline")[1]
 
 
-def test_launch_numbers_that_count_the_autotuner_are_pointed_out(tmp_path):
+def test_numbers_that_differ_from_other_signals_are_pointed_out(tmp_path):
     folder = with_timeline(tmp_path / "c", "layer_norm", decode(2))
     assert found(argus.load(folder, argus.observe(scope="launch=1")), "launch_numbers")
+    assert found(argus.load(folder, argus.observe(scope="stream")), "stream_numbers")
     assert not found(argus.load(folder), "launch_numbers")
 
 

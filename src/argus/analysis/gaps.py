@@ -61,16 +61,19 @@ def role_gaps(capture: Capture, observations: Sequence[Observation]) -> Iterator
 
 
 def renumbered(capture: Capture, observations: Sequence[Observation]) -> Iterator[Finding]:
-    """A timeline's records don't say which launches were the autotuner's, so it counts them all."""
-    for kernel, coverage in capture.manifest.coverage.items():
-        if (others := coverage.autotuning + coverage.in_graphs) and any(
-            o.wants_kernel(kernel) and any(dimension.name == "launch" for dimension in o.scope) for o in observations
-        ):
-            message = (
-                f"{kernel}: the timeline's launch numbers also count {others:,} by the autotuner or in CUDA graphs, "
-                "so they aren't those of the kernel's other signals."
-            )
-            yield Finding("launch_numbers", "note", message, kernel)
+    """A timeline has the driver's ids for streams, and its records don't say which launches were an autotuner's."""
+    for observation in observations:
+        names = {dimension.name for dimension in observation.scope}
+        if "stream" in names and any(subject.launches for subject in capture.manifest.subjects.values()):
+            message = "the timeline has the driver's ids for streams. Other signals number them from 0, as first used."
+            yield Finding("stream_numbers", "note", message)
+        for kernel, coverage in capture.manifest.coverage.items() if "launch" in names else ():
+            if (others := coverage.autotuning + coverage.in_graphs) and observation.wants_kernel(kernel):
+                message = (
+                    f"{kernel}: the timeline's launch numbers also count {others:,} by the autotuner or in CUDA "
+                    "graphs, so they aren't those of the kernel's other signals."
+                )
+                yield Finding("launch_numbers", "note", message, kernel)
 
 
 def untagged(observations: Sequence[Observation], measurements: Sequence[Measurement]) -> Iterator[Finding]:

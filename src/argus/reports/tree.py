@@ -191,7 +191,8 @@ def _kernels(root: Node) -> Table:
 
 
 def _title(system: System) -> str:
-    runs = system.runs
+    selected = {m.run for m in system.overview}
+    runs = [run for run in system.runs if run.id in selected]
     parts = ["Timeline", duration(max(run.span_ns - run.paused_ns for run in runs))]
     if len(runs) > 1:
         ranks = len({run.rank for run in runs})

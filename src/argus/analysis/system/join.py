@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+import pyarrow as pa
+
 from argus.analysis.system import pauses
 from argus.analysis.system.facts import Tally
 from argus.analysis.system.intervals import Spans
@@ -115,6 +117,7 @@ class SystemJoin:
             except InputError as error:
                 message = f"the timeline of rank {timeline.rank} is left out: {error}"
                 self._damage.append(Finding("damaged", "missing", message, run=timeline.id))
+            pa.default_memory_pool().release_unused()
         self._starts = [_Start(members) for members in _side_by_side(read)]
         self.processes = [process for start in self._starts for process in start.processes.values()]
         self.signals: set[str] = set()
@@ -129,6 +132,7 @@ class SystemJoin:
                 for facts in chain(process.facts(), start.arrivals.facts(process) if start.arrivals else ()):
                     for tally in tallies:
                         tally.add(facts)
+                    del facts  # it holds several arrays a record, and the next is made before this name is bound again
                 for rows, tally in zip(found, tallies, strict=True):
                     rows += tally.measurements(process.losses.slack, lambda kernel: kernel not in self._opened)
                     self.signals |= tally.signals

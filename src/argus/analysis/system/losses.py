@@ -9,8 +9,9 @@ import numpy as np
 
 from argus.analysis.system.facts import Column, Facts
 from argus.analysis.system.intervals import NEVER, Flags, Ints, rows_by
+from argus.analysis.system.order import PROMPT_NS
 from argus.analysis.system.records import UNPLACED, Records
-from argus.analysis.system.words import counted
+from argus.analysis.system.words import counted, duration
 from argus.model import signals
 from argus.model.findings import Finding, Severity
 from argus.model.regions import AMBIGUOUS, is_within
@@ -99,6 +100,12 @@ class Losses:
                 self._cut_work
             )
             yield finding("edges", "note", f"the recording began or ended with work in flight: {'; '.join(parts)}.")
+        if records.skew_ns > PROMPT_NS:
+            message = f"GPU work seems to start up to {duration(records.skew_ns)} before its call, so the GPU's and the"
+            message += (
+                " host's clocks disagree. Latency, the causes of gaps and the critical path may be off by as much."
+            )
+            yield finding("clock_skew", "warning", message)
         if records.backwards:
             message = f"{counted(records.backwards, 'record')} ended before starting, and count with no duration."
             yield finding("records_backwards", "warning", message)

@@ -58,5 +58,6 @@ class Order:
         value -= unexplained_ns * (known & (unexplained_ns > LONGEST_LAUNCH_NS))
         low = np.minimum(low, value)
         delay, is_inferred = (start - records.issued) * known, bool((low != high).any())
-        yield Column("gpu.launch_latency", value, low, high, is_inferred)
-        yield Column("gpu.queue_time", delay - value, delay - high, delay - low, is_inferred)
+        skew_ns = records.skew_ns * known
+        yield Column("gpu.launch_latency", value, low, high + skew_ns, is_inferred)
+        yield Column("gpu.queue_time", delay - value, delay - high, delay - low + skew_ns, is_inferred)

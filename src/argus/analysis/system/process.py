@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 
 from argus.analysis.system import pauses, work
 from argus.analysis.system.critical import critical_path
@@ -44,7 +44,6 @@ class Process:
         if self.is_withheld:
             self.disturbed, self.calm = pauses.ALWAYS, self.calm & False
 
-    @cached_property
     def idle(self) -> Idle:
         return Idle(self.records, self.host, self._order, self.disturbed)
 
@@ -56,7 +55,7 @@ class Process:
         yield of_activities(records, partial(work.concurrency, records, self.calm))
         if not self.is_withheld:
             yield of_activities(records, partial(self._order.delays, self.calm))
-            yield self.idle.facts()
+            yield self.idle().facts()
             yield from critical_path(records, self.host, self._order, self.disturbed)
 
     @property

@@ -9,7 +9,7 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from argus.analysis.system.intervals import NEVER, NONE, Flags, Ints, Spans, pick, rows_by
+from argus.analysis.system.intervals import NEVER, NONE, Flags, Ints, Numbers, Spans, pick, rows_by
 from argus.capture.timelines import Tables
 from argus.model.regions import AMBIGUOUS
 from argus.model.timeline import ActivityKind, CallKind, Timeline, communicates
@@ -75,7 +75,7 @@ class Records:
         self.pauses = Spans(*np.array(timeline.pauses, np.int64).reshape(-1, 2).T)
 
     def _columns(self, table: pa.Table, kinds: tuple[str, ...]) -> dict[str, Ints]:
-        columns = {}
+        columns: dict[str, Numbers] = {}
         for name in table.column_names:
             if name == "region":
                 values = _numbered(table[name], self._regions, AMBIGUOUS)
@@ -86,11 +86,12 @@ class Records:
                 values = np.minimum(_numbered(table[name], numbers, kinds[-1]), len(kinds) - 1)
             else:
                 values = table[name].fill_null(0).to_numpy()
-            columns[name.removesuffix("_ns")] = values
+            is_small = not name.endswith(("_ns", "_bytes")) and np.abs(values).max(initial=0) < 1 << 30
+            columns[name.removesuffix("_ns")] = values.astype(np.int32) if is_small else values
         self.backwards += int((columns["end"] < columns["start"]).sum())
         columns["end"] = np.maximum(columns["start"], columns["end"])
         order = np.argsort(columns["start"], kind="stable")
-        return {name: values[order] for name, values in columns.items()}
+        return {name: columns.pop(name)[order] for name in list(columns)}
 
     @cached_property
     def extent_ns(self) -> tuple[int, int]:
@@ -114,6 +115,11 @@ class Records:
     def issued(self) -> Ints:
         """When each activity's call began. The two clocks can disagree, so it is no later than the activity."""
         return np.minimum(pick(self.calls.start, self.call, NEVER), self.activities.start)
+
+    @cached_property
+    def skew_ns(self) -> int:
+        """The most by which an activity seems to start before its call: the two clocks are at least that far apart."""
+        return int((pick(self.calls.start, self.call, NEVER) - self.activities.start).max(initial=0))
 
     @cached_property
     def handed(self) -> Ints:

@@ -38,15 +38,20 @@ class Arrivals:
             ],
             axis=0,
         )
-        after = start - origin
-        self._behind_ns = np.array([own - np.median(np.delete(after, n, 0), axis=0) for n, own in enumerate(after)])
+        after, others = start - origin, len(start) - 1
+        ordered = np.sort(after, axis=0)
+
+        def nth_other(n: int) -> Ints:
+            return np.asarray(np.where(after <= ordered[n], ordered[n + 1], ordered[n]))
+
+        self._ahead_ns = nth_other(others - 1) - after
+        self._behind_ns = after - (nth_other((others - 1) // 2) + nth_other(others // 2)) / 2
         self._doubt_ns = meetings.uncertainty_ns + meetings.uncertainty_ns.max()
 
     def _columns(self, number: int) -> Iterator[Column]:
         start, end, doubt_ns = self._meetings.start, self._meetings.end, self._doubt_ns[number]
-        ahead_ns = np.delete(start, number, 0).max(axis=0) - start[number]
         for signal, value, most in (
-            ("comm.wait_time", ahead_ns, end[number] - start[number]),
+            ("comm.wait_time", self._ahead_ns[number], end[number] - start[number]),
             ("comm.late_time", self._behind_ns[number], None),
         ):
             value, low, high = (np.clip(value + error, 0, most) * self.calm for error in (0, -doubt_ns, doubt_ns))
@@ -72,7 +77,7 @@ class Arrivals:
             waiting = Spans(*(times[party.rows] for times in party.times))
             parts.append((pieces.region, np.full(len(pieces.region), -1), waiting.outside(pieces.start, pieces.end)))
         else:
-            work, idle, way = records.activities, process.idle, Spans(start, end)
+            work, idle, way = records.activities, process.idle(), Spans(start, end)
             own = (work.device == party.device) & ~records.is_collective
             parts.append((work.region[own], records.kernel[own], way.within(work.start[own], work.end[own])))
             own = work.device[idle.next] == party.device
