@@ -20,6 +20,8 @@ def caveats(join: SubjectJoin, request: Request) -> Iterator[Finding]:
 
     for name, damage in join.damaged.items():
         yield finding("damaged", "missing", f"run {name} is left out: {damage}", name)
+    if unread := join.compiler.listings.damage:
+        yield finding("damaged", "missing", f"its IR, PTX and spills are left out: {unread}")
     for run in join.runs.values():
         found = list(_of_run(run, request.max_overhead))
         if run.id in join.traced:

@@ -1,27 +1,44 @@
-"""Show a cubin's compiler evidence by region. Needs no GPU."""
+"""Show a kernel's compiler evidence by region, or list a region's code. Needs no GPU."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from argus.cli import options
-from argus.model.errors import InputError
-from argus.model.request import observe
+from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, InputError
+from argus.model.request import Request, observe
+from argus.model.sources import IRS
+
+if TYPE_CHECKING:
+    from argus.analysis.join import Joined
+    from argus.capture.store import Capture
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="a cubin; the .ptx of the same name beside it is read too")
+    parser.add_argument(
+        "file",
+        type=Path,
+        help="a cubin, with its .ptx, .ttgir and .ttir beside it; an executable or library; or a capture's folder",
+    )
     options.add_selection(parser)
     options.add_marks(parser)
     parser.add_argument(
         "--source", action="append", default=[], type=Path, metavar="DIR", help="where sources have moved to"
     )
     parser.add_argument(
-        "--sass", action="store_true", help="list every instruction with its region, and how that was decided"
+        "--ir",
+        action="append",
+        default=[],
+        type=str.lower,
+        choices=(*IRS, "ptx", "sass"),
+        help="list this stage's lines with their regions, instead of the report",
     )
+    parser.add_argument("--sass", action="store_true", help="list the instructions likewise, before the report")
     options.add_format(parser, ("text", "json", "csv"))
 
 
@@ -31,16 +48,61 @@ def execute(arguments: argparse.Namespace) -> int:
     if observation.groups - {"compiler"}:
         raise InputError("a cubin has only `compiler` signals. The others need `argus run`.")
     if arguments.sass and arguments.format != "text":
-        raise InputError("--sass is a text listing. Leave out --format.")
+        raise InputError("--sass is a text listing. Leave out --format, or use --ir sass --format json.")
+    if arguments.ir and arguments.format == "csv":
+        raise InputError("--ir lists code as text or json.")
     signals = observation.signals or ("compiler",)
     observation = observe(arguments.region, signals=signals, scope=arguments.scope, kernel=arguments.kernel)
-    request = replace(request, observations=(observation,))
+    capture, joined = _read(arguments, replace(request, observations=(observation,)))
+    stages = list(dict.fromkeys(arguments.ir + ["sass"] * arguments.sass))
+    is_whole = _list(capture, joined, stages, arguments)
+    if not arguments.ir:
+        return options.show(joined, arguments.format)
+    for finding in joined.findings:
+        if finding.severity != "note":
+            options.progress(f"{finding.severity}: {finding.message}")
+    return EXIT_DONE if is_whole and not joined.is_partial else EXIT_PARTIAL
 
+
+def _read(arguments: argparse.Namespace, request: Request) -> tuple[Capture, Joined]:
     from argus.analysis.join import join
-    from argus.reports import listing
+    from argus.capture.store import Capture
     from argus.runtime.offline import read_cubin
+    from argus.runtime.views import check_view
 
-    joined = join(read_cubin(arguments.file, request, arguments.source)[0])
-    for section in joined.sections if arguments.sass else ():
-        sys.stdout.write(listing.render(section) + "\n")
-    return options.show(joined, arguments.format)
+    if not arguments.file.is_dir():
+        capture = read_cubin(arguments.file, request, arguments.source)[0]
+        return capture, join(capture)
+    if arguments.mark or arguments.source:
+        raise InputError("a capture's regions are settled. To mark it afresh, inspect a cubin in its folder `kernels`.")
+    if not (arguments.file / "manifest.json").exists() and (cubin := next(arguments.file.glob("*.cubin"), None)):
+        raise InputError(f"{arguments.file} is no capture. Name a cubin in it, such as {cubin}.")
+    capture = Capture.open(arguments.file)
+    return capture, join(capture, check_view(capture, request))
+
+
+def _list(capture: Capture, joined: Joined, stages: list[str], arguments: argparse.Namespace) -> bool:
+    """Whether every kernel had the stages."""
+    from argus.analysis.listings import Listings
+    from argus.reports import listing
+
+    records, is_whole, listed = [], True, set()
+    for section in joined.sections if stages else ():
+        if section.build.id in listed:  # with another grid, or under another host region
+            continue
+        listed.add(section.build.id)
+        code = Listings(capture, section.build, section.listing, section.subject.host)
+        for stage in stages:
+            try:
+                lines = code.lines(stage, arguments.region or ())
+            except InputError as error:
+                options.progress(f"missing: {error}")
+                is_whole = False
+            else:
+                if arguments.format == "json":
+                    records += listing.records(section, stage, lines)
+                else:
+                    sys.stdout.write(listing.render(section, stage, lines) + "\n")
+    if stages and arguments.format == "json":
+        sys.stdout.write(json.dumps({"format": 1, "lines": records}) + "\n")
+    return is_whole

@@ -17,14 +17,24 @@ _WARNING = re.compile(
     r"^ptxas (?:.*?warning\s*:|info\s*:\s*(?=\(C\d+\)|Potential))\s*(?:\(C\d+\)\s*)?(.*)", re.MULTILINE
 )
 _PLACE = re.compile(r" (?:in around|around|at|in) line \d+")
+_LINE = re.compile(r"\bline (\d+)")
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A warning, and the line of the PTX that it names."""
+
+    text: str
+    line: int | None
 
 
 @dataclass(frozen=True)
 class Assembled:
-    """`warnings` are without their line numbers, so that those of two programs can be compared."""
+    """`warnings` are the `remarks` without their line numbers, so that those of two programs can be compared."""
 
     image: bytes
     warnings: tuple[str, ...]
+    remarks: tuple[Remark, ...] = ()
 
 
 def assemble(ptx: str, assembler: Sequence[str]) -> Assembled:
@@ -40,5 +50,9 @@ def assemble(ptx: str, assembler: Sequence[str]) -> Assembled:
         if done.returncode:
             errors = [" ".join(line.split()) for line in log.splitlines() if re.search("error|fatal", line)]
             raise ArgusError(f"ptxas failed: {errors[0] if errors else f'exit status {done.returncode}'}")
-        warnings = dict.fromkeys(_PLACE.sub("", warning).strip() for warning in _WARNING.findall(log))
-        return Assembled(Path(folder, "kernel.cubin").read_bytes(), tuple(warnings))
+        remarks = tuple(
+            Remark(_PLACE.sub("", found[1]).strip(), int(line[1]) if (line := _LINE.search(found[0])) else None)
+            for found in _WARNING.finditer(log)
+        )
+        warnings = tuple(dict.fromkeys(remark.text for remark in remarks))
+        return Assembled(Path(folder, "kernel.cubin").read_bytes(), warnings, remarks)

@@ -1,0 +1,93 @@
+"""A build's code at each stage of its compilation, line by line, with the regions that own the lines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from argus.capture import listings
+from argus.capture.instructions import Listed
+from argus.capture.listings import Line as Line
+from argus.capture.manifest import build_file, source_file
+from argus.capture.store import Capture
+from argus.model.errors import InputError, suggestion
+from argus.model.regions import Owner, matches
+from argus.model.runs import Build
+from argus.model.sources import IRS, Source
+
+STAGES = (*IRS, "ptx", "sass")
+_ALIAS = re.compile(r"#\w+")
+
+
+class Listings:
+    """An owner's `line`, such as `attention.py:41`, joins a line with the source and with the other stages."""
+
+    def __init__(self, capture: Capture, build: Build, instructions: Sequence[Listed], host: str = "") -> None:
+        self._capture, self._build, self._instructions = capture, build, instructions
+        self._path = "/".join(filter(None, (host, build.kernel)))
+
+    @cached_property
+    def _read(self) -> dict[str, list[Line]] | InputError:
+        try:
+            name = build_file(self._build.id, listings.FILE)
+            return listings.from_table(self._capture.read_table(name)) if self._build.listings else {}
+        except InputError as error:
+            return error
+        except (KeyError, TypeError):
+            return InputError(f"{name} is not the table that the manifest describes.")
+
+    @property
+    def damage(self) -> str | None:
+        return str(self._read) if isinstance(self._read, InputError) else None
+
+    @property
+    def stored(self) -> dict[str, list[Line]]:
+        """Of SASS, only the lines that count for more than their instructions say."""
+        return {} if isinstance(self._read, InputError) else self._read
+
+    @property
+    def sources(self) -> list[Source]:
+        files = self._build.sources.items()
+        return [Source(path, self._capture.read(source_file(name)).decode(errors="replace")) for path, name in files]
+
+    def absence(self, stage: str) -> str | None:
+        """Why the capture doesn't have a stage, if it doesn't."""
+        build = self._build
+        if stage in self.stored or (stage == "sass" and self._instructions):
+            return None
+        if not self._instructions:
+            return "the capture doesn't have its code"
+        if stage in IRS and build.sources and not any(path.endswith(".py") for path in build.sources):
+            return "only Triton compiles through it, and this is CUDA C++"
+        if not build.listings:
+            return "the capture was made without the signals `compiler`, or by an older Argus"
+        if self.damage:
+            return self.damage.rstrip(".")
+        if stage == "ptx":
+            return "its binary has none, and its own .ptx file wasn't beside it. nvcc writes one with --keep"
+        if stage == "ttir" and "ttgir" in self.stored:
+            return "Gluon starts from TTGIR, or else its own .ttir file wasn't beside the cubin"
+        return f"only Triton makes it, and the kernel's own .{stage} file wasn't beside the cubin"
+
+    def lines(self, stage: str, regions: str | Sequence[str] = ()) -> list[Line]:
+        """With globs of `regions`, the lines that may belong to those, after the layouts that they name."""
+        if stage not in STAGES:
+            raise InputError(f'"{stage}" is no stage of a kernel. {suggestion(stage, STAGES)}')
+        if why := self.absence(stage):
+            raise InputError(f"{self._build.kernel} has no {stage.upper()}: {why}.")
+        lines = self.stored.get(stage, [])
+        if stage == "sass":
+            counts = {line.number: line.counts for line in lines}
+            code = ((row.instruction, row.owner) for row in self._instructions)
+            lines = [Line(each.offset, each.text, owner, counts.get(each.offset, {})) for each, owner in code]
+        if not (patterns := [regions] if isinstance(regions, str) else regions):
+            return lines
+
+        def is_wanted(owner: Owner) -> bool:
+            paths = [f"{self._path}/{name}" for name in (owner.region, *owner.candidates)]
+            return not owner.candidates or any(matches(path, pattern) for path in paths for pattern in patterns)
+
+        wanted = set(filter(is_wanted, {line.owner for line in lines if line.owner}))
+        named = {name for line in lines if line.owner in wanted for name in _ALIAS.findall(line.text)}
+        return [line for line in lines if line.owner in wanted or line.text.partition(" = ")[0] in named]
