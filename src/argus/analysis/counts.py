@@ -131,10 +131,12 @@ def register_pressure(listing: Sequence[Listed], regions: Sequence[str], code: C
             yield _row(region, "sass.live_registers", most, most, int(live[own.possible[:-1]].max()))
 
 
+def sampled(low: int, high: int) -> tuple[int, int]:
+    """Bounds widened by noise: a count of samples is about Poisson."""
+    return math.floor(max(low - _SIGMAS * math.sqrt(low), 0)), math.ceil(high + _SIGMAS * math.sqrt(high + 1) + 1)
+
+
 def _row(region: str, signal: str, value: int, low: int, high: int) -> Row:
-    if signal.startswith("pc."):  # a count of samples is about Poisson
-        noisy_low = max(low - _SIGMAS * math.sqrt(low), 0)
-        return Row(
-            region, signal, value, math.floor(noisy_low), math.ceil(high + _SIGMAS * math.sqrt(high + 1) + 1), "sampled"
-        )
+    if signal.startswith("pc."):
+        return Row(region, signal, value, *sampled(low, high), "sampled")
     return Row(region, signal, value, low, high, "exact" if low == high else "shared")
