@@ -2,12 +2,15 @@
 
 import csv
 import gzip
+import json
 import os
 import random
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import compiled
 import pytest
@@ -22,6 +25,7 @@ from argus.markers.external import parse_mark
 from argus.model.errors import InputError
 from argus.model.request import Request, observe
 from argus.runtime import ncu_import
+from argus.toolchain import nsight
 from argus.toolchain.tools import find_all
 
 LAYER_NORM = Path(__file__).parent / "captures/layer_norm.ncu-rep.gz"
@@ -162,3 +166,92 @@ def test_a_changed_byte_never_gives_another_total():
         except Malformed:
             noticed += 1
     assert noticed
+
+
+WARPS = 264 * 8
+
+
+def test_kernels_streams_and_ranges_keep_their_order_and_regions():
+    joined = imported(REPORTS / "several.ncu-rep.gz")
+    subjects = [section.subject for section in joined.sections]
+    assert [(s.path(""), s.shape.ctas, [(each.index, each.stream) for each in s.launches]) for s in subjects] == [
+        ("step/read/gather", 264, [(0, 0), (2, 0)]),
+        ("step/read/gather", 132, [(1, 1)]),
+        ("step/iterate<16>", 264, [(0, 1)]),
+    ]
+    sectors = {m.region: m.value for m in joined.sections[0].grouped if m.signal == "memory.global.sectors"}
+    assert sectors == {"step/read/gather/strided": 2 * WARPS * 32, "step/read/gather/coalesced": 2 * WARPS * 4}
+    assert by_region(joined, "executed.opcode.FFMA")["step/iterate<16>/loop@22"].value == 16 * WARPS
+    assert not joined.is_partial
+
+
+@pytest.mark.parametrize("name", ["several", "processes", "no_code"])
+def test_a_recorded_report_is_read_as_nsight_computes_module_reads_it(name, tmp_path):
+    (path := tmp_path / "r.ncu-rep").write_bytes(gzip.decompress((REPORTS / f"{name}.ncu-rep.gz").read_bytes()))
+    theirs = list(ncu_report.read(nsight.report_reader(), path))
+    results = ncu_file.Report(path.read_bytes(), name).results()
+    ours = {(r.symbol, r.metrics.number("gpu__time_duration.sum")): r for r in results}
+    assert len(ours) == len(theirs) > 0
+    for launch in theirs:
+        result = ours[launch.kernel, launch.facts["duration_ns"]]
+        columns = ncu_counts.columns(result, len(launch.mnemonics))
+        assert result.ranges == launch.ranges and ncu_counts.facts(result.metrics) == launch.facts
+        assert {name: list(values) for name, values in columns.items()} == {
+            name: list(values) for name, values in launch.columns.items()
+        }
+
+
+def test_each_process_has_its_own_binary_and_one_without_lines_is_a_whole():
+    joined = imported(REPORTS / "processes.ncu-rep.gz", folders=[compiled.ROOT / "tests/kernels"])
+    plain, lined = ({m.region: m for m in s.grouped if m.signal == "executed.instructions"} for s in joined.sections)
+    assert [(m.value, m.low, m.attribution) for m in plain.values()] == [(27 * WARPS, 27 * WARPS, "kernel")]
+    assert lined["iterate<16>/loop@22"].value == 16 * WARPS
+    assert any("-lineinfo" in finding.message for finding in joined.findings)
+
+
+@pytest.mark.parametrize(
+    ("name", "executed", "remedy"),
+    [
+        ("whole", 35 * WARPS + 27 * WARPS, "--section SourceCounters"),
+        ("range", 35 * WARPS + 27 * WARPS, "--replay-mode kernel"),
+        ("no_code", 14 * WARPS, "--import-sass yes"),
+    ],
+)
+def test_what_has_no_addresses_is_of_the_whole_kernel(cli, tmp_path, name, executed, remedy):
+    path, sources = REPORTS / f"{name}.ncu-rep.gz", compiled.ROOT / "tests/kernels"
+    status, out, _ = cli("import", path, "-o", tmp_path / "capture", "--source", sources)
+    assert status == (3 if name == "no_code" else 0) and remedy in out and "Caches: cold" in out
+    rows = [m for m in argus.load(tmp_path / "capture").measurements if m.signal == "executed.instructions"]
+    assert sum(m.value for m in rows) == executed and {m.attribution for m in rows} == {"kernel"}
+
+
+@pytest.fixture(scope="module")
+def german(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("locales")
+    make = ["localedef", "-i", "de_DE", "-f", "UTF-8", folder / "de_DE.UTF-8"]
+    if not shutil.which("localedef") or subprocess.run(make, capture_output=True).returncode:
+        pytest.skip("needs localedef and the sources of locales")
+    environment = os.environ | {"LOCPATH": str(folder), "LC_ALL": "de_DE.UTF-8", "LANG": "de_DE.UTF-8"}
+
+    def run(path):
+        """`setlocale` makes the C library follow the variables, as a notebook's other modules may."""
+        script = (
+            "import locale, sys; from argus.cli.main import main; locale.setlocale(locale.LC_ALL, '');"
+            "assert locale.format_string('%d', 659062, True) == '659.062'; main(sys.argv[1:])"
+        )
+        words = ["import", path, "-o", folder / path.name, "--format", "json"]
+        done = subprocess.run([sys.executable, "-c", script, *words], env=environment, capture_output=True, check=True)
+        report = json.loads(done.stdout)
+        return totals(SimpleNamespace(**m) for m in report["measurements"]), report["runs"][-1]["duration_ns"]
+
+    return run
+
+
+def test_a_german_locale_changes_no_number(german):
+    summed, duration_ns = german(LAYER_NORM)
+    assert (summed["executed.instructions"], summed["pc.samples"], duration_ns) == (12402688, 3219, 29888)
+
+
+def test_nor_any_of_a_sample(german, ncu, samples):
+    (summed, ours_ns), (expected, duration_ns) = german(samples["sobelFloat"]), printed_by(ncu, samples["sobelFloat"])
+    assert {signal: summed[signal] for signal in expected} == expected and ours_ns == duration_ns

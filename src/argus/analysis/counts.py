@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from argus.analysis.grouping import Code
 from argus.capture.instructions import Listed
-from argus.model.regions import AMBIGUOUS, Owner
+from argus.model.regions import AMBIGUOUS, UNMARKED, Owner
 from argus.model.runs import Attribution
 
 Values = NDArray[np.int64]
 # Regions have a row for these even when it is zero.
 _HEADLINES = {"sass.instructions", "pc.samples", "executed.instructions"}
+_EXECUTED = "executed.instructions"
 _SPACES = {"LDG": "global", "STG": "global", "LDGSTS": "global", "LDS": "shared", "STS": "shared"}
 _EFFICIENCIES = {
     "memory.global.efficiency": ("memory.global.ideal_sectors", "memory.global.sectors"),
@@ -96,8 +97,10 @@ def tally(
     A counter that can't be divided at all, for want of lines or of addresses, is one row for the whole kernel.
     """
     has_lines = any(row.owner.method not in ("none", "frame") for row in listing)
-    counters = {signal: values for signal, values in columns.items() if not signal.startswith("sass.")}
-    whole = {signal for signal, values in counters.items() if not has_lines or (values[-1] and not values[:-1].any())}
+    whole = {signal for signal in columns if not has_lines and not signal.startswith("sass.")}
+    if _EXECUTED in columns and columns[_EXECUTED][-1] and not columns[_EXECUTED][:-1].any():
+        whole.add(_EXECUTED)
+    home = UNMARKED if {row.owner.region for row in listing} == {UNMARKED} and not has_lines else AMBIGUOUS
     everything = np.ones(len(listing) + 1, bool)
     for region in regions:
         own = _of_region(listing, region, code)
@@ -106,7 +109,7 @@ def tally(
             if signal in whole:
                 sure, possible = (code.sure, code.possible) if code else (everything, everything)
                 value, high = int(values[sure].sum()), int(values[possible].sum())
-                if region == AMBIGUOUS and (high or signal in _HEADLINES):
+                if region == home and (high or signal in _HEADLINES):
                     rows[signal] = replace(_row(region, signal, value, value, high), attribution="kernel")
                 continue
             value, high = int(values[own.sure].sum()), int(values[own.possible].sum())

@@ -19,15 +19,15 @@ def facts(metrics: Metrics) -> dict[str, float]:
     return {fact: float(number) for fact, number in numbers.items() if number is not None}
 
 
-def _start(result: Result) -> int | None:
-    if result.module and result.symbol in result.module.addresses:
-        return result.module.addresses[result.symbol]
+def start_of(result: Result) -> int | None:
     entries = result.metrics.instances(ncu_report.FUNCTION_ADDRESS)
-    return entries[0][1] if len(entries) == 1 and isinstance(entries[0][1], int) else None
+    if len(entries) == 1 and isinstance(address := entries[0][1], int):
+        return address
+    return result.module.addresses.get(result.symbol) if result.module else None
 
 
 def has_addresses(result: Result) -> bool:
-    return _start(result) is not None and bool(ncu_report.signals_of(result.metrics))
+    return start_of(result) is not None and bool(ncu_report.signals_of(result.metrics))
 
 
 def _count(value: object) -> int:
@@ -38,7 +38,7 @@ def _count(value: object) -> int:
 
 def columns(result: Result, instructions: int) -> dict[str, NDArray[np.int64]]:
     """A value for each instruction, and one more for what has none. The file has no checksum, but it has totals."""
-    metrics, start = result.metrics, _start(result)
+    metrics, start = result.metrics, start_of(result)
     found = {}
     for name, signal in ncu_report.signals_of(metrics).items():
         if (total := metrics.value(name)) is None or isinstance(total, str):  # the pass that counts it failed

@@ -87,13 +87,13 @@ class Metrics:
         return [(_value(element.message(1)), _value(element.message(2))) for element in elements]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Module:
     """A cubin, the address at which each of its functions was loaded, and the sources that were imported with it."""
 
-    image: bytes
-    addresses: dict[str, int]
-    sources: dict[str, bytes]
+    image: bytes = b""
+    addresses: dict[str, int] = field(default_factory=dict)
+    sources: dict[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -172,8 +172,7 @@ class Report:
                 pid, rest = block.header.message(6).integer(1), block.payload
                 for _ in range(block.header.integer(1)):
                     encoded, rest = _next(rest)
-                    source = Message(encoded)
-                    modules[pid, source.integer(1)] = _module(source)
+                    _module(Message(encoded), pid, modules)
                 for kind, layout in _LAYOUTS.items():
                     for _ in range(block.header.integer(layout.count)):
                         encoded, rest = _next(rest)
@@ -200,8 +199,7 @@ class Report:
             return Result(kind, pid, *common)
         if not (symbol := message.text(5)):
             raise Malformed
-        source = message.message(15)
-        module = _module(source) if source.has(4) else modules.get((pid, source.integer(1)))
+        module = _module(message.message(15), pid, modules)
         return Result(kind, pid, *common, symbol, _triple(message.message(10)), _triple(message.message(11)), module)
 
 
@@ -227,10 +225,15 @@ def _triple(message: Message) -> tuple[int, int, int]:
     return message.integer(1), message.integer(2), message.integer(3)
 
 
-def _module(source: Message) -> Module:
-    addresses = {function.text(1): function.integer(2) for function in source.message(9).messages(1)}
-    files = {file.text(1): bytes(file.blob(2)) for file in source.message(8).messages(1) if file.blob(2)}
-    return Module(bytes(source.blob(4)), addresses, files)
+def _module(source: Message, pid: int, modules: dict[tuple[int, int], Module]) -> Module:
+    """The cubin is stored once. A function that is loaded later adds its address, under the same reference."""
+    key, image = (pid, source.integer(1)), bytes(source.blob(4))
+    if key not in modules or image not in (b"", modules[key].image):
+        modules[key] = Module(image)
+    module = modules[key]
+    module.addresses |= {function.text(1): function.integer(2) for function in source.message(9).messages(1)}
+    module.sources |= {file.text(1): bytes(file.blob(2)) for file in source.message(8).messages(1) if file.blob(2)}
+    return module
 
 
 def _ranges(state: Message, thread: int) -> tuple[str, ...]:

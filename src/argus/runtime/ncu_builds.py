@@ -12,9 +12,9 @@ from pathlib import Path, PureWindowsPath
 
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernel_named
+from argus.binary.sources import compiled_stamps
 from argus.capture.store import Capture
 from argus.importers.ncu_file import Module
-from argus.markers.outline import read_source
 from argus.model.findings import Finding
 from argus.model.sources import IRS, Mark, Source
 from argus.runtime.preparing import Prepared, prepare
@@ -27,15 +27,21 @@ def _source(path: str, content: bytes) -> Source:
 class Builds:
     def __init__(self, capture: Capture, folders: Sequence[Path]) -> None:
         self._capture, self._folders = capture, folders
+        self._marks = capture.manifest.request.marks
         self._known: dict[str, Prepared] = {}
 
     def prepare(self, module: Module, symbol: str) -> Prepared:
         build = hashlib.sha256(module.image + symbol.encode()).hexdigest()[:16]
         if build not in self._known:
             kernel = kernel_named(Cubin(module.image, "the report's cubin"), symbol)
-            sources = [_source(path, content) for path, content in module.sources.items()]
-            request = self._capture.manifest.request
-            request = replace(request, marks=tuple(each for m in request.marks for each in self._moved(m, sources)))
+            # Nsight Compute copies a source when it profiles, which may be after an edit.
+            sizes = {path: size for path, (_, size) in compiled_stamps(kernel.cubin).items() if size}
+            files = module.sources.items()
+            sources = [_source(path, text) for path, text in files if sizes.get(path, len(text)) == len(text)]
+            manifest = self._capture.manifest
+            marks = tuple(dict.fromkeys(each for mark in self._marks for each in self._moved(mark, sources)))
+            request = replace(manifest.request, marks=marks)
+            manifest.request = replace(request, marks=tuple(dict.fromkeys((*manifest.request.marks, *marks))))
             stages = self._beside_cubin(module.image, symbol)
             ptx = stages.pop("ptx", None)
             self._known[build] = prepare(build, kernel, ptx, request, loaded=sources, folders=self._folders, irs=stages)
@@ -43,9 +49,12 @@ class Builds:
 
     def _moved(self, mark: Mark, sources: Sequence[Source]) -> list[Mark]:
         """A mark is made in a file here, and the report has its own copy, under the path that was compiled."""
-        here = read_source(Path(mark.path))
+        try:
+            here = _source(mark.path, Path(mark.path).read_bytes())
+        except OSError:  # it was moved for an earlier report
+            return [mark]
         if same := [source for source in sources if source.text.rstrip() == here.text.rstrip()]:
-            return [replace(mark, path=os.path.realpath(source.path)) for source in same]
+            return [mark, *(replace(mark, path=os.path.realpath(source.path)) for source in same)]
         if any(PureWindowsPath(source.path).name == here.name for source in sources):
             message = (
                 f"--mark {mark.name}: {mark.path} isn't the {here.name} that was profiled, so its lines may be "
