@@ -149,8 +149,8 @@ def test_what_ptxas_says_of_other_code_is_not_believed():
 
 def edited(built, old, new):
     """The kernel that ptxas makes of other PTX."""
-    assert old in (text := built.compiled.ptx)
-    text = text.replace(old, new, 1)
+    assert old in built.compiled.ptx
+    text = built.compiled.ptx.replace(old, new, 1)
     cubin = ptxas.assemble(text, built.compiled.assembler).image
     code = {"cubin": cubin, "ptx": text, "irs": {}, "assembler": built.compiled.assembler}
     return compiled.Built(type("Code", (), code | {"sources": staticmethod(built.compiled.sources)}))

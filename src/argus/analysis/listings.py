@@ -61,11 +61,11 @@ class Listings:
         if stage in IRS and build.sources and not any(path.endswith(".py") for path in build.sources):
             return "only Triton compiles through it, and this is CUDA C++"
         if not build.listings:
-            return "the capture was made without the signals `compiler`, or by an older Argus"
+            return "the job didn't finish or didn't ask for `compiler`, or the capture was made by an older Argus"
         if self.damage:
             return self.damage.rstrip(".")
         if stage == "ptx":
-            return "its binary has none, and its own .ptx file wasn't beside it. nvcc writes one with --keep"
+            return "its own was neither in its binary nor beside it. nvcc embeds it with -arch=sm_XX -lineinfo"
         if stage == "ttir" and "ttgir" in self.stored:
             return "Gluon starts from TTGIR, or else its own .ttir file wasn't beside the cubin"
         return f"only Triton makes it, and the kernel's own .{stage} file wasn't beside the cubin"

@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="a cubin, with its .ptx, .ttgir and .ttir beside it; an executable or library; or a capture's folder",
     )
+    parser.add_argument("--arch", metavar="SM", help="which architecture's code, such as sm_80 (default: sm_90)")
     options.add_selection(parser)
     options.add_marks(parser)
     parser.add_argument(
@@ -71,10 +72,10 @@ def _read(arguments: argparse.Namespace, request: Request) -> tuple[Capture, Joi
     from argus.runtime.views import check_view
 
     if not arguments.file.is_dir():
-        capture = read_cubin(arguments.file, request, arguments.source)[0]
+        capture = read_cubin(arguments.file, request, arguments.source, arguments.arch)[0]
         return capture, join(capture)
-    if arguments.mark or arguments.source:
-        raise InputError("a capture's regions are settled. To mark it afresh, inspect a cubin in its folder `kernels`.")
+    if arguments.mark or arguments.source or arguments.arch:
+        raise InputError("a capture's code and regions are settled. To mark afresh, inspect a cubin in its `kernels`.")
     if not (arguments.file / "manifest.json").exists() and (cubin := next(arguments.file.glob("*.cubin"), None)):
         raise InputError(f"{arguments.file} is no capture. Name a cubin in it, such as {cubin}.")
     capture = Capture.open(arguments.file)

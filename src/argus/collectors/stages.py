@@ -12,6 +12,7 @@ from argus.binary.kernel import Kernel
 from argus.binary.nvinfo import Kind
 from argus.binary.ownership import resolve_statements
 from argus.binary.ptx import Ptx, Statement
+from argus.binary.sources import is_cpp
 from argus.capture.listings import Line
 from argus.collectors.base import Work
 from argus.model.errors import InputError
@@ -66,8 +67,8 @@ class Stages:
             except InputError as error:
                 self.refused[name] = str(error)
         self.lines = {name: self._of_ir(name, self._modules[name]) for name in IRS if name in self._modules}
-        if ptx and self._statements:
-            self.lines["ptx"] = self._of_ptx(ptx, parsed)
+        if self._statements and self._has_our_lines(lines := self._of_ptx(parsed)):
+            self.lines["ptx"] = lines
         self.lines["sass"] = spills(work.kernel, work.owners)
 
     def _difference(self, name: str, module: mlir.Module) -> str | None:
@@ -82,6 +83,11 @@ class Stages:
         later = self._modules.get("ttgir")
         problem = ir_checks.against_ptx(module, kernel.name, self._statements, threads)
         return problem or (ir_checks.against_ttgir(module, later) if later else None)
+
+    def _has_our_lines(self, ptx: Sequence[Line]) -> bool:
+        """Markers emit no code, so another compilation's PTX may differ in nothing else. Triton's has been checked."""
+        compiled = {owner.line for owner in self._work.owners if owner.method == "inline chain" and owner.line}
+        return not is_cpp(self._work.kernel) or compiled <= {line.owner.line for line in ptx if line.owner}
 
     def _known(self, owner: Owner) -> Owner:
         """Sources that weren't believed for the instructions aren't here either. Nor is a region without rows."""
@@ -108,7 +114,7 @@ class Stages:
             lines.append(Line(line.number, line.text, owner, counted))
         return lines
 
-    def _of_ptx(self, text: str, ptx: Ptx) -> list[Line]:
+    def _of_ptx(self, ptx: Ptx) -> list[Line]:
         owners, _ = resolve_statements(ptx, self._work.kernel.name, self._work.request.marks, self._sources)
         labels: dict[int, list[str]] = {}
         for label in ptx.labels:
