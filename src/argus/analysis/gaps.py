@@ -22,7 +22,7 @@ def explicit(
     manifest = capture.manifest
     if (
         manifest.timelines
-        and not observation.signals
+        and not (observation.signals or manifest.summaries)
         and not any(
             observation.wants_kernel(subject.kernel) and any(map(observation.wants_region, paths_of(capture, subject)))
             for subject in manifest.subjects.values()

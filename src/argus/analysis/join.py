@@ -13,6 +13,7 @@ from argus.analysis import gaps
 from argus.analysis.caveats import caveats, held_up
 from argus.analysis.events import SCHEMA, events
 from argus.analysis.subject import SubjectJoin
+from argus.analysis.summaries import Summarised, summarised
 from argus.analysis.system.join import GROUP, System, SystemJoin
 from argus.capture.instructions import Listed
 from argus.capture.manifest import Coverage
@@ -50,10 +51,11 @@ class Joined:
     sections: Sequence[Section]
     findings: Sequence[Finding]
     system: System | None = None
+    summaries: Sequence[Summarised] = ()
 
     @property
-    def _parts(self) -> list[Section | System]:
-        return [*self.sections, *([self.system] if self.system else [])]
+    def _parts(self) -> list[Section | System | Summarised]:
+        return [*self.sections, *([self.system] if self.system else []), *self.summaries]
 
     @property
     def runs(self) -> list[Run]:
@@ -150,6 +152,9 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         answered |= {GROUP} if timelines.is_selected else set()
         present |= timelines.signals or {"gpu.kernels"}
         withheld |= timelines.withheld([name for observation in asked for name in observation.signals])
+    summaries = list(summarised(capture, observations, findings))
+    answered |= {group for summary in summaries for group in summary.run.tasks}
+    present |= {m.signal for summary in summaries for m in summary.grouped}
     findings += gaps.role_gaps(capture, observations)
     if not manifest.finished:
         findings.append(
@@ -160,4 +165,4 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         findings += gaps.untagged(demanded, [m for section in sections for m in section.grouped])
         findings += [*gaps.unanswered(demanded, answered), *gaps.uncounted(observations, answered, present, withheld)]
     findings = sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity))
-    return Joined(sections, findings, system)
+    return Joined(sections, findings, system, summaries)

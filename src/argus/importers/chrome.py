@@ -20,7 +20,10 @@ from argus.importers.files import CHUNK_BYTES, File
 Event = TypeVar("Event")
 
 _LONGEST_EVENT_BYTES = 32 << 20
-_LONGEST_US = Decimal(4 * 10**15)  # in nanoseconds, two of these still add up in 64 bits
+# In nanoseconds, two of these still add up in 64 bits.
+_EARLIEST_US, _LATEST_US = Decimal(-4 * 10**15), Decimal(4 * 10**15)
+_NS_A_US = Decimal(1000)
+_MOST_QUOTES = 1000
 _SEAM = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|pid|tid|bp|id|dur)")')
 _OBJECT = re.compile(r'\{\s*"')
 _OPENING = re.compile(r'"traceEvents"\s*:\s*\[')
@@ -35,9 +38,9 @@ _REFUSED = (ValueError, RecursionError, msgspec.DecodeError)
 
 def nanoseconds(microseconds: Decimal | None) -> int:
     """A double holds no nanoseconds after 52 days, so times are read as decimals."""
-    if microseconds is None or not microseconds.is_finite() or microseconds.copy_abs() > _LONGEST_US:
+    if microseconds is None or microseconds.is_nan() or not _EARLIEST_US < microseconds < _LATEST_US:
         raise ValueError("no time")
-    return round(microseconds * 1000)
+    return round(microseconds * _NS_A_US)
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -47,13 +50,18 @@ def _escaped(match: re.Match[str]) -> str:
     return match[1] + json.dumps(match[2])[1:-1]
 
 
+def _requoted(text: str) -> str:
+    """The search is quadratic in the quotes, so it is spared what is too large to be an event."""
+    return _STRING.sub(_escaped, text) if text.count('"') < _MOST_QUOTES else text
+
+
 class Trace(Generic[Event]):
     """`kind` is the type of an event, and must require `ph`. The rest is known once the events have been read."""
 
     def __init__(self, file: File, kind: type[Event]) -> None:
         self._file = file
-        self._one = msgspec.json.Decoder(kind)
-        self._many = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
+        self._one = msgspec.json.Decoder(kind, strict=False)
+        self._many = msgspec.json.Decoder(list[kind], strict=False)  # type: ignore[valid-type]
         self._around = ""
         self._has_begun = False
         self._mended = self._broken = 0
@@ -67,8 +75,9 @@ class Trace(Generic[Event]):
         """A value from before or after the events, or None."""
         with contextlib.suppress(*_REFUSED):
             if match := re.search(rf'"{key}"\s*:\s*', self._around):
-                value, end = _LENIENT.raw_decode(self._around, match.end())
-                return value if self._around[end:].lstrip().startswith((",", "}")) else None
+                end = _LENIENT.raw_decode(self._around, match.end())[1]
+                if self._around[end:].lstrip().startswith((",", "}")):
+                    return msgspec.json.decode(self._around[match.end() : end])
         return None
 
     def reject(self) -> None:
@@ -152,9 +161,10 @@ class Trace(Generic[Event]):
         data = latin.encode("latin-1")
         text = data.decode(errors="replace")
         numbers = _NOT_A_NUMBER.sub("null", text)
-        for attempt in (text, numbers, None):
+        # A block of zeros inside a string can join the halves of two events.
+        for attempt in (text, numbers, None) if "\0" not in text else ():
             with contextlib.suppress(*_REFUSED):
-                event = self._one.decode(attempt or _STRING.sub(_escaped, numbers[:CHUNK_BYTES]))
+                event = self._one.decode(attempt or _requoted(numbers))
                 self._mended += attempt is None or text.encode() != data
                 self.not_numbers += attempt is not text and numbers != text
                 return [event]

@@ -35,13 +35,14 @@ _TORCHS_OWN = re.compile(
 )
 _VERSIONS = {"cupti_version": "cupti", "cuda_runtime_version": "cuda_runtime", "cuda_driver_version": "cuda_driver"}
 _YEAR_2001_NS, _YEAR_2100_NS = 10**18, 41 * 10**17
+_MOST_RANKS = 1 << 31
 
 
 class _Arguments(msgspec.Struct, gc=False):
-    correlation: Any = None
+    correlation: int | str | None = None
     device: Any = None
     stream: Any = None
-    bytes: Any = None
+    bytes: int | float | str | None = None
     name: Any = None
 
 
@@ -61,12 +62,12 @@ def is_trace(head: bytes) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _number(lane: int | str | None) -> int:
+def _number(lane: float | str | None) -> int:
     """Old releases write a thread as "25738", and a stream as "stream 7"."""
     if lane is None:
         raise ValueError("no thread or stream")
-    if isinstance(lane, int):
-        return (lane + 2**63) % 2**64 - 2**63
+    if not isinstance(lane, str):
+        return (int(lane) + 2**63) % 2**64 - 2**63
     match = re.fullmatch(r"\D*(\d{1,18})\D*", lane)
     return int(match[1]) if match else zlib.crc32(lane.encode())
 
@@ -92,7 +93,7 @@ class _Reader:
     def read(self, trace: chrome.Trace[_Event]) -> None:
         handlers, nanoseconds = self.handlers, chrome.nanoseconds
         for batch in trace.batches():
-            for event in batch:
+            for event in self._needed(batch) if self.is_annotated else batch:
                 if handler := handlers.get(event.cat):
                     try:
                         if event.ph == "X" and event.name is not None:
@@ -104,6 +105,14 @@ class _Reader:
                         trace.reject()
                 elif event.args and not self._passes(event, event.args):
                     trace.reject()
+
+    def _needed(self, batch: list[_Event]) -> list[_Event]:
+        """Most events are operators. Beside annotations, only a thread's earliest matters."""
+        begun = {thread: Decimal(start) / 1000 for thread, (start, _, _) in self.earliest.items()}
+        try:
+            return [e for e in batch if e.cat != "cpu_op" or e.tid not in begun or e.ts <= begun[e.tid]]  # type: ignore[operator]
+        except (TypeError, ArithmeticError):
+            return batch
 
     def _passes(self, event: _Event, arguments: _Arguments) -> bool:
         """Whether an event of another category is harmless: work on a stream that isn't understood is a loss."""
@@ -123,12 +132,12 @@ class _Reader:
         device = _number(event.pid if arguments.device is None else arguments.device)
         stream = _number(event.tid if arguments.stream is None else arguments.stream)
         number = self.recording.activity_names[name]
-        correlation, size = arguments.correlation or 0, arguments.bytes or 0
+        correlation, size = int(arguments.correlation or 0), int(arguments.bytes or 0)
         self.recording.activities.add(start, end, device, stream, kind, number, correlation, size, UNKNOWN)
         self.devices.add(device)
 
     def _call(self, event: _Event, name: str, start: int, end: int) -> None:
-        correlation = (event.args and event.args.correlation) or 0
+        correlation = int(event.args.correlation or 0) if event.args else 0
         self.recording.calls.add(start, end, _number(event.tid), self._call_named(name), correlation, False)
         self.pid = event.pid
 
@@ -176,9 +185,11 @@ def read(file: File, findings: list[Finding]) -> list[Process]:
     reader.operators.take()
     recording.workers |= {thread for thread, (_, _, is_forward) in reader.earliest.items() if not is_forward}
 
-    base_ns, host, rank = trace.header("baseTimeNanoseconds"), trace.header("host_name"), _rank(trace)
+    about = trace.header("distributedInfo")
+    rank = _whole(about.get("rank"), _MOST_RANKS) if isinstance(about, dict) else None
+    base_ns, host = _whole(trace.header("baseTimeNanoseconds"), _YEAR_2100_NS), trace.header("host_name")
     first_ns = min((start for start, _, _ in reader.earliest.values()), default=0)
-    if not isinstance(base_ns, int) or not 0 < base_ns < _YEAR_2100_NS or first_ns > _YEAR_2001_NS:
+    if base_ns is None or first_ns > _YEAR_2001_NS:
         base_ns = 0
     timeline = Timeline(
         "",
@@ -191,10 +202,12 @@ def read(file: File, findings: list[Finding]) -> list[Process]:
     return [Process(timeline, recording.tables(base_ns), rank)]
 
 
-def _rank(trace: chrome.Trace[_Event]) -> int | None:
-    about = trace.header("distributedInfo")
-    rank = str(about.get("rank")) if isinstance(about, dict) else ""
-    return int(rank) if re.fullmatch(r"[0-9]{1,9}", rank) else None
+def _whole(value: object, limit: int) -> int | None:
+    try:
+        number = msgspec.convert(value, int, strict=False)
+    except msgspec.ValidationError:
+        return None
+    return number if 0 <= number < limit else None
 
 
 def _gpu(trace: chrome.Trace[_Event], used: set[int]) -> str | None:

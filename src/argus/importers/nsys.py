@@ -56,6 +56,7 @@ class _Reader:
             self._each(
                 _CUPTI + table, self._call, "start", "end", "globalTid", "correlationId", "nameId", "returnValue"
             )
+        self._drop_phantoms()
         marks = ("eventType", "globalTid", "domainId", "text", "textId")
         self._each("NVTX_EVENTS", self._domain, *marks)
         self._each("NVTX_EVENTS", self._range, *marks, "start", "end")
@@ -64,6 +65,13 @@ class _Reader:
         for thread, name in self.tables.rows("ThreadNames", "globalTid", "nameId"):
             if isinstance(thread, int) and self.strings.get(name, "").startswith("pt_autograd"):
                 self.recordings[thread >> _ID_BITS].workers.add(thread & _ID_MASK)
+
+    def _drop_phantoms(self) -> None:
+        """A corrupt id would be a process of its own, and shift the ranks of the others."""
+        listed = {key >> _ID_BITS for (key,) in self.tables.rows("PROCESSES", "globalPid") if isinstance(key, int)}
+        if listed & self.recordings.keys():
+            for key in [key for key, each in self.recordings.items() if key not in listed and not each.calls]:
+                self.file.damaged("some GPU records are of no known process", len(self.recordings.pop(key).activities))
 
     def _each(self, table: str, add: Callable[..., None], *columns: str) -> None:
         broken = 0

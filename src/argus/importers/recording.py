@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -81,45 +82,48 @@ class Recording:
         self.workers: set[int] = set()
         self.ranges = Rows("start", "end", "thread", "name", "role")
         self.calls = Rows("start", "end", "thread", "name", "correlation", "failed")
-        self.activities = Rows("start", "end", "device", "stream", "kind", "name", "correlation", "bytes", "region")
+        self.activities = Rows(
+            "start", "end", "device", "stream", "kind", "name", "correlation", "size_bytes", "region"
+        )
 
     def tables(self, base_ns: int = 0) -> Tables:
-        ranges, calls, activities = self.ranges.take(), self.calls.take(), self.activities.take()
-        calls = _outermost(calls)
+        """Empties the recording, a table at a time, so that few rows are held twice."""
+        ranges, calls, activities = self.ranges.take(), _outermost(self.calls.take()), self.activities.take()
         kinds = self._kinds(calls, activities)
         range_paths, call_paths = self._place(ranges, calls, np.isin(kinds, _GIVING_WORK))
-        regions = activities["region"].copy()
-        if len(calls):
-            order = np.argsort(calls["correlation"])
-            found = order[np.searchsorted(calls["correlation"][order], activities["correlation"]) % len(calls)]
-            is_known = (calls["correlation"][found] == activities["correlation"]) & (activities["correlation"] != 0)
-            regions[is_known] = call_paths[found[is_known]]
+        _follow(activities, calls, call_paths)
+        call_table = self._table(calls, call_paths, base_ns, "thread", "correlation")
+        call_table |= {"kind": _coded(kinds, _CALL_KINDS), "name": _coded(calls["name"], list(self.call_names))}
+        del calls, call_paths, kinds
+
         # Of the operators, only those that gave the GPU work are worth a row.
-        working = {path for text in (self.paths.texts[at] for at in np.unique(regions)) for path in _prefixes(text)}
+        working = {
+            path for at in np.unique(activities["region"]) if at > ROOT for path in _prefixes(self.paths.texts[at])
+        }
         is_working = np.isin(range_paths, [self.paths.numbers[path] for path in working])
         kept = (range_paths != UNKNOWN) & (is_working | (ranges["role"] == ANNOTATION))
+        range_table = self._table(ranges[kept], range_paths[kept], base_ns, "thread")
+        del ranges, range_paths
 
-        def table(rows: NDArray[np.void], paths: Numbers, *numbers: str, **more: pa.Array | Numbers) -> pa.Table:
-            used, codes = np.unique(paths, return_inverse=True)
-            texts = [self.paths.texts[path] for path in used if path != UNKNOWN]
-            columns = {"region": _coded(codes - (len(used) - len(texts)), texts)}
-            columns |= {"start_ns": rows["start"] + base_ns, "end_ns": rows["end"] + base_ns}
-            return pa.table(columns | {name: rows[name] for name in numbers} | more)
-
-        return Tables(
-            table(ranges[kept], range_paths[kept], "thread"),
-            table(
-                *(calls, call_paths, "thread", "correlation"),
-                kind=_coded(kinds, _CALL_KINDS),
-                name=_coded(calls["name"], list(self.call_names)),
-            ),
-            table(
-                *(activities, regions, "device", "stream", "correlation"),
-                kind=_coded(activities["kind"], _ACTIVITY_KINDS),
-                name=_coded(activities["name"], list(self.activity_names)),
-                size_bytes=activities["bytes"],
-            ),
+        work_table = self._table(
+            activities, activities["region"], base_ns, "device", "stream", "correlation", "size_bytes"
         )
+        work_table["kind"] = _coded(activities["kind"], _ACTIVITY_KINDS)
+        work_table["name"] = _coded(activities["name"], list(self.activity_names))
+        return Tables(*map(pa.table, (range_table, call_table, work_table)))
+
+    def _table(
+        self, rows: NDArray[np.void], paths: Numbers, base_ns: int, *numbers: str
+    ) -> dict[str, pa.Array | Numbers]:
+        is_used = np.zeros(len(self.paths.texts) + 1, np.bool_)  # the last stands for UNKNOWN
+        is_used[paths] = True
+        codes = np.append(np.cumsum(is_used[:-1]) - 1, UNKNOWN)
+        return {
+            "region": _coded(codes[paths], list(itertools.compress(self.paths.texts, is_used))),
+            "start_ns": rows["start"] + base_ns,
+            "end_ns": rows["end"] + base_ns,
+            **{name: rows[name].copy() for name in numbers},
+        }
 
     def _kinds(self, calls: NDArray[np.void], activities: NDArray[np.void]) -> Numbers:
         """A call that failed, or that a graph's capture took, gave the GPU nothing."""
@@ -168,6 +172,15 @@ class Recording:
                 edges = np.concatenate([start, end, times])
                 callers.append((nested, edges.min(), edges.max()))
         return range_paths, call_paths
+
+
+def _follow(activities: NDArray[np.void], calls: NDArray[np.void], call_paths: Numbers) -> None:
+    """Gives each activity the region of the call with its correlation id."""
+    if len(calls):
+        order = np.argsort(calls["correlation"])
+        found = order[np.searchsorted(calls["correlation"][order], activities["correlation"]) % len(calls)]
+        is_known = (calls["correlation"][found] == activities["correlation"]) & (activities["correlation"] != 0)
+        activities["region"][is_known] = call_paths[found[is_known]]
 
 
 def _prefixes(path: str) -> list[str]:

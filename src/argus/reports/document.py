@@ -9,7 +9,7 @@ from argus.analysis.join import Joined, Section
 from argus.analysis.system.join import System
 from argus.analysis.system.words import counted
 from argus.model.regions import AMBIGUOUS, UNMARKED
-from argus.reports import system_tables, tree
+from argus.reports import summaries, system_tables, tree
 from argus.reports.table import Table
 from argus.reports.tables import tables
 
@@ -63,6 +63,7 @@ def document(joined: Joined) -> Iterator[Table]:
             yield from tree.tables(system, sections, is_brief=True)
         else:
             yield system_tables.summary(system, sections[0].subject.kernel)
+    yield from map(summaries.table, joined.summaries)
     for section in shown:
         yield from tables(section)
     if len(shown) < len(sections):

@@ -11,15 +11,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pyarrow as pa
+
+from argus.capture import summaries
 from argus.capture.manifest import MANIFEST, Manifest
 from argus.capture.store import Capture
-from argus.importers import kineto, ncu_report, nsys
+from argus.importers import kineto, ncu_report, nsys, proton_trace, proton_tree
 from argus.importers.files import File
 from argus.importers.processes import Processes
 from argus.importers.recording import Process
 from argus.model.errors import InputError
 from argus.model.findings import Finding
 from argus.model.request import Request
+from argus.model.signals import group_of
+from argus.model.summaries import Summary
 from argus.runtime import ncu_import
 from argus.runtime.preparing import Prepared, unused_marks
 
@@ -55,6 +60,16 @@ def _timelines(read: Callable[[File, list[Finding]], list[Process]]) -> Callable
     return lambda file, to: to.processes.add(file, read(file, to.capture.manifest.findings))
 
 
+def _totals(
+    read: Callable[[File, list[Finding]], tuple[Summary, summaries.Totals]],
+) -> Callable[[File, Destination], None]:
+    def add(file: File, to: Destination) -> None:
+        if to.is_new(file):
+            summaries.add(to.capture, *read(file, to.capture.manifest.findings))
+
+    return add
+
+
 def _report(file: File, to: Destination) -> None:
     if to.is_new(file):
         to.prepared.extend(ncu_import.add(to.capture, file.path, to.folders))
@@ -64,6 +79,9 @@ def _report(file: File, to: Destination) -> None:
 IMPORTERS = (
     Importer("a report of Nsight Compute", ncu_report.is_report, _report),
     Importer("an export of Nsight Systems", nsys.is_export, _timelines(nsys.read)),
+    Importer("a tree of Proton's", proton_tree.is_tree, _totals(proton_tree.read)),
+    Importer("Proton's trace of scopes in kernels", proton_trace.has_scopes, _totals(proton_trace.read_scopes)),
+    Importer("Proton's trace of kernels", proton_trace.has_kernels, _timelines(proton_trace.read_kernels)),
     Importer("a trace of torch.profiler", kineto.is_trace, _timelines(kineto.read)),
 )
 _EXPORT = "Export it first: nsys export --type sqlite"
@@ -130,7 +148,22 @@ def _recognised(paths: Sequence[Path], findings: list[Finding]) -> Iterator[tupl
 def _groups(manifest: Manifest) -> tuple[str, ...]:
     """The signals that the capture has. Its report would call any other missing."""
     counted = (("compiler",) if run.collector == "compiler" else run.tasks for run in manifest.runs.values())
-    return tuple(dict.fromkeys(itertools.chain(("timeline",) * bool(manifest.timelines), *counted)))
+    summed = (group_of(signal).name for summary in manifest.summaries.values() for signal in summary.signals)
+    return tuple(dict.fromkeys(itertools.chain(("timeline",) * bool(manifest.timelines), *counted, summed)))
+
+
+def _added_up(manifest: Manifest) -> Iterator[Finding]:
+    """Totals have neither a rank nor times, so nothing shows whether two files are of the same work."""
+    sources: dict[str, list[str]] = {"gpu.kernels": [timeline.source for timeline in manifest.timelines.values()][:1]}
+    for summary in manifest.summaries.values():
+        for signal in {"gpu.kernels", "time.cycles", "pc.samples"}.intersection(summary.signals):
+            sources.setdefault(signal, []).append(summary.source)
+    for signal, files in sorted(sources.items()):
+        if len(files) > 1:
+            message = (
+                f"{', '.join(files)} each give {signal}. If they are of the same work, sum the rows of one `run` only."
+            )
+            yield Finding("several_sources", "warning", message)
 
 
 def import_files(
@@ -164,11 +197,12 @@ def import_files(
             if file.damage:
                 message = (
                     f"{file} is damaged: {'; '.join(file.damage)}. All that can be read is imported, "
-                    "so totals may be too low. Copy or record it again."
+                    "but totals may be too low by more than their bounds say. Copy or record it again."
                 )
                 capture.note(Finding("damaged", "missing", message))
+        pa.default_memory_pool().release_unused()  # the report needs the room
         destination.processes.number()
-        manifest.findings += unused_marks(request, destination.prepared)
+        manifest.findings += [*unused_marks(request, destination.prepared), *_added_up(manifest)]
         (observation,) = request.observations
         if not manifest.has_evidence:
             raise InputError(f'no kernel in these files matches "{", ".join(observation.kernels)}".')

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 
 from argus.analysis.gaps import explicit, paths_of
+from argus.analysis.summaries import summary_names
 from argus.analysis.system.facts import path_of
 from argus.capture import timelines
 from argus.capture.store import Capture
@@ -35,7 +37,7 @@ def timeline_names(capture: Capture) -> tuple[list[str], list[str]]:
 def check_view(capture: Capture, view: Request) -> Request:
     """Checks a request against a stored capture. Where it names no signals, it means those that were collected."""
     manifest, subjects = capture.manifest, capture.manifest.subjects.values()
-    kernels, paths = timeline_names(capture)
+    kernels, paths = map(operator.add, timeline_names(capture), summary_names(capture))
     kernels += [subject.kernel for subject in subjects]
     check_names(view, kernels, paths + [path for subject in subjects for path in paths_of(capture, subject)])
     check_roles(view, capture)
