@@ -1,7 +1,9 @@
+import json
 import sys
 
 import compiled
 import pytest
+from imported import Imported
 
 from argus.model.errors import ArgusError
 from argus.toolchain import cuda, nsight
@@ -24,5 +26,23 @@ def job(cli, cubin, tmp_path, monkeypatch):
     def run(options, behaviour="launches=2", kernel=cubin):
         program = [sys.executable, compiled.ROOT / "tests/standin.py", kernel, *behaviour.split()]
         return cli("run", "-o", "capture", *options.split(), "--", *program)
+
+    return run
+
+
+@pytest.fixture
+def imports(cli, tmp_path):
+    """Imports paths, or contents under names that say nothing of their kind."""
+
+    def run(*files, options=()):
+        paths = []
+        for number, file in enumerate(files):
+            if isinstance(file, dict | list):
+                file = json.dumps(file).encode()
+            if isinstance(file, bytes):
+                (tmp_path / f"file{number}").write_bytes(file)
+                file = tmp_path / f"file{number}"
+            paths.append(file)
+        return Imported(*cli("import", *paths, "-o", tmp_path / "capture", "--force", "--format", "json", *options))
 
     return run
