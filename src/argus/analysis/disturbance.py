@@ -64,6 +64,9 @@ def describe(run: StoredRun, build: Build, reference: StoredRun | None, max_over
     durations = [duration for visit in run.visits for duration in visit.durations_ns]
     durations = durations or [visit.facts["duration_ns"] for visit in run.visits if "duration_ns" in visit.facts]
     variant = run.variant.name if run.variant else "untouched"
+    if run.cut:
+        variant = f"cut at {', '.join(map(hex, run.cut))}"
+    passes = [int(visit.facts["passes"]) for visit in run.visits if "passes" in visit.facts]
     return Run(
         run.id,
         run.collector,
@@ -83,10 +86,15 @@ def describe(run: StoredRun, build: Build, reference: StoredRun | None, max_over
         traces=tuple(visit.tracing for visit in run.visits if visit.tracing),
         isolated=run.isolated,
         source=run.source,
+        passes=max(passes, default=None),
     )
 
 
 def _disturbance(run: StoredRun, build: Build, reference: StoredRun | None, max_overhead: float) -> Disturbance:
+    if run.cut:
+        unchecked = "a cut variant leaves its outputs unfinished"
+        same = build.registers, build.registers
+        return Disturbance("cut short", None, None, None, *same, None, None, "not checked", 0, unchecked)
     clean = {visit.launch: visit for visit in reference.visits} if reference else {}
     is_reference = reference is not None and run.id == reference.id
     if run.variant or is_reference:

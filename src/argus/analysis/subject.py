@@ -15,12 +15,13 @@ from argus.analysis.compiler import CompilerEvidence
 from argus.analysis.counts import Row, Values
 from argus.analysis.grouping import Code, code_groups, groups
 from argus.analysis.slices import StoredSlices
+from argus.analysis.throughput.join import KERNEL, Throughput
 from argus.analysis.timing import Evidence, Timing
 from argus.analysis.traced import Groups, TracedRun
 from argus.capture.instructions import Listed
 from argus.capture.manifest import visit_file
 from argus.capture.store import Capture
-from argus.model import signals
+from argus.model import metrics, signals
 from argus.model.errors import InputError
 from argus.model.launches import Launch
 from argus.model.regions import AMBIGUOUS, UNMARKED
@@ -45,6 +46,7 @@ class SubjectJoin:
         ]
         self._tables: dict[tuple[str, int], dict[str, Values]] = {}
         self._slices: dict[str, StoredSlices] = {}
+        self._throughput = Throughput(capture, subject, self.listing)
         self.damaged = {run.id: damage for run in self.stored if (damage := self._damage(run))}
         self.stored = [run for run in self.stored if run.id not in self.damaged]
         self._reference = next((run for run in self.stored if run.collector == REFERENCE), None)
@@ -61,12 +63,19 @@ class SubjectJoin:
         )
         self.answered: set[str] = set()
         self.signals: set[str] = set()
+        self.withheld: dict[str, str] = {}
+        sampled = (run.id for run, _ in self._believed if run.collector == metrics.SAMPLER)
+        self._throughput.complete(self.regions, {name: self._slices[name].listing for name in sampled})
 
     def _damage(self, run: StoredRun) -> str | None:
         """A table that can't be read costs its run, and no other."""
         try:
             if run.variant and run.variant.sites:
                 self._slices[run.id] = StoredSlices(self._capture, run, self.listing)
+            if run.collector in (metrics.COUNTERS, metrics.SAMPLER):
+                self._throughput.load(run)
+                return None
+            if run.id in self._slices:
                 return None
             for visit in run.visits if run.collector != REFERENCE and not run.superseded else ():
                 self._table(run, visit)
@@ -165,26 +174,49 @@ class SubjectJoin:
             return
         regions = [region for region in self.regions if observation.wants_region(self.subject.path(region))]
         for run in self.stored:
-            for answered, (context, rows) in self._rows(run, observation, regions, grouped):
-                self.answered |= answered
-                if grouped and any(dimension.name == "kernel" for dimension in observation.scope):
-                    context = {"kernel": self.subject.kernel, **context}
-                for row in rows:
-                    self.signals.add(row.signal)
-                    if any(signals.selects(name, row.signal) for name in observation.signals):
-                        path, unit = self.subject.path(row.region), signals.unit_of(row.signal)
-                        yield Measurement(
-                            path,
-                            self.subject.kernel,
-                            row.signal,
-                            row.value,
-                            unit,
-                            row.low,
-                            row.high,
-                            row.attribution,
-                            context,
-                            run.id,
-                        )
+            if run.collector == metrics.COUNTERS:
+                found = self._counter_rows(run, observation, regions, grouped)
+            else:
+                found = self._attributed(run, self._rows(run, observation, regions, grouped))
+            for context, origin, row in found:
+                self.signals.add(row.signal)
+                if any(signals.selects(name, row.signal) for name in observation.signals):
+                    if grouped and any(dimension.name == "kernel" for dimension in observation.scope):
+                        context = {"kernel": self.subject.kernel, **context}
+                    yield Measurement(
+                        self.subject.path(row.region),
+                        self.subject.kernel,
+                        row.signal,
+                        row.value,
+                        run.units.get(row.signal) or signals.unit_of(row.signal),
+                        row.low,
+                        row.high,
+                        row.attribution,
+                        context,
+                        origin,
+                    )
+
+    def _attributed(
+        self, run: StoredRun, found: Iterable[tuple[set[str], tuple[Context, Iterable[Row]]]]
+    ) -> Iterator[tuple[Context, str, Row]]:
+        for answered, (context, rows) in found:
+            self.answered |= answered
+            yield from ((context, run.id, row) for row in rows)
+
+    def _counter_rows(
+        self, run: StoredRun, observation: Observation, regions: Sequence[str], grouped: bool
+    ) -> Iterator[tuple[Context, str, Row]]:
+        """Each with its run. What is known only of the whole kernel is given for any region of it."""
+        if not regions or not observation.groups & set(run.tasks):
+            return
+        scope, present = tuple(dimension for dimension in observation.scope if dimension.name != "kernel"), set()
+        for context, visits in self._by_launch(run, scope, grouped):
+            self.answered |= set(run.tasks)
+            for origin, row in self._throughput.rows(run, visits):
+                present.add(row.signal)
+                if row.region == KERNEL or row.region in regions:
+                    yield context, origin, row
+        self.withheld |= self._throughput.withheld(observation.signals, present)
 
     def _rows(
         self, run: StoredRun, observation: Observation, regions: Sequence[str], grouped: bool

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from argus.capture import ledger
 from argus.capture.store import Capture
-from argus.collectors.base import ON_THE_ORIGINAL, Collector, Progress, Unavailable, Work, ask
+from argus.collectors.base import ON_THE_ORIGINAL, Progress, Work, ask
+from argus.collectors.profiler import PASS_COST_S, PROFILING, Profiler, check_replayable, label_of
+from argus.collectors.profiler import PASSES as PASSES
 from argus.importers import ncu_report
-from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
+from argus.model.conflicts import CollectorSpec, Demand, Task
 from argus.model.errors import ArgusError
-from argus.model.findings import Finding
 from argus.model.launches import Allocation
 from argus.model.runs import Visit
 from argus.target import protocol as p
 from argus.toolchain import nsight
 
-PASSES = "counter passes"
 _MAX_PASSES = 32
-_PASS_COST_S = 0.1
 # Each group's metrics, and the most passes that they take.
 _GROUPS = {
     "stalls": ([ncu_report.SAMPLES, ncu_report.STALL_REASONS], 5),
@@ -39,22 +36,17 @@ class _Counted:
     allocations: tuple[Allocation, ...]
 
 
-class NsightCompute(Collector):
+class NsightCompute(Profiler):
     spec = CollectorSpec(
         "ncu",
         tuple(_GROUPS),
-        Traits(
-            frozenset({Effect.SUBSCRIBES, Effect.REPLAYS, Effect.SERIALISES}),
-            {Effect.SUBSCRIBES: "that subscription itself"},
-        ),
+        PROFILING,
         run_cost_s=1.0,
     )
-    starts_the_program = True
 
     def __init__(self, capture: Capture, start: int, progress: Progress) -> None:
         super().__init__(capture, start, progress)
         self._counted: dict[str, _Counted] = {}
-        self._scratch = Path()
 
     @classmethod
     def check(cls) -> None:
@@ -63,50 +55,36 @@ class NsightCompute(Collector):
     @classmethod
     def demand(cls, work: Work) -> Demand:
         groups = [(name, passes) for name, (_, passes) in _GROUPS.items() if name in work.groups]
-        if groups and work.communicates:
-            raise Unavailable("it may wait for another GPU, and would hang when Nsight Compute replays it")
-        tasks = tuple(Task(name, ON_THE_ORIGINAL, {PASSES: passes}, passes * _PASS_COST_S) for name, passes in groups)
+        if groups:
+            check_replayable(work)
+        tasks = tuple(Task(name, ON_THE_ORIGINAL, {PASSES: passes}, passes * PASS_COST_S) for name, passes in groups)
         return Demand(cls.spec, tasks, {PASSES: _MAX_PASSES})
 
-    def command(self, command: Sequence[str], scratch: Path) -> list[str]:
-        self._scratch = scratch
+    def options(self) -> dict[str, str]:
         groups = self.capture.manifest.request.groups
         metrics = [name for group, (names, _) in _GROUPS.items() if group in groups for name in names]
-        options = {
+        return {
             "--metrics": ",".join([ncu_report.EXECUTED, "gpu__time_duration.sum", *metrics]),
-            "--clock-control": "none",
             "--cache-control": "none",
-            "--target-processes": "all",
-            "--nvtx-include": f"{p.COUNTED_RANGE}/",
-            "--export": str(scratch / "report"),
-            "--log-file": str(scratch / "ncu.log"),
         }
-        return [str(nsight.ncu().path), "--nvtx", *(word for pair in options.items() for word in pair), *command]
 
     def visit(self, work: Work, reached: p.Reached, site: p.Site) -> None:
-        label = f"argus.{work.subject}.{reached.launch.index}"
+        label = label_of(work, reached)
         self._counted[label] = _Counted(work, reached, ask(site, p.RunCounted(label), p.Ran).allocations)
 
     def finish(self) -> None:
-        subjects, tool = self.capture.manifest.subjects, nsight.ncu()
-        waiting = {
-            label: counted
-            for label, counted in self._counted.items()
-            if any(launch.index == counted.reached.launch.index for launch in subjects[counted.work.subject].launches)
-        }
-        path, runs, unread = self._scratch / "report.ncu-rep", dict[str, str](), None
-        if path.exists():
-            self.capture.write(f"raw/start-{self.start}.ncu-rep", path.read_bytes())
+        tool = nsight.ncu()
+        waiting = {label: each for label, each in self._counted.items() if self.is_kept(each.work, each.reached)}
+        path, runs, unread = self.keep_report(""), dict[str, str](), None
         try:
-            for profiled in ncu_report.read(nsight.report_reader(tool), path) if path.exists() else ():
+            for profiled in ncu_report.read(nsight.report_reader(tool), path) if path else ():
                 label = next((name for name in profiled.ranges if name in waiting), None)
                 # The program's launch hooks and scratch allocator run inside the range too.
                 if label and profiled.kernel == waiting[label].work.kernel.name:
                     self._store(waiting.pop(label), profiled, runs, tool.version)
         except ArgusError as error:
             unread = str(error)
-        if waiting or (not self._counted and self._errors()):
-            self.capture.note(Finding("no_counters", "missing", self._diagnosis(len(waiting), unread)))
+        self.explain(len(waiting), unread, visited=bool(self._counted))
 
     def _store(
         self, counted: _Counted, profiled: ncu_report.ProfiledLaunch, runs: dict[str, str], version: str
@@ -136,21 +114,3 @@ class NsightCompute(Collector):
             )
         visit = Visit(counted.reached.launch.index, allocations=counted.allocations, facts=profiled.facts)
         ledger.add_visit(self.capture, runs[work.subject], visit, pa.table(columns))
-
-    def _errors(self) -> list[str]:
-        log = self._scratch / "ncu.log"
-        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-        errors = (line.removeprefix("==ERROR==").strip() for line in lines if line.startswith("==ERROR=="))
-        return list(dict.fromkeys(error for error in errors if "application returned" not in error))
-
-    def _diagnosis(self, launches: int, unread: str | None) -> str:
-        errors = self._errors()
-        if any("ERR_NVGPUCTRPERM" in error for error in errors):
-            return f"no hardware signals: this user may not read the GPU's counters. {nsight.PERMISSION_REMEDY}"
-        if any("resource" in error and "unavailable" in error for error in errors):
-            return (
-                "no hardware signals: another profiler holds the counters. "
-                "Stop it (DCGM, torch.profiler) and run again."
-            )
-        cause = " ".join(errors[:3]) or unread or "It gave no reason."
-        return f"Nsight Compute gave no counters for {launches or 'any'} of the launches. {cause} Try `argus doctor`."

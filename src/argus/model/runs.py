@@ -123,7 +123,8 @@ class StoredRun:
     """A run that exceeded the overhead budget is `superseded` by the runs that share out its probes.
 
     An `isolated` one measured a saved launch, without the application around it. One that was imported names its
-    `source` file, and says what was done to the GPU's `clocks`.
+    `source` file, and says what was done to the GPU's `clocks`. One that ran a `cut` variant has the offsets of its
+    new exits. `units` has the unit of each raw metric that it was asked for.
     """
 
     id: str
@@ -141,6 +142,8 @@ class StoredRun:
     isolated: bool = False
     source: str = ""
     clocks: str | None = None
+    cut: tuple[int, ...] = ()
+    units: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -207,6 +210,7 @@ class Run:
     traces: tuple[Tracing, ...] = ()
     isolated: bool = False
     source: str = ""
+    passes: int | None = None
 
 
 @dataclass(frozen=True)

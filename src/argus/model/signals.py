@@ -19,7 +19,7 @@ def group_of(name: str) -> Group:
     for signal, group in _SIGNALS:
         if signal.covers(name):
             return group
-    hint = suggestion(name, [*GROUPS, *(signal.stem.rstrip(".") for signal, _ in _SIGNALS)])
+    hint = suggestion(name, [*GROUPS, *(signal.stem.rstrip(".") for signal, _ in _SIGNALS if signal.stem)])
     raise InputError(f'unknown signal "{name}". {hint} `argus signals` lists them all.')
 
 

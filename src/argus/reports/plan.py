@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from argus.collectors.profiler import PASSES
 from argus.model.findings import Finding
-from argus.planner.plan import START_COST_S, Plan, why_apart
+from argus.planner.plan import START_COST_S, Plan, PlannedRun, why_apart
 from argus.reports.json import FORMAT
 from argus.reports.table import Table
 from argus.reports.text import layout
@@ -25,6 +26,11 @@ def _cost_s(plans: Plans) -> float:
     return _starts(plans) * START_COST_S + sum(run.cost_s for _, plan in plans for run in plan.runs)
 
 
+def _passes(run: PlannedRun) -> int | None:
+    """How often Nsight Compute will replay each launch."""
+    return round(sum(task.uses.get(PASSES, 0) for task in run.tasks)) or None
+
+
 def _apart(plan: Plan) -> Iterator[tuple[int, int, list[str]]]:
     for first, second in itertools.combinations(plan.runs, 2):
         yield first.number, second.number, why_apart(first, second)
@@ -39,6 +45,7 @@ def as_json(plans: Plans, findings: Sequence[Finding]) -> str:
                     "run": run.number,
                     "collector": run.collector.name,
                     "tasks": [task.name for task in run.tasks],
+                    "passes": _passes(run),
                     "start": run.start,
                     "after": run.after,
                     "estimated_cost_s": round(run.cost_s, 3),
@@ -65,6 +72,7 @@ def as_text(plans: Plans, findings: Sequence[Finding], max_overhead: float, *, t
                 str(run.start or "-"),
                 run.collector.name,
                 ", ".join(task.name for task in run.tasks),
+                str(_passes(run) or ""),
                 ", ".join(map(str, run.after)),
                 f"{run.cost_s:.1f}",
             ]
@@ -74,7 +82,12 @@ def as_text(plans: Plans, findings: Sequence[Finding], max_overhead: float, *, t
         if not plan.is_cheapest:
             notes.append("The search was cut short: a plan with fewer runs may exist.")
         tables.append(
-            Table(f"Plan for {subject}", ["run", "start", "collector", "measures", "after", "est. s"], rows, notes)
+            Table(
+                f"Plan for {subject}",
+                ["run", "start", "collector", "measures", "passes", "after", "est. s"],
+                rows,
+                notes,
+            )
         )
     starts = _starts(plans)
     summary = f"The command runs {'once' if starts == 1 else f'{starts} times'}."

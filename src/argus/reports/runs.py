@@ -8,9 +8,13 @@ from argus.reports.table import Table, without_empty_columns
 
 
 def _run_row(run: Run, all_regions: bool) -> list[str]:
-    what = "all regions" if run.collector in ("probes", "trace", "waits") and all_regions else ", ".join(run.tasks)
+    what = (
+        "all regions"
+        if run.collector in ("probes", "trace", "waits", "sampler") and all_regions
+        else ", ".join(run.tasks)
+    )
     row = [run.id, run.collector, what if what != run.collector else "", run.variant]
-    row.append("isolated" if run.isolated else "")
+    row += ["isolated" if run.isolated else "", str(run.passes or "")]
     if (d := run.disturbance) is None:
         return [*row, "", "", "", "", "", ""]
     slowdown = f"{d.slowdown - 1:+.1%}" if d.slowdown and d.verdict != "reference" else ""
@@ -42,6 +46,7 @@ def runs_table(section: Section) -> Table:
         "measures",
         "binary",
         "launch",
+        "passes",
         "kernel",
         "slowdown",
         "registers",

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from argus.analysis.join import Section
+from argus.model import metrics
 from argus.model.regions import AMBIGUOUS
 from argus.model.runs import Build, Measurement
 from argus.model.scopes import ROLE, SHARED_CODE
-from argus.reports import cells, trace_tables
+from argus.reports import cells, throughput_tables, trace_tables
 from argus.reports.runs import runs_table
 from argus.reports.table import Table, without_empty_columns
 
@@ -40,6 +41,7 @@ _BY_SCOPE = (
     "completion.latency",
     "pc.samples",
     "executed.instructions",
+    "throughput.dram.read_bytes",
     "sass.instructions",
 )
 _ORIGINS = {"pc": "stalls", "sass": "SASS and mix", "wait": "waits"}
@@ -48,6 +50,7 @@ _ORIGINS = {"pc": "stalls", "sass": "SASS and mix", "wait": "waits"}
 def tables(section: Section) -> Iterator[Table]:
     yield _regions(section)
     yield from _of_traces(section)
+    yield from throughput_tables.tables(section, _by_region(section))
     if all(region.path.startswith("loop@") for region in section.build.regions) and (lines := _lines(section)).rows:
         yield lines
     if any(set(m.context) - {"kernel"} for m in section.grouped):
@@ -133,6 +136,7 @@ def _regions(section: Section) -> Table:
     origins: dict[str, dict[str, None]] = {}
     for measurement in section.overview:
         family = measurement.signal.partition(".")[0]
+        family = "metrics" if metrics.is_metric(measurement.signal) else family
         origins.setdefault(_ORIGINS.get(family, family), {})[measurement.run] = None
     notes = [*_roles(section.build), *_coverage(section)]
     if measured:
@@ -176,13 +180,15 @@ def _groups(section: Section) -> Table:
                 f"{name}={'none' if value is None else value}" for name, value in m.context.items() if name != "kernel"
             )
             groups.setdefault(context or "all", {})[m.region] = _group_cell(m)
+    regions = [*section.regions, ""]
     rows = [
-        [context, *(values.get(section.subject.path(r), "") for r in section.regions)]
-        for context, values in groups.items()
+        [context, *(values.get(section.subject.path(r), "") for r in regions)] for context, values in groups.items()
     ]
     notes = (
         [f"The first {_MOST_GROUPS} of {len(rows):,}. --format csv has them all."] if len(rows) > _MOST_GROUPS else []
     )
     if any(m.signal == signal and m.context.get(ROLE) == SHARED_CODE for m in section.grouped):
         notes.append(f"{SHARED_CODE} is code that several roles run. It is in their upper bounds, not in their values.")
-    return without_empty_columns(f"{signal} by scope", ["scope", *section.regions], rows[:_MOST_GROUPS], notes)
+    return without_empty_columns(
+        f"{signal} by scope", ["scope", *section.regions, throughput_tables.WHOLE], rows[:_MOST_GROUPS], notes
+    )

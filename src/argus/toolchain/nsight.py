@@ -27,14 +27,16 @@ def ncu() -> Tool:
     return tool
 
 
+def roots(tool: Tool) -> list[Path]:
+    """Where it may be installed: `ncu` may be a link to its folder, or a script beside it or in another prefix."""
+    here, release = tool.path.resolve().parent, ".".join(tool.version.split(".")[:3])
+    return [here, here.parent / f"nsight-compute-{release}", Path("/opt/nvidia/nsight-compute", release)]
+
+
 def report_reader(tool: Tool | None = None) -> Any:
     """`ncu_report`: the copy beside this `ncu` if there is one, since it reads that release's files."""
-    folders: list[Path] = []
-    if tool:
-        # `ncu` may be a link to its folder, or a script beside it or in another prefix.
-        here, release = tool.path.resolve().parent, ".".join(tool.version.split(".")[:3])
-        roots = [here, here.parent / f"nsight-compute-{release}", Path("/opt/nvidia/nsight-compute", release)]
-        folders = [root / "extras/python" for root in roots if (root / "extras/python/ncu_report.py").is_file()]
+    places = [root / "extras/python" for root in roots(tool)] if tool else []
+    folders = [folder for folder in places if (folder / "ncu_report.py").is_file()]
     sys.path[:0] = added = [str(folder) for folder in folders[:1]]
     try:
         return importlib.import_module("ncu_report")

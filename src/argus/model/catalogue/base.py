@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from argus.model.metrics import is_metric
+
 INSTRUCTIONS = "instructions"
 
 
 @dataclass(frozen=True)
 class Signal:
-    """A name that ends in `<...>` stands for a family."""
+    """A name that ends in `<...>` stands for a family, and one that is nothing else for Nsight Compute's metrics."""
 
     name: str
     unit: str
@@ -21,6 +23,8 @@ class Signal:
         return self.name.partition("<")[0]
 
     def covers(self, name: str) -> bool:
+        if not self.stem:
+            return is_metric(name)
         if self.stem == self.name:
             return name == self.name
         return name.startswith(self.stem) or name == self.stem.rstrip(".")

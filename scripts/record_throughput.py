@@ -1,0 +1,34 @@
+"""Records, on a GPU with Nsight Compute, the capture that the tests of `throughput` replay.
+
+python scripts/record_throughput.py
+"""
+
+import gzip
+import shutil
+import subprocess
+import sys
+
+from record_fixtures import NEUTRAL, RECORDED, ROOT, neutral_environment
+
+PROGRAM = """import argus, gemm, gluon_softmax, phased
+phased.program(1 << 28)
+gemm.launch(*gemm.make_inputs())
+gluon_softmax.launch(*gluon_softmax.make_inputs())
+"""
+RAW = "sm__inst_executed.sum,sm__ops_path_tensor_src_bf16_dst_fp32.sum,lts__t_sector_hit_rate.pct,branch_inst_executed"
+
+
+def main():
+    environment = neutral_environment()
+    shutil.copy(ROOT / "benchmarks/phased.py", NEUTRAL)
+    (NEUTRAL / "program.py").write_text(PROGRAM)
+    arguments = ["-o", "capture", "--signals", f"throughput,{RAW}", "--", "python", "program.py"]
+    subprocess.run([sys.executable, "-m", "argus", "run", *arguments], cwd=NEUTRAL, env=environment, check=True)
+    shutil.rmtree(RECORDED / "throughput", ignore_errors=True)
+    shutil.copytree(NEUTRAL / "capture", RECORDED / "throughput", ignore=shutil.ignore_patterns("raw"))
+    report = next((NEUTRAL / "capture/raw").glob("*-sampler.ncu-rep")).read_bytes()
+    (RECORDED / "samples.ncu-rep.gz").write_bytes(gzip.compress(report, mtime=0))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Counters of the whole GPU, divided among regions where that is valid."""

@@ -1,0 +1,43 @@
+"""Phases as the PM samples in which the GPU's warps were in the same regions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from argus.analysis.counts import Values
+from argus.analysis.throughput.counted import BYTES, DURATION, NOISE, Counted, Part
+from argus.analysis.throughput.ranges import Range
+from argus.capture.instructions import Listed
+from argus.model import metrics as m
+from argus.model.runs import StoredRun
+
+
+def parts(
+    whole: Counted, run: StoredRun, tables: Sequence[Mapping[str, Values]], listing: Sequence[Listed]
+) -> list[Part]:
+    """`listing` has the trace's windows, and `tables` the samples of the launches of `whole`."""
+    samples = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    labels = np.array([name.removeprefix(m.INSIDE) for name in samples if name.startswith(m.INSIDE)])
+    present = np.stack([samples[m.INSIDE + label] > 0 for label in labels], axis=1)
+    counters = {name: samples[name] for name, _ in m.SAMPLED.values()}
+    counters[m.DURATION] = samples["end_ns"] - samples["start_ns"]
+    launches = {visit.launch for visit in whole.visits}
+    visits = [visit for visit in run.visits if visit.launch in launches]
+    trace_bytes = sum(visit.tracing.buffer_bytes for visit in visits if visit.tracing)
+    slowdown = max((visit.slowdown or 1.0 for visit in visits), default=1.0)
+    found = []
+    for held in np.unique(present, axis=0):
+        rows, names = (present == held).all(axis=1), tuple(map(str, labels[held]))
+        counted = whole.amounts({name: float(values[rows].sum()) for name, values in counters.items()})
+        amounts = {}
+        for name, amount in counted.items():
+            # The samples hold the trace's own stores and cycles too.
+            extra = trace_bytes if name in BYTES else amount * max(1 - 1 / slowdown, 0) * (name == DURATION)
+            noise = NOISE * amount if len(names) > 1 else whole.noise(name, amount)
+            if name not in whole.run.units:  # a raw metric is of the untouched binary
+                amounts[name] = Range.around(amount, noise + extra, noise)
+        windows = np.array([*(not set(row.windows).isdisjoint(names) for row in listing), False])
+        found.append(Part(run.id, amounts, {name: values * windows for name, values in whole.columns.items()}, names))
+    return found

@@ -1,0 +1,68 @@
+"""Rates, and where they stand against the roofline."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from argus.analysis.throughput import operations
+from argus.analysis.throughput.counted import DURATION, L2, NS_PER_S, PIPE, READ, WRITE, Counted
+from argus.analysis.throughput.ranges import Range, greatest, total
+from argus.model import metrics as m
+
+CEILING = "throughput.ceiling."
+DRAM = "dram"
+# A divisor whose bounds are further apart than this factor gives no ratio.
+_WIDEST = 3.0
+
+
+def ceilings(whole: Counted) -> dict[str, Range]:
+    """Of DRAM, and of each kind of operation."""
+    found = {}
+    rate, streamed_bytes = whole.mean(m.DRAM_CEILING), whole.mean(m.STREAMED_BYTES)
+    if rate and streamed_bytes:  # L2 may have held a part of the stream
+        held = whole.cache_bytes / len(whole.visits) / streamed_bytes
+        found[DRAM] = Range.around(rate, held * rate + whole.noise("", rate), whole.noise("", rate))
+    clocks_hz = whole.values(m.CLOCK)
+    for kind, (name, factor) in m.PEAK_OPS.items():
+        if (peak := whole.mean(name)) and all(clocks_hz or [0]):
+            found[kind] = Range(sum(clocks_hz) / len(clocks_hz), min(clocks_hz), max(clocks_hz)) * (peak * factor)
+    return found
+
+
+def _divides(amount: Range) -> bool:
+    return amount.low > 0 and amount.high <= _WIDEST * amount.low
+
+
+def rates(
+    amounts: Mapping[str, Range],
+    ops: Mapping[str, float] | None,
+    shared: Mapping[str, Range],
+    roofs: Mapping[str, Range],
+) -> dict[str, Range]:
+    """The `ops` were done while the `amounts` were counted, or the `shared` ones, which are other regions' too."""
+    found = {}
+    dram = amounts[READ] + amounts[WRITE] if READ in amounts and WRITE in amounts else None
+    if _divides(duration_ns := amounts.get(DURATION, Range())):
+        for name, size in (("throughput.dram.rate", dram), ("throughput.l2.rate", amounts.get(L2))):
+            if size:
+                found[name] = size / duration_ns * NS_PER_S
+        found |= {name: (busy / duration_ns).within(0, 1) for name, busy in amounts.items() if name.startswith(PIPE)}
+        if dram and DRAM in roofs:
+            found["throughput.roof.memory"] = found["throughput.dram.rate"] / roofs[DRAM]
+    if ops is None:
+        return found
+    done = Range.exactly(sum(ops.values()))
+    beside = {name: shared.get(name, Range()) for name in (READ, WRITE, DURATION)}
+    span_ns = duration_ns + Range(beside[DURATION].value, 0, beside[DURATION].high)
+    if dram and _divides(moved := dram + Range(0, 0, beside[READ].high + beside[WRITE].high)):
+        found["throughput.intensity"] = done / moved
+    if _divides(span_ns):
+        found["throughput.op_rate"] = done / span_ns * NS_PER_S
+        if roofs.keys() >= {kind for kind, count in ops.items() if count}:
+            needed = {kind: Range.exactly(n * NS_PER_S) / roofs[kind] / span_ns for kind, n in ops.items() if n}
+            units = {operations.unit_of(kind) for kind in needed}
+            busy = (total(each for kind, each in needed.items() if operations.unit_of(kind) == u) for u in units)
+            found["throughput.roof.compute"] = greatest(busy).within(0, 1)
+    if len(both := [each for name, each in found.items() if name.startswith("throughput.roof.")]) == 2:
+        found["throughput.roofline"] = greatest(both)
+    return found

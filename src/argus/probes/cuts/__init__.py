@@ -1,0 +1,1 @@
+"""Variants that exit at the boundary between two phases."""
