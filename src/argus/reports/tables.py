@@ -11,7 +11,7 @@ from argus.model import metrics
 from argus.model.regions import AMBIGUOUS
 from argus.model.runs import Build, Measurement
 from argus.model.scopes import ROLE, SHARED_CODE
-from argus.reports import cells, throughput_tables, trace_tables
+from argus.reports import cells, compiler_table, throughput_tables, trace_tables
 from argus.reports.runs import runs_table
 from argus.reports.table import Table, without_empty_columns
 
@@ -44,13 +44,14 @@ _BY_SCOPE = (
     "throughput.dram.read_bytes",
     "sass.instructions",
 )
-_ORIGINS = {"pc": "stalls", "sass": "SASS and mix", "wait": "waits"}
+_ORIGINS = dict.fromkeys(("ttir", "ttgir", "ptx"), "IR") | {"pc": "stalls", "sass": "SASS and mix", "wait": "waits"}
 
 
 def tables(section: Section) -> Iterator[Table]:
     yield _regions(section)
     yield from _of_traces(section)
     yield from throughput_tables.tables(section, _by_region(section))
+    yield from compiler_table.tables(_by_region(section))
     if all(region.path.startswith("loop@") for region in section.build.regions) and (lines := _lines(section)).rows:
         yield lines
     if any(set(m.context) - {"kernel"} for m in section.grouped):
@@ -133,6 +134,7 @@ def _regions(section: Section) -> Table:
         [region, *(cell(signals) for _, cell in columns), locations.get(region, "")]
         for region, signals in _by_region(section).items()
     ]
+    rows = [row for row in rows if any(row[1:])]
     origins: dict[str, dict[str, None]] = {}
     for measurement in section.overview:
         family = measurement.signal.partition(".")[0]
