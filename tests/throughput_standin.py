@@ -142,7 +142,7 @@ def measure(folder, built, signals="throughput", *, region=None, launches=1, **b
     request = Request((argus.observe(region, signals=signals),))
     capture = Capture.create(folder, Manifest(request=request, finished=True))
     prepared = preparing.prepare("b", built.kernel, built.compiled.ptx, request, loaded=built.compiled.sources())
-    work = replace(preparing.add_subject(capture, prepared, "", SHAPE), memo=MEMOS.setdefault(id(built), {}))
+    work = replace(preparing.add_subject(capture, prepared, "", SHAPE), memo=MEMOS.setdefault(built.compiled.cubin, {}))
     key = LaunchKey(0, 0, "", built.kernel.label, SHAPE.grid, "", 0)
     all_launches = [Launch(key, index, 0, SHAPE, built.kernel.code_hash) for index in range(launches)]
     for launch in all_launches:

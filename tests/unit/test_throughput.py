@@ -257,3 +257,26 @@ def test_operations_of_an_instruction(text, kind, a_warp):
 def test_nested_regions_have_a_common_one():
     sets = [("a/b", "a/c/d"), ("a", "ab"), ("a/b",), ()]
     assert [m.common_region(each) for each in sets] == ["a", "", "a/b", ""]
+
+
+def test_what_nested_regions_share_is_their_parents(tmp_path):
+    source = """
+        @triton.jit
+        def kernel(x_ptr, N):
+            lanes = x_ptr + tl.arange(0, 1024)
+            total = tl.zeros((1024,), tl.float32)
+            with argus.region("gather"):
+                for at in range(N):
+                    with argus.region("left"):
+                        total += tl.load(lanes + at * 2048)
+                    with argus.region("right"):
+                        total *= tl.load(lanes + at * 2048 + 1024)
+            with argus.region("scatter"):
+                for at in range(N):
+                    tl.store(lanes + at * 1024, total)
+    """
+    subject = compiled.from_source(tmp_path, source)
+    read = rows(measure(tmp_path / "capture", subject), READ)
+    left, right = (moved(subject, "LDG", f"gather/{name}") for name in ("left", "right"))
+    assert (read["gather"].value, read["gather"].attribution) == (left + right, "shared")
+    assert read["gather/left"].value == 0 < left <= read["gather/left"].high

@@ -68,13 +68,14 @@ HAS_TABLE = "has_table"
 INSIDE = "inside."
 
 _UNPREFIXED = re.compile(r"(branch_|thread_)?inst_executed\w*|memory_(l[12]_|type|access)\w*")
+_TRIAGE = re.compile(r"([A-Z_]+\.)?Triage\w*\.")
 _SOURCE_PREFIXES = "derived__", "sass__", "smsp__"
 _NOT_COUNTS = re.compile(r"derived__.*(avg|_pct|_nway).*|memory_.*type|smsp__(maximum|pcsamp_(interval|buf|agg)).*")
 
 
 def is_metric(name: str) -> bool:
     """Whether a name is written like one of Nsight Compute's. Only `ncu` knows whether it is one."""
-    return "__" in name.partition(".")[0] or ".Triage" in name or bool(_UNPREFIXED.fullmatch(name))
+    return "__" in name.partition(".")[0] or bool(_UNPREFIXED.fullmatch(name) or _TRIAGE.match(name))
 
 
 def counts_instructions(name: str) -> bool:
