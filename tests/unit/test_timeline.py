@@ -1,6 +1,7 @@
 """One process's timeline: scripts with known answers, and random ones against a count of each microsecond."""
 
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import ALL_REDUCE, Script, found, reported, values
 
+from argus.analysis.system import intervals
 from argus.analysis.system.idle import CAUSES
 from argus.analysis.system.intervals import Nest, Spans, cut
 
@@ -243,7 +245,7 @@ activities = st.tuples(
 )
 
 
-@settings(deadline=None, max_examples=150)
+@settings(deadline=None, max_examples=80)
 @given(st.lists(activities, min_size=1, max_size=14), spans, spans)
 def test_every_microsecond_is_counted_once(work, ranges, syncs):
     script, running = Script(), {}
@@ -267,6 +269,11 @@ def test_every_microsecond_is_counted_once(work, ranges, syncs):
             if name == ALL_REDUCE:
                 expected[f"comm.{'hidden' if {'k', 'j'} & {*names} else 'exposed'}_time"][path] += 1 / names.count(name)
     report = reported(script)
+    with mock.patch.object(intervals, "BLOCK", 3):
+        in_blocks = reported(script)
+    for signal in {m.signal for m in report.measurements + in_blocks.measurements}:
+        for field in ("low", "value", "high"):
+            assert values(in_blocks, signal, field) == pytest.approx(values(report, signal, field), abs=2e-3)
     for signal, totals in expected.items():
         assert values(report, signal) == pytest.approx(dict(+totals), abs=1e-3), signal
 

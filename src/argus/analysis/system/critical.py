@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from argus.analysis.system.facts import Column, Facts, of_activities
 from argus.analysis.system.host import Host
-from argus.analysis.system.intervals import Ints, Spans, pick, rows_by, shares
+from argus.analysis.system.intervals import Flags, Ints, Spans, blocks, narrowed, pick, rows_by, separate_blocks, shares
 from argus.analysis.system.order import PROMPT_NS, Order
 from argus.analysis.system.records import Records
 
@@ -20,18 +21,40 @@ _SKEW_NS = 5_000
 def _awaited(records: Records, host: Host, order: Order) -> Ints:
     """For each activity, the last one for which its thread had blocked before issuing it, or -1."""
     calls, work = records.calls, records.activities
-    waited = np.where(calls.are("sync"), order.last_ended(calls.end + _SKEW_NS), -1)
-    copies = np.flatnonzero(pick(calls.are("copy"), records.call, 0))
+    syncs, copies = np.flatnonzero(calls.are("sync")), np.flatnonzero(pick(calls.are("copy"), records.call, 0))
     copies = copies[work.end[copies] <= calls.end[records.call[copies]] + _SKEW_NS]
-    waited[records.call[copies]] = copies
-    waits = np.flatnonzero(order.end_of(waited) > calls.start)
-    waits = waits[np.argsort(calls.end[waits], kind="stable")]
-    awaited = np.full(len(work.start), -1)
-    for rows in rows_by(records.thread):
-        patron = host.patrons.get(int(records.thread[rows[0]]))
-        own = waits[np.isin(calls.thread[waits], [each for each, its in host.patrons.items() if its == patron])]
-        awaited[rows] = pick(waited[own], np.searchsorted(calls.end[own], records.issued[rows], side="right") - 1, -1)
-    return np.where(awaited < np.arange(len(awaited)), awaited, -1)
+    waits, waited = (
+        np.append(syncs, records.call[copies]),
+        np.append(order.last_ended(calls.end[syncs] + _SKEW_NS), copies),
+    )
+    blocked = np.flatnonzero(order.end_of(waited) > calls.start[waits])
+    blocked = blocked[np.argsort(calls.end[waits[blocked]], kind="stable")]
+    awaited = np.full_like(order.blocker, -1)
+    for launched in rows_by(records.thread):
+        patron = host.patrons.get(int(records.thread[launched[0]]))
+        own = blocked[
+            np.isin(calls.thread[waits[blocked]], [each for each, its in host.patrons.items() if its == patron])
+        ]
+        ends, before = calls.end[waits[own]], waited[own]
+        for rows in blocks(launched):
+            found = pick(before, np.searchsorted(ends, records.issued[rows], side="right") - 1, -1)
+            awaited[rows] = np.where(found < rows, found, -1)
+    return awaited
+
+
+def _chain(records: Records, host: Host, order: Order) -> tuple[Ints, Flags]:
+    """The activities on the path, and for each whether the path comes to it from the host."""
+    work, links = records.activities, _awaited(records, host, order)
+    by_host = np.zeros(len(links), np.bool_)
+    for rows in blocks(np.arange(len(links))):
+        freed = order.end_of(blocker := order.blocker[rows])
+        is_prompt = (freed >= records.handed[rows]) | (work.start[rows] - freed <= PROMPT_NS)
+        by_host[rows] = (records.call[rows] >= 0) & ~(is_prompt & (freed >= records.issued[rows]))
+        links[rows] = np.select([by_host[rows], blocker >= 0], [links[rows], blocker], order.latest[rows])
+    on_path, row = np.zeros(len(links), np.bool_), int(work.end.argmax())
+    while row >= 0:
+        on_path[row], row = True, links.item(row)
+    return narrowed(np.flatnonzero(on_path)), by_host[on_path]
 
 
 def critical_path(records: Records, host: Host, order: Order, disturbed: Spans) -> Iterator[Facts]:
@@ -39,35 +62,28 @@ def critical_path(records: Records, host: Host, order: Order, disturbed: Spans) 
     work = records.activities
     if not (records.call >= 0).any():
         return
-    blocked = order.end_of(order.blocker)
-    is_queued = (blocked >= records.issued) & ((blocked >= records.handed) | (work.start - blocked <= PROMPT_NS))
-    by_host = (records.call >= 0) & ~is_queued
-    before = np.where(order.blocker >= 0, order.blocker, order.latest)
-    before = np.where(by_host, _awaited(records, host, order), before)
-    links, chain = before.tolist(), [int(work.end.argmax())]
-    while (link := links[chain[-1]]) >= 0:
-        chain.append(link)
-    path = np.array(chain[::-1])
-    origin = np.where(records.call >= 0, records.issued, work.start).min()
-    begun = np.where(by_host[path], records.handed[path], work.start[path])
-    since = np.minimum(np.append(origin, work.end[path[:-1]]), begun)
-    since = np.minimum.accumulate(since[::-1])[::-1]
-    until = np.append(since[1:], work.end[path[-1]])
-    own = np.where(by_host[path], np.minimum(begun, until), since)
+    path, by_host = _chain(records, host, order)
+    origin = records.issued.min(where=records.call >= 0, initial=work.start[0])
+    begun = np.where(by_host, records.handed[path], work.start[path])
+    # Each activity's part of the path lies between two turns, and is the host's until it has `begun`.
+    turns = np.append(np.minimum(np.append(origin, work.end[path[:-1]]), begun), work.end[path[-1]])
+    np.minimum.accumulate(turns[::-1], out=turns[::-1])
+    begun = np.where(by_host, np.minimum(begun, turns[1:]), turns[:-1])
 
-    def on_gpu() -> Iterator[Column]:
-        value, high = np.zeros(len(work.start)), disturbed.outside(work.start, work.end)
-        value[path] = disturbed.outside(own, until)
-        high[path] += disturbed.outside(own, np.maximum(own, work.start[path]))
-        alone_ns = shares(work.start, work.end)[1]
-        yield Column(SIGNAL, value, np.maximum(value - (work.end - work.start - alone_ns), 0), high, is_inferred=True)
+    def on_gpu(rows: Ints) -> Iterator[Column]:
+        start, end, steps = work.start[rows], work.end[rows], slice(*np.searchsorted(path, [rows[0], rows[-1] + 1]))
+        value, high, own = np.zeros(len(rows)), disturbed.outside(start, end), path[steps] - rows[0]
+        value[own] = disturbed.outside(begun[steps], turns[1:][steps])
+        high[own] += disturbed.outside(begun[steps], np.maximum(begun[steps], start[own]))
+        beside_ns = end - start - shares(start, end)[1]
+        yield Column(SIGNAL, value, np.maximum(value - beside_ns, 0), high, is_inferred=True)
 
-    def on_host() -> Iterator[Column]:
-        value, low = (spans.outside(pieces.start, pieces.end) for spans in (disturbed, disturbed | records.busy))
-        yield Column(SIGNAL, value, low, is_inferred=True)
-
-    late = np.flatnonzero(by_host[path])
-    threads = records.thread[path[late]]
-    pieces = host.doing(threads, since[late], own[late])
-    yield of_activities(records, on_gpu)
-    yield Facts(pieces.region, {"thread": threads[pieces.whole]}, on_host)
+    for rows in separate_blocks(narrowed(np.arange(len(work.start))), work.start, work.end):
+        yield of_activities(records, rows, on_gpu)
+    doubtful = disturbed | records.busy if len(disturbed) else records.busy
+    for steps in blocks(np.flatnonzero(by_host)):
+        threads = records.thread[path[steps]]
+        for part in host.doing(threads, turns[steps], begun[steps]):
+            value, low = (spans.outside(part.start, part.end) for spans in (disturbed, doubtful))
+            column = Column(SIGNAL, value, low, is_inferred=True)
+            yield Facts(part.region, {"thread": threads[part.whole]}, partial(iter, [column]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Column:
     value: Numbers
     low: Numbers | None = None
     high: Numbers | None = None
-    is_inferred: bool = False
+    is_inferred: bool | Flags = False
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,12 @@ class Facts:
     kernel: Ints | None = None
 
 
-def of_activities(records: Records, columns: Callable[[], Iterator[Column]], rows: Ints | None = None) -> Facts:
-    work, chosen = records.activities, slice(None) if rows is None else rows
+def of_activities(records: Records, rows: Ints, columns: Callable[[Ints], Iterator[Column]]) -> Facts:
+    """`columns` gives the values of those rows."""
+    work = records.activities
     coordinates = {"device": work.device, "stream": work.stream, "thread": records.thread, "launch": records.launch}
-    coordinates = {name: values[chosen] for name, values in coordinates.items()}
-    return Facts(work.region[chosen], coordinates, columns, records.kernel[chosen])
+    coordinates = {name: values[rows] for name, values in coordinates.items()}
+    return Facts(work.region[rows], coordinates, partial(columns, rows), records.kernel[rows])
 
 
 def path_of(host: str, kernel: str | None) -> str:
@@ -77,6 +79,7 @@ class Tally:
         self._records, self._observation = records, observation
         self._names = [dimension.name for dimension in observation.scope] if grouped else []
         self._sums: dict[tuple[str, str | None, str, tuple[object, ...]], _Sum] = {}
+        self._wants_region = cache(observation.wants_region)
         self.signals: set[str] = set()
         self.is_selected = not any(dimension.selects for dimension in observation.scope)
 
@@ -104,7 +107,7 @@ class Tally:
             context[name] = {"kernel": kernel, "rank": records.timeline.rank}.get(
                 name, None if number == -1 else number
             )
-        return (path, kernel, context) if observation.wants_region(path) else None
+        return (path, kernel, context) if self._wants_region(path) else None
 
     def add(self, facts: Facts) -> None:
         if not (held := self._selected(facts)).any():
@@ -122,12 +125,14 @@ class Tally:
             if not any(signals.selects(name, column.signal) for name in self._observation.signals):
                 continue
             bounded = np.stack([value, low, high], axis=1)
+            inferences = np.bincount(group, np.broadcast_to(column.is_inferred, len(held))[rows]).tolist()
             for number in np.flatnonzero(high).tolist():
                 if place := places[number]:
                     path, kernel, context = place
-                    total = self._sums.setdefault((path, kernel, column.signal, (*context.values(),)), _Sum(context))
+                    if not (total := self._sums.get(key := (path, kernel, column.signal, (*context.values(),)))):
+                        total = self._sums[key] = _Sum(context)
                     total.bounded += bounded[number]
-                    total.is_inferred |= column.is_inferred
+                    total.is_inferred |= bool(inferences[number])
 
     def measurements(
         self, slack: Callable[[str, str | None, str], tuple[float, float]], is_closed: Callable[[str], bool]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from argus.analysis.system.facts import Column, Facts
-from argus.analysis.system.intervals import NONE, Ints, Nest, Spans, cut, distinct, pick, rows_by
-from argus.analysis.system.records import CALL_KINDS, OUTSIDE, Records
+from argus.analysis.system.intervals import NONE, Ints, Nest, Spans, block_starts, blocks, cut, distinct, pick, rows_by
+from argus.analysis.system.records import CALL_KINDS, OUTSIDE, Ranges, Records
 
 _SAMPLED_CALLS = 64
 
@@ -24,10 +24,6 @@ class Pieces:
     end: Ints
     region: Ints
     call: Ints
-
-
-def _joined(parts: list[Pieces]) -> Pieces:
-    return Pieces(*(np.concatenate([NONE, *(getattr(part, f.name) for part in parts)]) for f in fields(Pieces)))
 
 
 class Host:
@@ -56,60 +52,61 @@ class Host:
         }
         return max(votes, key=votes.__getitem__) if any(votes.values()) else thread
 
-    def doing(self, threads: Ints, starts: Ints, ends: Ints) -> Pieces:
+    def doing(self, threads: Ints, starts: Ints, ends: Ints) -> Iterator[Pieces]:
         """Cuts each interval where its thread changed region or call. Outside both, a thread is its patron."""
         ranges, calls = self._records.ranges, self._records.calls
-        parts = []
         for rows in rows_by(threads):
             family = dict.fromkeys((self.patrons[thread := int(threads[rows[0]])], thread))
-            edges = distinct(*(nests[each].edges for each in family for nests in (self._ranges, self._calls)))
-            whole, start, end = cut(starts[rows], ends[rows], edges)
-            inner, call = np.full((2, len(whole)), -1)
-            for each in family:
-                for found, nest in ((inner, self._ranges[each]), (call, self._calls[each])):
-                    np.copyto(found, own := nest.at(start), where=own >= 0)
-            region = np.where(call >= 0, pick(calls.region, call, OUTSIDE), pick(ranges.region, inner, OUTSIDE))
-            parts.append(Pieces(rows[whole], start, end, region, call))
-        return _joined(parts)
+            all_edges = [nests[each].edges for each in family for nests in (self._ranges, self._calls)]
+            marks = distinct(*(block_starts(edges) for edges in all_edges))
+            of, begins, stops = cut(starts[rows], ends[rows], marks)
+            for near in rows_by(np.searchsorted(marks, begins, side="right")):
+                extent = begins[near].min(), stops[near].max()
+                edges = distinct(*(each[slice(*np.searchsorted(each, extent))] for each in all_edges))
+                whole, start, end = cut(begins[near], stops[near], edges)
+                inner, call = np.full((2, len(whole)), -1)
+                for each in family:
+                    for found, nest in ((inner, self._ranges[each]), (call, self._calls[each])):
+                        np.copyto(found, own := nest.at(start), where=own >= 0)
+                region = np.where(call >= 0, pick(calls.region, call, OUTSIDE), pick(ranges.region, inner, OUTSIDE))
+                yield Pieces(rows[of[near[whole]]], start, end, region, call)
 
-    def _lives(self) -> Pieces:
-        """The innermost region over the life of each thread that has regions, or gives work outside them all."""
+    def _lives(self) -> Iterator[tuple[int, Ints, Ints, Ints]]:
+        """Stretches in one innermost region, of each thread that has regions or gives work outside them all."""
         ranges, calls = self._records.ranges, self._records.calls
         working = calls.are("launch", "graph", "copy", "memset", "collective") & (calls.region == OUTSIDE)
-        parts = []
         for thread in sorted({*self._range_rows, *np.unique(calls.thread[working]).tolist()}):
             rows = self._call_rows.get(thread, NONE)
             life = np.array([calls.start[rows[0]], calls.end[rows].max()]) if len(rows) else NONE
             edges = distinct(self._ranges[thread].edges, life)
-            inner = self._ranges[thread].at(edges[:-1])
-            own = (inner >= 0) | (self.patrons[thread] == thread)
-            region = pick(ranges.region, inner[own], OUTSIDE)
-            count = len(region)
-            parts.append(Pieces(np.full(count, thread), edges[:-1][own], edges[1:][own], region, np.full(count, -1)))
-        return _joined(parts)
+            for start, end in zip(blocks(edges[:-1]), blocks(edges[1:]), strict=True):
+                inner = self._ranges[thread].at(start)
+                own = (inner >= 0) | (self.patrons[thread] == thread)
+                yield thread, pick(ranges.region, inner[own], OUTSIDE), start[own], end[own]
 
     def facts(self, held_up: Spans) -> Iterator[Facts]:
         """While another rank was `held_up` by Argus, this one may have waited for it."""
         records = self._records
         ranges, calls, doubtful = records.ranges, records.calls, records.pauses | held_up
 
-        def time(signal: str, start: Ints, end: Ints) -> Iterator[Column]:
-            yield Column(signal, records.pauses.outside(start, end), doubtful.outside(start, end))
+        def timed(signal: str, thread: int, region: Ints, start: Ints, end: Ints) -> Facts:
+            column = Column(signal, records.pauses.outside(start, end), doubtful.outside(start, end))
+            return Facts(region, {"thread": np.full(len(region), thread)}, partial(iter, [column]))
 
-        def count(signal: str, number: int) -> Iterator[Column]:
-            yield Column(signal, np.ones(number))
+        def counted(signal: str, table: Ranges, rows: Ints) -> Iterator[Facts]:
+            for block in blocks(rows):
+                column = Column(signal, np.ones(len(block)))
+                yield Facts(table.region[block], {"thread": table.thread[block]}, partial(iter, [column]))
 
-        yield Facts(ranges.region, {"thread": ranges.thread}, partial(count, "host.entries", len(ranges.start)))
-        lives = self._lives()
-        yield Facts(lives.region, {"thread": lives.whole}, partial(time, "host.time", lives.start, lives.end))
-        for rows in rows_by(calls.kind):
-            if (kind := CALL_KINDS[calls.kind[rows[0]]]) != "other":
-                columns = partial(count, f"host.calls.{kind}", len(rows))
-                yield Facts(calls.region[rows], {"thread": calls.thread[rows]}, columns)
-        start = np.concatenate([NONE, *(nest.edges[:-1] for nest in self._calls.values())])
-        end = np.concatenate([NONE, *(nest.edges[1:] for nest in self._calls.values())])
-        call = np.concatenate([NONE, *(nest.at(nest.edges[:-1]) for nest in self._calls.values())])
-        for rows in rows_by(pick(calls.kind, call, -1)):
-            if (own := call[rows])[0] >= 0:
-                columns = partial(time, f"host.call_time.{CALL_KINDS[calls.kind[own[0]]]}", start[rows], end[rows])
-                yield Facts(calls.region[own], {"thread": calls.thread[own]}, columns)
+        yield from counted("host.entries", ranges, np.arange(len(ranges.start)))
+        yield from (timed("host.time", *life) for life in self._lives())
+        for number, kind in enumerate(CALL_KINDS):
+            yield from (
+                counted(f"host.calls.{kind}", calls, np.flatnonzero(calls.kind == number)) if kind != "other" else ()
+            )
+        for thread, nest in self._calls.items():
+            for start, end in zip(blocks(nest.edges[:-1]), blocks(nest.edges[1:]), strict=True):
+                for rows in rows_by(kinds := pick(calls.kind, call := nest.at(start), -1)):
+                    if kinds[rows[0]] >= 0:
+                        signal = f"host.call_time.{CALL_KINDS[kinds[rows[0]]]}"
+                        yield timed(signal, thread, calls.region[call[rows]], start[rows], end[rows])

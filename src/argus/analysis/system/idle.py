@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from argus.analysis.system.facts import Column, Facts
 from argus.analysis.system.host import Host
-from argus.analysis.system.intervals import NONE, Ints, Spans, pick
+from argus.analysis.system.intervals import Ints, Spans, blocks
 from argus.analysis.system.order import LONGEST_LAUNCH_NS, Order
 from argus.analysis.system.records import CALL_KINDS, Records
 
@@ -27,41 +28,41 @@ _HOST, _LAUNCH, _STREAM, _UNKNOWN = map(list(CAUSES).index, ("host", "launch", "
 _OF_CALLS = np.array([list(CAUSES).index(kind if kind in CAUSES else "launch") for kind in CALL_KINDS])
 
 
+@dataclass(frozen=True)
 class Idle:
-    """Pieces of the gaps that touch nothing `disturbed`. `next` is the activity that ended a piece's gap."""
+    """Pieces of gaps. `next` is the activity that ended a piece's gap."""
 
-    def __init__(self, records: Records, host: Host, order: Order, disturbed: Spans) -> None:
-        self._records, work = records, records.activities
-        starts, nexts = [NONE], [NONE]
-        for rows in records.devices:
-            reach = np.maximum.accumulate(work.end[rows])[:-1]
-            is_gap = work.start[rows[1:]] > reach
-            starts.append(reach[is_gap])
-            nexts.append(rows[1:][is_gap])
-        start, after = np.concatenate(starts), np.concatenate(nexts)
-        calm = disturbed.within(start, work.start[after]) == 0
-        start, after = start[calm], after[calm]
-        handed, end = np.maximum(start, records.handed[after]), work.start[after]
-        late = np.flatnonzero(handed > start)
-        pieces = host.doing(records.thread[after[late]], start[late], handed[late])
-        queued = np.select(
-            [order.is_crossing[after], (records.call[after] >= 0) & (end - handed <= LONGEST_LAUNCH_NS)],
-            [_STREAM, _LAUNCH],
-            _UNKNOWN,
-        )
-        self.start: Ints = np.append(pieces.start, handed)
-        self.end: Ints = np.append(pieces.end, end)
-        self.region: Ints = np.append(pieces.region, work.region[after])
-        self.next: Ints = np.append(after[late][pieces.whole], after)
-        self._cause = np.append(pick(_OF_CALLS[records.calls.kind], pieces.call, _HOST), queued)
+    start: Ints
+    end: Ints
+    region: Ints
+    next: Ints
+    cause: Ints
 
     def _columns(self) -> Iterator[Column]:
         duration_ns = self.end - self.start
         yield Column("gpu.idle_time", duration_ns)
         for number, cause in enumerate(CAUSES):
-            yield Column(f"gpu.idle.{cause}", duration_ns * (self._cause == number), is_inferred=cause == "stream")
+            yield Column(f"gpu.idle.{cause}", duration_ns * (self.cause == number), is_inferred=cause == "stream")
 
-    def facts(self) -> Facts:
-        work = self._records.activities
-        coordinates = {"device": work.device, "stream": work.stream, "thread": self._records.thread}
+    def facts(self, records: Records) -> Facts:
+        work = records.activities
+        coordinates = {"device": work.device, "stream": work.stream, "thread": records.thread}
         return Facts(self.region, {name: values[self.next] for name, values in coordinates.items()}, self._columns)
+
+
+def idle(records: Records, host: Host, order: Order, disturbed: Spans) -> Iterator[Idle]:
+    """Of the gaps that touch nothing `disturbed`."""
+    work = records.activities
+    for rows in records.devices:
+        for start, after in zip(blocks(np.maximum.accumulate(work.end[rows[:-1]])), blocks(rows[1:]), strict=True):
+            end = work.start[after]
+            is_gap = (end > start) & (disturbed.within(start, end) == 0)
+            start, end, after = start[is_gap], end[is_gap], after[is_gap]
+            handed = np.maximum(start, records.handed[after])
+            late = np.flatnonzero(handed > start)
+            for part in host.doing(records.thread[after[late]], start[late], handed[late]):
+                cause = np.where(part.call >= 0, _OF_CALLS[records.calls.kind[part.call]], _HOST)
+                yield Idle(part.start, part.end, part.region, after[late[part.whole]], cause)
+            is_prompt = (records.call[after] >= 0) & (end - handed <= LONGEST_LAUNCH_NS)
+            cause = np.select([order.is_crossing[after], is_prompt], [_STREAM, _LAUNCH], _UNKNOWN)
+            yield Idle(handed, end, work.region[after], after, cause)

@@ -15,6 +15,27 @@ Numbers = NDArray[Any]
 # Before every clock's readings, yet near enough that a difference from one fits in 64 bits.
 NEVER = -(1 << 61)
 NONE: Ints = np.zeros(0, np.int64)
+# Records are worked through in blocks of about this many, so that memory goes to the records and little else.
+BLOCK = 1 << 16
+
+
+def narrowed(values: Numbers) -> Ints:
+    """In 32 bits, where that leaves room for a difference."""
+    return values.astype(np.int32) if max(values.max(initial=0), -values.min(initial=0)) < 1 << 30 else values
+
+
+def blocks(rows: Ints) -> Iterator[Ints]:
+    return (rows[first : first + BLOCK] for first in range(0, len(rows), BLOCK))
+
+
+def block_starts(values: Ints) -> Ints:
+    return values[BLOCK::BLOCK]
+
+
+def separate_blocks(rows: Ints, starts: Ints, ends: Ints) -> list[Ints]:
+    """Blocks of rows that are in the order of their starts. No interval overlaps one of another block."""
+    breaks = np.flatnonzero(starts[rows[1:]] >= np.maximum.accumulate(ends[rows[:-1]])) + 1
+    return np.split(rows, breaks[np.diff(breaks // BLOCK, prepend=0) > 0])
 
 
 def pick(values: Numbers, rows: Ints, otherwise: int) -> Ints:
@@ -34,7 +55,7 @@ def rows_by(*keys: Ints) -> Iterator[Ints]:
     """The rows of each distinct key, in their order."""
     if len(order := np.lexsort(keys[::-1])):
         changes = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
-        yield from np.split(order, np.flatnonzero(changes) + 1)
+        yield from np.split(narrowed(order), np.flatnonzero(changes) + 1)
 
 
 class Spans:
@@ -85,7 +106,7 @@ class Nest:
         self._rows = rows[np.lexsort((-ends[rows], starts[rows]))]
         self._starts, self._ends = starts[self._rows], ends[self._rows]
         self.edges = distinct(self._starts, self._ends)
-        self._outer = np.arange(len(rows)) - 1
+        self._outer = narrowed(np.arange(len(rows)) - 1)
         self._climb(self._outer, self._ends)
 
     def _climb(self, found: Ints, times: Ints) -> None:

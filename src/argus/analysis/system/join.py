@@ -132,7 +132,6 @@ class SystemJoin:
                 for facts in chain(process.facts(), start.arrivals.facts(process) if start.arrivals else ()):
                     for tally in tallies:
                         tally.add(facts)
-                    del facts  # it holds several arrays a record, and the next is made before this name is bound again
                 for rows, tally in zip(found, tallies, strict=True):
                     rows += tally.measurements(process.losses.slack, lambda kernel: kernel not in self._opened)
                     self.signals |= tally.signals

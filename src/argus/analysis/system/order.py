@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from argus.analysis.system.facts import Column
-from argus.analysis.system.intervals import NEVER, Flags, Ints, pick, rows_by
+from argus.analysis.system.intervals import NEVER, Flags, Ints, blocks, narrowed, pick, rows_by
 from argus.analysis.system.records import Records
 
 # Work that is free to start does so within this time.
@@ -17,47 +17,52 @@ LONGEST_LAUNCH_NS = 50_000
 
 
 class Order:
-    """For each activity: the one `ahead` in its stream, the `latest` to end before it in any, and its `blocker`."""
+    """For each activity: the `latest` of any stream to end before it, and the `blocker` that it waited for."""
 
     def __init__(self, records: Records) -> None:
         self._records, work = records, records.activities
-        self.ahead = np.full(len(work.start), -1)
+        everything = narrowed(np.arange(len(work.start)))
+        self._ahead, self.latest, self.blocker = np.full((3, len(everything)), -1, everything.dtype)
+        self.is_crossing = np.zeros(len(everything), np.bool_)
         for rows in rows_by(work.device, work.stream):
             ends = work.end[rows]
             furthest = np.maximum.accumulate(np.where(ends == np.maximum.accumulate(ends), rows, -1))
-            self.ahead[rows[1:]] = furthest[:-1]
-        self._by_end = np.argsort(work.end, kind="stable")
-        latest = self.last_ended(work.start)
-        self.latest = np.where(latest < np.arange(len(latest)), latest, -1)
-        self._free = np.maximum(records.issued, self.end_of(self.ahead))
-        latest_end, returned = self.end_of(self.latest), pick(records.calls.end, records.call, NEVER)
-        self.is_crossing = (
-            (work.start - self._free > PROMPT_NS)
-            & (work.start - latest_end <= PROMPT_NS)
-            & ((latest_end >= returned) | (returned >= work.end))
-        )
-        self.blocker = np.where(self.is_crossing, self.latest, self.ahead)
+            self._ahead[rows[1:]] = furthest[:-1]
+        self._by_end = narrowed(np.argsort(work.end, kind="stable"))
+        self._ends = work.end[self._by_end]
+        for rows in blocks(everything):
+            latest = self.last_ended(start := work.start[rows])
+            self.latest[rows] = latest = np.where(latest < rows, latest, -1)
+            latest_end, returned = self.end_of(latest), pick(records.calls.end, records.call[rows], NEVER)
+            self.is_crossing[rows] = (
+                (start - self._free(rows) > PROMPT_NS)
+                & (start - latest_end <= PROMPT_NS)
+                & ((latest_end >= returned) | (returned >= work.end[rows]))
+            )
+            self.blocker[rows] = np.where(self.is_crossing[rows], latest, self._ahead[rows])
+
+    def _free(self, rows: Ints) -> Ints:
+        """When each had been called for, and its stream was done with what came before."""
+        return np.maximum(self._records.issued[rows], self.end_of(self._ahead[rows]))
 
     def last_ended(self, times: Ints) -> Ints:
-        ends = self._records.activities.end[self._by_end]
-        return pick(self._by_end, np.searchsorted(ends, times, side="right") - 1, -1)
+        return pick(self._by_end, np.searchsorted(self._ends, times, side="right") - 1, -1)
 
     def end_of(self, rows: Ints) -> Ints:
         """NEVER for -1."""
         return pick(self._records.activities.end, rows, NEVER)
 
-    def delays(self, calm: Flags) -> Iterator[Column]:
+    def delays(self, calm: Flags, rows: Ints) -> Iterator[Column]:
         """Latency is least if the kernel waited for all that ended before it, and most if only for its stream."""
-        records = self._records
-        start, known = records.activities.start, calm & records.is_kernel & (records.call >= 0)
+        records, free = self._records, self._free(rows)
+        start, known = records.activities.start[rows], calm[rows] & records.is_kernel[rows] & (records.call[rows] >= 0)
         value, low, high = (
-            np.maximum(start - np.maximum(self._free, self.end_of(rows)), 0) * known
-            for rows in (self.blocker, self.latest, self.ahead)
+            np.maximum(start - np.maximum(free, self.end_of(before[rows])), 0) * known
+            for before in (self.blocker, self.latest, self._ahead)
         )
-        unexplained_ns = start - np.maximum(records.handed, self.end_of(self.blocker))
+        unexplained_ns = start - np.maximum(records.handed[rows], self.end_of(self.blocker[rows]))
         value -= unexplained_ns * (known & (unexplained_ns > LONGEST_LAUNCH_NS))
-        low = np.minimum(low, value)
-        delay, is_inferred = (start - records.issued) * known, bool((low != high).any())
-        skew_ns = records.skew_ns * known
-        yield Column("gpu.launch_latency", value, low, high + skew_ns, is_inferred)
-        yield Column("gpu.queue_time", delay - value, delay - high, delay - low + skew_ns, is_inferred)
+        low, skew_ns = np.minimum(low, value), records.skew_ns * known
+        delay = (start - records.issued[rows]) * known
+        yield Column("gpu.launch_latency", value, low, high + skew_ns, is_inferred=low != high)
+        yield Column("gpu.queue_time", delay - value, delay - high, delay - low + skew_ns, is_inferred=low != high)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 from argus.analysis.system import pauses, work
 from argus.analysis.system.critical import critical_path
-from argus.analysis.system.facts import Facts, of_activities
+from argus.analysis.system.facts import Column, Facts, of_activities
 from argus.analysis.system.host import Host
-from argus.analysis.system.idle import Idle
-from argus.analysis.system.intervals import Spans
+from argus.analysis.system.idle import Idle, idle
+from argus.analysis.system.intervals import Ints, Spans, separate_blocks
 from argus.analysis.system.losses import Losses
 from argus.analysis.system.order import Order
 from argus.analysis.system.records import Records
@@ -44,18 +43,23 @@ class Process:
         if self.is_withheld:
             self.disturbed, self.calm = pauses.ALWAYS, self.calm & False
 
-    def idle(self) -> Idle:
-        return Idle(self.records, self.host, self._order, self.disturbed)
+    def idle(self) -> Iterator[Idle]:
+        return idle(self.records, self.host, self._order, self.disturbed)
+
+    def _of_work(self, rows: Ints) -> Iterator[Column]:
+        yield from work.totals(self.records, self._held_up, rows)
+        yield from work.concurrency(self.records, self.calm, rows)
+        yield from self._order.delays(self.calm, rows)
 
     def facts(self) -> Iterator[Facts]:
         records = self.records
-        yield of_activities(records, partial(work.totals, records, self._held_up))
+        for device in records.devices:
+            for rows in separate_blocks(device, records.activities.start, records.activities.end):
+                yield of_activities(records, rows, self._of_work)
         yield self.losses.facts()
         yield from self.host.facts(self._held_up)
-        yield of_activities(records, partial(work.concurrency, records, self.calm))
         if not self.is_withheld:
-            yield of_activities(records, partial(self._order.delays, self.calm))
-            yield self.idle().facts()
+            yield from (part.facts(records) for part in self.idle())
             yield from critical_path(records, self.host, self._order, self.disturbed)
 
     @property

@@ -9,7 +9,7 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from argus.analysis.system.intervals import NEVER, NONE, Flags, Ints, Numbers, Spans, pick, rows_by
+from argus.analysis.system.intervals import NEVER, NONE, Flags, Ints, Spans, narrowed, pick, rows_by
 from argus.capture.timelines import Tables
 from argus.model.regions import AMBIGUOUS
 from argus.model.timeline import ActivityKind, CallKind, Timeline, communicates
@@ -75,7 +75,7 @@ class Records:
         self.pauses = Spans(*np.array(timeline.pauses, np.int64).reshape(-1, 2).T)
 
     def _columns(self, table: pa.Table, kinds: tuple[str, ...]) -> dict[str, Ints]:
-        columns: dict[str, Numbers] = {}
+        columns = {}
         for name in table.column_names:
             if name == "region":
                 values = _numbered(table[name], self._regions, AMBIGUOUS)
@@ -86,8 +86,7 @@ class Records:
                 values = np.minimum(_numbered(table[name], numbers, kinds[-1]), len(kinds) - 1)
             else:
                 values = table[name].fill_null(0).to_numpy()
-            is_small = not name.endswith(("_ns", "_bytes")) and np.abs(values).max(initial=0) < 1 << 30
-            columns[name.removesuffix("_ns")] = values.astype(np.int32) if is_small else values
+            columns[name.removesuffix("_ns")] = values if name.endswith("_ns") else narrowed(values)
         self.backwards += int((columns["end"] < columns["start"]).sum())
         columns["end"] = np.maximum(columns["start"], columns["end"])
         order = np.argsort(columns["start"], kind="stable")
@@ -109,7 +108,7 @@ class Records:
         rows = np.flatnonzero(calls.correlation != 0)
         rows = rows[np.lexsort((~calls.are("launch", "graph", "copy", "memset")[rows], calls.correlation[rows]))]
         found = np.append(rows, -1)[np.searchsorted(calls.correlation[rows], self.activities.correlation)]
-        return np.where(pick(calls.correlation, found, 0) == self.activities.correlation, found, -1)
+        return narrowed(np.where(pick(calls.correlation, found, 0) == self.activities.correlation, found, -1))
 
     @cached_property
     def issued(self) -> Ints:
@@ -150,7 +149,7 @@ class Records:
         numbers = np.zeros(len(order), np.int64)
         for rows in rows_by(self.kernel[order]):
             numbers[order[rows]] = np.arange(len(rows))
-        return np.where(self.is_kernel, numbers, -1)
+        return narrowed(np.where(self.is_kernel, numbers, -1))
 
     @cached_property
     def devices(self) -> list[Ints]:

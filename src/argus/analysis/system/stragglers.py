@@ -48,7 +48,7 @@ class Arrivals:
         self._behind_ns = after - (nth_other((others - 1) // 2) + nth_other(others // 2)) / 2
         self._doubt_ns = meetings.uncertainty_ns + meetings.uncertainty_ns.max()
 
-    def _columns(self, number: int) -> Iterator[Column]:
+    def _columns(self, number: int, _: Ints) -> Iterator[Column]:
         start, end, doubt_ns = self._meetings.start, self._meetings.end, self._doubt_ns[number]
         for signal, value, most in (
             ("comm.wait_time", self._ahead_ns[number], end[number] - start[number]),
@@ -62,32 +62,33 @@ class Arrivals:
             if party.records is process.records:
                 rows, calls, columns = self._meetings.rows[number], party.records.calls, partial(self._columns, number)
                 if party.device is None:
-                    yield Facts(calls.region[rows], {"thread": calls.thread[rows]}, columns)
+                    yield Facts(calls.region[rows], {"thread": calls.thread[rows]}, partial(columns, rows))
                 else:
-                    yield of_activities(party.records, columns, rows)
+                    yield of_activities(party.records, rows, columns)
 
     def _spent(self, number: int, chosen: Flags) -> dict[tuple[str, str | None], float]:
         """A party's time on the way to the chosen collectives, by host region and kernel. Its own waits don't count."""
         meetings, process = self._meetings, self._processes[number]
         party, records = meetings.parties[number], process.records
         start, end = (times[number][chosen] - meetings.offsets_ns[number] for times in (self._since, meetings.start))
-        parts: list[tuple[Ints, Ints, Ints]] = []
+        spent: dict[tuple[str, str | None], float] = defaultdict(float)
+
+        def add(region: Ints, time_ns: Ints, kernel: Ints | None = None) -> None:
+            for rows in rows_by(region, region if kernel is None else kernel):
+                name = None if kernel is None or kernel[rows[0]] < 0 else records.names[kernel[rows[0]]]
+                spent[records.regions[region[rows[0]]], name] += float(time_ns[rows].sum())
+
         if party.device is None:
-            pieces = process.host.doing(records.calls.thread[meetings.rows[number][chosen]], start, end)
             waiting = Spans(*(times[party.rows] for times in party.times))
-            parts.append((pieces.region, np.full(len(pieces.region), -1), waiting.outside(pieces.start, pieces.end)))
+            for part in process.host.doing(records.calls.thread[meetings.rows[number][chosen]], start, end):
+                add(part.region, waiting.outside(part.start, part.end))
         else:
-            work, idle, way = records.activities, process.idle(), Spans(start, end)
+            work, way = records.activities, Spans(start, end)
             own = (work.device == party.device) & ~records.is_collective
-            parts.append((work.region[own], records.kernel[own], way.within(work.start[own], work.end[own])))
-            own = work.device[idle.next] == party.device
-            parts.append((idle.region[own], np.full(own.sum(), -1), way.within(idle.start[own], idle.end[own])))
-        region, kernel, time_ns = map(np.concatenate, zip(*parts, strict=True))
-        names = [*records.names, None]
-        return {
-            (records.regions[region[rows[0]]], names[kernel[rows[0]]]): float(time_ns[rows].sum())
-            for rows in rows_by(region, kernel)
-        }
+            add(work.region[own], way.within(work.start[own], work.end[own]), records.kernel[own])
+            for idle in process.idle():
+                add(idle.region, way.within(idle.start, idle.end) * (work.device[idle.next] == party.device))
+        return spent
 
     def _blame(self, number: int, chosen: Flags, late_ns: float) -> tuple[str | None, str | None, str]:
         """The deepest region in which it spent longer than the others did, by over half of its lateness."""

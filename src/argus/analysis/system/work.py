@@ -7,48 +7,46 @@ from collections.abc import Iterator
 import numpy as np
 
 from argus.analysis.system.facts import Column
-from argus.analysis.system.intervals import Flags, Spans, shares
-from argus.analysis.system.records import COPY, GRAPH, MEMSET, Records
+from argus.analysis.system.intervals import Flags, Ints, Spans, shares
+from argus.analysis.system.records import COPY, GRAPH, KERNEL, MEMSET, Records
 
 
-def totals(records: Records, held_up: Spans) -> Iterator[Column]:
+def totals(records: Records, held_up: Spans, rows: Ints) -> Iterator[Column]:
     """A collective spins while its peer is `held_up` by Argus, so that part of it may be no work of the program's."""
     work = records.activities
-    duration_ns = work.end - work.start
-    doubt_ns = held_up.within(work.start, work.end) * records.is_collective
+    start, end, kind, name, size_bytes = (
+        v[rows] for v in (work.start, work.end, work.kind, work.name, work.size_bytes)
+    )
+    duration_ns, talking = end - start, records.is_collective[rows]
+    sure_ns = duration_ns - held_up.within(start, end) * talking
     for count, time, chosen in (
-        ("gpu.kernels", "gpu.kernel_time", records.is_kernel),
-        ("comm.collectives", "comm.time", records.is_collective),
+        ("gpu.kernels", "gpu.kernel_time", kind == KERNEL),
+        ("comm.collectives", "comm.time", talking),
+        ("gpu.memsets", "gpu.memset_time", kind == MEMSET),
+        ("gpu.graphs", "gpu.graph_time", kind == GRAPH),
     ):
         yield Column(count, chosen)
-        yield Column(time, duration_ns * chosen, (duration_ns - doubt_ns) * chosen)
-    for name in np.unique(work.name[work.kind == COPY]).tolist():
-        chosen, direction = (work.kind == COPY) & (work.name == name), records.names[name] or "unknown"
+        yield Column(time, duration_ns * chosen, sure_ns * chosen)
+    yield Column("gpu.memset_bytes", size_bytes * (kind == MEMSET))
+    for number in np.unique(name[kind == COPY]).tolist():
+        chosen, direction = (kind == COPY) & (name == number), records.names[number] or "unknown"
         yield Column(f"gpu.copies.{direction}", chosen)
         yield Column(f"gpu.copy_time.{direction}", duration_ns * chosen)
-        yield Column(f"gpu.copy_bytes.{direction}", work.size_bytes * chosen)
-    chosen = work.kind == MEMSET
-    yield Column("gpu.memsets", chosen)
-    yield Column("gpu.memset_time", duration_ns * chosen)
-    yield Column("gpu.memset_bytes", work.size_bytes * chosen)
-    yield Column("gpu.graphs", work.kind == GRAPH)
-    yield Column("gpu.graph_time", duration_ns * (work.kind == GRAPH))
+        yield Column(f"gpu.copy_bytes.{direction}", size_bytes * chosen)
 
 
-def concurrency(records: Records, calm: Flags) -> Iterator[Column]:
-    """Overlap is given for the `calm` activities only."""
+def concurrency(records: Records, calm: Flags, rows: Ints) -> Iterator[Column]:
+    """Of activities that no others of their device overlap. Overlap is given for the `calm` ones only."""
     work = records.activities
-    busy, exposed, hidden = np.zeros((3, 3, len(work.start)))
-    for rows in records.devices:
-        start, end = work.start[rows], work.end[rows]
-        busy[:, rows] = *shares(start, end), end - start
-        if (talking := records.is_collective[rows]).any():
-            computing = (records.is_kernel[rows] & ~talking) | (work.kind[rows] == GRAPH)
-            compute = Spans(start[computing], end[computing])
-            rows, start, end = rows[talking], start[talking], end[talking]
-            hidden[:, rows] = *shares(start, end, compute), compute.within(start, end)
-            exposed[:, rows] = np.array([*shares(start, end), end - start]) - hidden[:, rows]
-    yield Column("gpu.busy_time", busy[0], busy[1], busy[2])
-    yield Column("gpu.overlap_time", (busy[2] - busy[1]) * calm)
-    for signal, (value, low, high) in (("comm.exposed_time", exposed), ("comm.hidden_time", hidden)):
-        yield Column(signal, value * calm, low * calm, high * calm)
+    start, end, talking = work.start[rows], work.end[rows], records.is_collective[rows]
+    share_ns, alone_ns = shares(start, end)
+    yield Column("gpu.busy_time", share_ns, alone_ns, end - start)
+    yield Column("gpu.overlap_time", (end - start - alone_ns) * calm[rows])
+    computing = np.isin(work.kind[rows], (KERNEL, GRAPH)) & ~talking
+    compute, start, end = Spans(start[computing], end[computing]), start[talking], end[talking]
+    exposed, hidden = np.zeros((2, 3, len(rows)))
+    hidden[:, talking] = *shares(start, end, compute), compute.within(start, end)
+    exposed[:, talking] = np.array([*shares(start, end), end - start]) - hidden[:, talking]
+    for signal, bounded in (("comm.exposed_time", exposed), ("comm.hidden_time", hidden)):
+        value, low, high = bounded * calm[rows]
+        yield Column(signal, value, low, high)
