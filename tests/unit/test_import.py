@@ -57,6 +57,7 @@ def test_ranks_keep_their_numbers_in_any_order(imports, cli, tmp_path):
     report = imports(*(SHARED / f"kineto/sampled_rank-{rank}.json.gz" for rank in (1, 0)))
     rows = Imported(*cli("report", tmp_path / "capture", "--scope", "rank=1", "--format", "json"))
     assert report.status == rows.status == 0 and (report.total(), rows.total()) == (2258, 1104)
+    assert "2 of the job's 128 ranks" in report.said("some_ranks")
 
 
 def test_a_recorded_trace_gives_torchs_own_totals(imports):
@@ -232,6 +233,11 @@ def test_a_folder_is_imported_into_a_numbered_capture(cli, tmp_path, monkeypatch
         assert report.status == 0 and report.total() == 2 and f"argus report argus-captures/{number}" in report.err
         assert "1 of the files" in report.said("left_out") and "nsys export" in report.said("left_out")
     assert "It is a capture" in cli("import", "argus-captures/1")[2] and "doesn't exist" in cli("import", "gone")[2]
+
+
+def test_a_path_that_the_system_refuses_is_bad_input(cli, tmp_path):
+    status, _, err = cli("import", "x" * 300, "-o", tmp_path / "capture")
+    assert status == 2 and "can't be reached" in err
 
 
 def test_several_kinds_share_a_capture_that_misses_nothing(imports, cli, tmp_path):

@@ -97,7 +97,7 @@ class File:
             except zlib.error:
                 with contextlib.suppress(zlib.error):
                     yield from filter(None, (before.decompress(packed[at : at + 1]) for at in range(len(packed))))
-                self.damaged("its gzip stream is corrupt, so names and times may be wrong, and its end may be lost")
+                self.damaged("its gzip stream is corrupt, so names and times may be wrong, and its end may be lost", 1)
                 return
             if data:
                 yield data

@@ -186,7 +186,7 @@ def read(file: File, findings: list[Finding]) -> list[Process]:
     recording.workers |= {thread for thread, (_, _, is_forward) in reader.earliest.items() if not is_forward}
 
     about = trace.header("distributedInfo")
-    rank = _whole(about.get("rank"), _MOST_RANKS) if isinstance(about, dict) else None
+    ranks = [_whole(about.get(key), _MOST_RANKS) for key in ("rank", "world_size")] if isinstance(about, dict) else []
     base_ns, host = _whole(trace.header("baseTimeNanoseconds"), _YEAR_2100_NS), trace.header("host_name")
     first_ns = min((start for start, _, _ in reader.earliest.values()), default=0)
     if base_ns is None or first_ns > _YEAR_2001_NS:
@@ -199,7 +199,7 @@ def read(file: File, findings: list[Finding]) -> list[Process]:
         tools={tool: str(version) for key, tool in _VERSIONS.items() if (version := trace.header(key))},
         clock=f"wall clock of {host}" if host and base_ns + first_ns > _YEAR_2001_NS else "",
     )
-    return [Process(timeline, recording.tables(base_ns), rank)]
+    return [Process(timeline, recording.tables(base_ns), *ranks)]
 
 
 def _whole(value: object, limit: int) -> int | None:

@@ -45,10 +45,12 @@ class Processes:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self._stored: dict[str, _Stored] = {}
+        self._job_ranks = 0
 
     def add(self, file: File, processes: Iterable[Process]) -> None:
         for process in processes:
             new = _described(process, file)
+            self._job_ranks = max(self._job_ranks, process.ranks or 0)
             if twin := next((old for old in self._stored.values() if old.digest == new.digest), None):
                 message = f"{file} has the same events as {twin.timeline.source}. They are counted once."
                 self._capture.note(Finding("duplicate", "warning", message))
@@ -76,6 +78,11 @@ class Processes:
     def number(self) -> None:
         """A process without a rank takes the lowest that is free, and keeps it in all its files."""
         taken = {stored.rank for stored in self._stored.values()}
+        if 0 < (count := len(taken - {None})) < self._job_ranks:
+            message = (
+                f"these files have {count} of the job's {self._job_ranks} ranks. Totals and comparisons are of those."
+            )
+            self._capture.note(Finding("some_ranks", "note", message))
         free = (rank for rank in itertools.count() if rank not in taken)
         given: dict[object, tuple[int, Timeline]] = {}
         for name, stored in self._stored.items():

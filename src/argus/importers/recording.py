@@ -26,11 +26,12 @@ _GIVING_WORK = [_CALL_KINDS.index(kind) for kind in ("launch", "graph", "copy", 
 
 @dataclass(frozen=True)
 class Process:
-    """What a reader found. `rank` is None where the file doesn't say."""
+    """What a reader found. `rank`, and the number of the job's `ranks`, are None where the file doesn't say."""
 
     timeline: Timeline
     tables: Tables
     rank: int | None = None
+    ranks: int | None = None
 
 
 class Rows:

@@ -113,7 +113,11 @@ def _importer(file: File) -> Importer:
 
 def _within(folder: Path) -> Iterator[Path]:
     """With numbers in their order, and without hidden files or Argus's own captures."""
-    for parent, folders, names in os.walk(folder):
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail):
         if MANIFEST in names and {"runs", "kernels"} & {*folders}:
             folders.clear()
             continue
@@ -177,12 +181,14 @@ def import_files(
 ) -> Capture:
     """All or nothing: after an error, `folder` is as it was."""
     manifest = Manifest(request=request)
-    files = []
-    for file, importer in _recognised(paths, manifest.findings):
-        if file.path.resolve().is_relative_to(folder.resolve()):
+    try:
+        files = list(_recognised(paths, manifest.findings))
+        made = [parent for parent in folder.parents if not parent.exists()]
+    except OSError as error:
+        raise InputError(f"{error.filename} can't be reached: {error.strerror}.") from error
+    for file, _ in files:
+        if file.path.resolve().is_relative_to(os.path.realpath(folder)):
             raise InputError(f"{file} lies in {folder}, where the capture would go. Name another folder with -o.")
-        files.append((file, importer))
-    made = [parent for parent in folder.parents if not parent.exists()]
     capture = Capture.create(folder, manifest, force=force)
     before = set(folder.iterdir())
     try:
