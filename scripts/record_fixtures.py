@@ -40,7 +40,8 @@ CAPTURES = {
 }
 
 
-def main():
+def neutral_environment():
+    """Fills the folder afresh."""
     shutil.rmtree(NEUTRAL, ignore_errors=True)
     shutil.copytree(ROOT / "examples", NEUTRAL)
     shutil.copy(ROOT / "tests/kernels/tagged.py", NEUTRAL)
@@ -52,7 +53,11 @@ def main():
         (NEUTRAL / f"{name}.py").write_text(text)
     triton = Path(importlib.util.find_spec("triton").origin).parent
     shutil.copytree(triton, NEUTRAL / "triton", copy_function=os.symlink, ignore=shutil.ignore_patterns("__pycache__"))
-    environment = os.environ | {"TRITON_CACHE_DIR": str(NEUTRAL / "cache")}
+    return os.environ | {"TRITON_CACHE_DIR": str(NEUTRAL / "cache")}
+
+
+def main():
+    environment = neutral_environment()
     for destination, arguments in CAPTURES.items():
         command = [sys.executable, "-m", "argus", "run", "-o", "capture", "--force", *arguments]
         subprocess.run(command, cwd=NEUTRAL, env=environment, check=True)

@@ -35,5 +35,5 @@ def check_whole(folder):
         assert m.attribution != "exact" or m.low == m.high, m
         assert not runs[m.run].superseded
     assert {run.disturbance.outputs for run in report.runs if run.disturbance} == {"equal"}
-    assert len({run.code_hash for run in report.runs}) == 1
+    assert len({run.code_hash for run in report.runs if run.kernel}) == 1
     return report

@@ -64,6 +64,8 @@ class Site:
                 return p.Replayed((), 0.0, p.Outcome(ctas_per_sm=1), (self.outcome(variant),))
             case p.RunCounted():
                 return p.Ran(MEMORY)
+            case p.Save():
+                return p.Refused("it has no memory")
 
     def outcome(self, variant):
         digests = ((1, 4 if "corrupt" in self.options else 3),) * 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from argus.markers.api import begin, end, region, tag
+from argus.markers.api import begin, end, region, start, stop, tag
 from argus.model.errors import ArgusError
 from argus.model.version import __version__
 
@@ -14,7 +14,20 @@ if TYPE_CHECKING:
     from argus.model.request import observe
     from argus.reports.report import Report
 
-__all__ = ["ArgusError", "Report", "__version__", "begin", "end", "load", "measure", "observe", "region", "tag"]
+__all__ = [
+    "ArgusError",
+    "Report",
+    "__version__",
+    "begin",
+    "end",
+    "load",
+    "measure",
+    "observe",
+    "region",
+    "start",
+    "stop",
+    "tag",
+]
 
 # A program that only has markers shouldn't pay for the rest.
 _LAZY = {

@@ -14,7 +14,7 @@ from argus.capture.manifest import Manifest
 from argus.capture.store import Capture
 from argus.markers.external import echo, parse_mark
 from argus.model.errors import InputError
-from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Observation, Request
+from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, TIMELINE, Observation, Request
 from argus.reports.report import Report
 from argus.runtime.views import check_view
 
@@ -52,7 +52,8 @@ def measure(
     for mark in parsed:
         print(echo(mark), file=sys.stderr)
     request = Request(tuple(asked), parsed, max_overhead, max_buffer_bytes=max_buffer_bytes)
-    cuda.gpus()
+    if request.groups != {TIMELINE}:
+        cuda.gpus()
     capture = Capture.create(None if output is None else Path(output), Manifest(request=request))
     try:
         run_function(capture, step, progress=lambda _: None)

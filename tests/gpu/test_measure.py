@@ -116,14 +116,17 @@ def test_comparing_nothing_is_not_equal():
     assert {d.outputs for d in probe_verdicts(report)} == {"not checked"}
 
 
-def test_hardware_signals_are_reported_missing_in_process():
+def test_hardware_signals_come_from_a_saved_launch(ncu):
     x = torch.zeros(256, device="cuda")
-    report = argus.measure(lambda: bump[(1,)](x), argus.observe(signals=["time", "stalls"]))
-    assert report.partial and "argus run" in report.findings[0].message
-    assert evidence.total(report, "time.cycles") > 0
+    report = argus.measure(lambda: bump[(1,)](x), argus.observe(signals=["time", "instructions"]))
+    assert not report.partial and (x == 1).all()
+    assert evidence.total(report, "time.cycles") > 0 < evidence.total(report, "executed.instructions")
+    assert [(run.isolated, run.disturbance.outputs) for run in report.runs if run.collector == "ncu"] == [
+        (True, "equal")
+    ]
 
 
-def test_a_launch_in_a_graph_is_left_alone():
+def test_a_launch_in_a_graph_takes_effect_once():
     x, graph = torch.zeros(256, device="cuda"), torch.cuda.CUDAGraph()
     bump[(1,)](x)
 
@@ -132,8 +135,12 @@ def test_a_launch_in_a_graph_is_left_alone():
             bump[(1,)](x)
         graph.replay()
 
-    assert "only_in_graphs" in {finding.kind for finding in argus.measure(step).findings}
-    assert (x == 2).all()
+    report = argus.measure(step)
+    graph.replay()
+    assert (x == 3).all()
+    if any(finding.kind == "no_cupti" for finding in report.findings):
+        pytest.skip("an earlier test's torch.profiler holds CUPTI")
+    assert {d.outputs for d in probe_verdicts(report)} == {"equal"}
 
 
 def test_a_launcher_that_outlives_a_measurement_launches_plainly():

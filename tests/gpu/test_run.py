@@ -8,6 +8,7 @@ from harness import ROOT
 
 import argus
 from argus.capture.store import Capture
+from argus.runtime import job
 
 PRELUDE = f"import sys; sys.path.insert(0, {str(ROOT / 'examples')!r})\nimport torch, gluon_softmax\n"
 
@@ -22,14 +23,16 @@ def script(folder, body):
 def test_one_command_gives_joined_evidence(cli, ncu, tmp_path, name):
     status, out, err = cli("run", "-o", tmp_path / "capture", "--", sys.executable, ROOT / f"examples/{name}.py")
     assert status == 0, out + err
-    assert err.count("matches PyTorch") == 2 and "matches PyTorch" not in out
+    assert err.count("matches PyTorch") == 1 and "matches PyTorch" not in out
     print(out, "largest share difference", evidence.largest_share_difference(tmp_path / "capture"))
     report = evidence.check_whole(tmp_path / "capture")
-    assert all(run.launches == (1, 2, 3) for run in report.runs if run.gpu and not run.superseded)
+    assert all(run.launches == (1, 2, 3) for run in report.runs if run.gpu and run.kernel and not run.superseded)
     if name == "layer_norm":
         manifest = Capture.open(tmp_path / "capture").manifest
         assert len(manifest.tuning) == 1 and manifest.coverage["layer_norm"].autotuning > 0
-        assert {m.region.partition("/layer_norm/")[0] for m in report.measurements} == {"forward"}
+        assert {m.region.partition("/layer_norm/")[0] for m in report.measurements if m.signal == "time.cycles"} == {
+            "forward"
+        }
 
 
 def test_a_crash_keeps_the_traceback_and_the_evidence(cli, tmp_path):
@@ -39,7 +42,7 @@ def test_a_crash_keeps_the_traceback_and_the_evidence(cli, tmp_path):
     assert evidence.total(argus.load(tmp_path / "capture"), "time.cycles") > 0
 
 
-def test_once_with_only_hardware_signals_runs_under_the_profiler(cli, ncu, tmp_path):
+def test_once_gives_hardware_signals_from_saved_launches(cli, ncu, tmp_path):
     command = script(tmp_path, "for _ in range(9): gluon_softmax.launch(*gluon_softmax.make_inputs())\nprint('ran')")
     options = "--once", "--signals", "instructions", "--scope", "launch=6:8", "--format", "json"
     status, out, err = cli("run", "-o", tmp_path / "capture", *options, "--", *command)
@@ -47,7 +50,8 @@ def test_once_with_only_hardware_signals_runs_under_the_profiler(cli, ncu, tmp_p
     assert {m["context"]["launch"] for m in json.loads(out)["measurements"]} == {6, 7}
 
 
-def test_other_inputs_are_noticed(cli, ncu, tmp_path):
+def test_other_inputs_are_noticed_where_launches_are_too_large_to_save(cli, ncu, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "UNASKED_BYTES", 1)
     command = script(tmp_path, "torch.seed(); gluon_softmax.launch(torch.randn(8192, 4096, device='cuda'))")
     status, out, err = cli("run", "-o", tmp_path / "capture", "--format", "json", "--", *command)
     assert status == 0, err

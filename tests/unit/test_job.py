@@ -89,7 +89,7 @@ def test_one_region_over_the_budget_is_reported_so(job):
 def test_times_of_a_variant_with_other_outputs_are_left_out(job):
     status, out, _ = job("--signals time,compiler", "launches=1 corrupt")
     assert status == 3 and "gave other outputs" in out
-    assert {m.signal.partition(".")[0] for m in argus.load("capture").measurements} == {"sass"}
+    assert {m.signal.partition(".")[0] for m in argus.load("capture").measurements} == {"sass", "ptx"}
 
 
 def test_a_launch_that_cannot_be_replayed_is_not_called_equal(job):
@@ -109,7 +109,7 @@ def test_without_counter_permission_the_rest_is_given(job, fake_ncu):
     )
     status, out, err = job("")
     assert status == 3 and "NVreg_RestrictProfilingToAdminUsers=0" in out and probe_runs()
-    assert kinds() == {"no_counters"} and "the command will run 2 times" in err
+    assert kinds() == {"no_counters"} and "the command runs again, for launches that weren't saved" in err
     assert "with pins {'problem': 'first choice'}" in err
     assert "--clock-control none" in open("ncu-arguments").read()  # noqa: SIM115
 
@@ -125,8 +125,9 @@ def test_unmatched_launches_are_reported(job, fake_ncu, behaviour, cause):
 
 def test_once_runs_once(job, fake_ncu):
     fake_ncu()
-    status, _, err = job("--once")
-    assert status == 3 and err.count("the program's output") == 1 and kinds() == {"once"} and probe_runs()
+    status, out, err = job("--once")
+    assert status == 3 and err.count("the program's output") == 1 and kinds() == {"unavailable"} and probe_runs()
+    assert "it has no memory. Run again without --once" in out
 
 
 @pytest.mark.parametrize(
@@ -190,7 +191,7 @@ def test_the_agent_hooks_triton_and_keeps_the_programs_sitecustomize(job, cli, t
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     program = "from triton.compiler import CompiledKernel as K; print(K.run.fget.__module__)"
     status, _, err = cli("run", "--", sys.executable, "-c", program)
-    assert status == 1 and "launched no Triton or Gluon kernel" in err
+    assert status == 1 and "launched no kernel" in err
     assert "my own\nargus.toolchain.triton_internals\n" in err
 
 

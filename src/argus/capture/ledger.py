@@ -60,6 +60,17 @@ def add_subject(capture: Capture, build: str, host: str, shape: Shape | None) ->
     return subject.id
 
 
+def drop_subject(capture: Capture, subject: str) -> None:
+    """One that has no launch left. Its build goes with the last subject that has it."""
+    manifest = capture.manifest
+    dropped = manifest.subjects.pop(subject)
+    manifest.runs = {name: run for name, run in manifest.runs.items() if run.subject != subject}
+    if not any(other.build == dropped.build for other in manifest.subjects.values()):
+        del manifest.builds[dropped.build]
+    if not any(other.kernel == dropped.kernel for other in manifest.subjects.values()):
+        manifest.findings[:] = [finding for finding in manifest.findings if finding.kernel != dropped.kernel]
+
+
 def add_launch(capture: Capture, subject: str, launch: Launch) -> None:
     subjects = capture.manifest.subjects
     subjects[subject] = replace(subjects[subject], launches=(*subjects[subject].launches, launch))
@@ -81,7 +92,7 @@ def drop_launch(capture: Capture, subject: str, launch: Launch) -> None:
 def add_run(capture: Capture, run: StoredRun) -> str:
     """`run` comes without an id."""
     runs = capture.manifest.runs
-    run = replace(run, id=f"r{len(runs) + 1}")
+    run = replace(run, id=f"r{int(next(reversed(runs), 'r0')[1:]) + 1}")
     runs[run.id] = run
     return run.id
 

@@ -18,7 +18,7 @@ from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.model.runs import Build
 
-_ENTRIES = ("kernels", "sources", "runs", "raw", MANIFEST)
+_ENTRIES = ("kernels", "sources", "runs", "raw", "launch", MANIFEST)
 # Where a capture waits until the one that replaces it has evidence.
 _REPLACED = ".replaced"
 

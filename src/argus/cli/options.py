@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError
-from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Request, observe
+from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Bounds, Request, observe
 from argus.reports import formats
 
 if TYPE_CHECKING:
@@ -54,6 +54,22 @@ def _size(text: str) -> int:
     return int(float(match[1]) * 1024 ** ("", "K", "M", "G").index(match[2]))
 
 
+def _duration(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+) *(ms|s|m|min|h)?", text.strip())
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a time such as 30, 500ms or 2m')
+    return float(match[1]) * {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}.get(match[2], 1)
+
+
+def _stop_after(text: str) -> tuple[int, str | None]:
+    region, count = (
+        (match[1], match[2]) if (match := re.fullmatch(r"(?:(.+)[:=])?([-+.0-9]*)", text.strip())) else (text, "1")
+    )
+    if not count.isdecimal() or not 0 < int(count) < 1 << 63 or "/" in (region or ""):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a count of launches, or of a host region as in step:20')
+    return int(count), region
+
+
 def add_selection(parser: argparse.ArgumentParser, *, scope: bool = True) -> None:
     parser.add_argument("--region", action="append", metavar="GLOB", help="only these regions, and those inside them")
     parser.add_argument("--kernel", action="append", metavar="GLOB", help="only these kernels")
@@ -90,6 +106,19 @@ def add_running(parser: argparse.ArgumentParser) -> None:
         help=f"limit for a trace's buffer, above which CTAs are sampled ({DEFAULT_MAX_BUFFER_BYTES >> 20}M)",
     )
     parser.add_argument("--once", action="store_true", help="run the command once, and give what that can")
+    parser.add_argument("--wait-for-start", action="store_true", help="collect nothing before argus.start()")
+    parser.add_argument(
+        "--duration",
+        type=_duration,
+        metavar="TIME",
+        help="collect this long from the first launch, then end the command",
+    )
+    parser.add_argument(
+        "--stop-after",
+        type=_stop_after,
+        metavar="[REGION:]N",
+        help="end the command after N launches of the selected kernels, or N ends of a host region or of argus.stop",
+    )
     parser.add_argument(
         "--timeout",
         type=_seconds,
@@ -119,6 +148,7 @@ def request_from(arguments: argparse.Namespace) -> Request:
         options.get("max_overhead", DEFAULT_MAX_OVERHEAD),
         options.get("once", False),
         options.get("max_buffer", DEFAULT_MAX_BUFFER_BYTES),
+        Bounds(options.get("wait_for_start", False), options.get("duration"), *(options.get("stop_after") or ())),
     )
 
 

@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", help="accepted so that a `run` line can be planned as it is; nothing is written"
     )
     options.add_running(parser)
+    parser.add_argument("--between", help=argparse.SUPPRESS)
     options.add_format(parser, ("text", "json"))
 
 

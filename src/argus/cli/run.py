@@ -8,15 +8,21 @@ from pathlib import Path
 
 from argus.cli import options
 from argus.model.errors import ArgusError, InputError
+from argus.model.request import TIMELINE, Bounds, Request
 
 CAPTURES = Path("argus-captures")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "argus run [options] -- COMMAND"
+    parser.usage = "argus run [options] (-- COMMAND | --from DIR)"
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=f"the capture's folder ({CAPTURES}/N)")
     parser.add_argument("--force", action="store_true", help="replace a capture that is already there")
     options.add_running(parser)
+    parser.add_argument("--between", metavar="CMD", help="a shell command that resets state between two starts")
+    parser.add_argument(
+        "--save-launch", nargs="?", const="", metavar="DIR", help="store one launch with its memory (in the capture)"
+    )
+    parser.add_argument("--from", dest="source", type=Path, metavar="DIR", help="measure a saved launch, alone")
     options.add_format(parser)
     parser.add_argument("stray", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -24,6 +30,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _numbered() -> Path:
     taken = [int(entry.name) for entry in CAPTURES.glob("*") if entry.name.isdecimal()]
     return CAPTURES / str(max(taken, default=0) + 1)
+
+
+def _check_isolated(arguments: argparse.Namespace, request: Request, command: tuple[str, ...]) -> None:
+    given = {
+        "a command": command,
+        "--save-launch": arguments.save_launch is not None,
+        "--between": arguments.between,
+        "--duration, --stop-after or --wait-for-start": request.bounds != Bounds(),
+        "the signals `timeline`": TIMELINE in request.groups - request.optional_groups,
+    }
+    if wrong := next((what for what, is_given in given.items() if is_given), None):
+        raise InputError(f"--from measures a launch without its application, so it can't have {wrong}.")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -38,16 +56,31 @@ def execute(arguments: argparse.Namespace) -> int:
     from argus.analysis.join import join
     from argus.capture.manifest import Manifest
     from argus.capture.store import Capture
-    from argus.runtime.job import check_command, run_command
+    from argus.runtime import job
+    from argus.target import saved
     from argus.toolchain import cuda
 
-    command = tuple(arguments.command or arguments.stray)
-    check_command(command)
-    cuda.gpus()
+    command, source = tuple(arguments.command or arguments.stray), None
+    if arguments.source:
+        _check_isolated(arguments, request, command)
+        saved.read(source := saved.located(arguments.source).resolve())
+    else:
+        job.check_command(command)
+    if request.groups != {TIMELINE}:  # host regions and ranks need no GPU
+        cuda.gpus()
     folder = arguments.output or _numbered()
+    save_to = None if arguments.save_launch is None else Path(arguments.save_launch or folder / saved.IN_CAPTURE)
+    if arguments.save_launch and save_to and save_to.exists() and (not save_to.is_dir() or any(save_to.iterdir())):
+        raise InputError(f"{save_to} is not an empty folder. Name a new one for --save-launch.")
+    if source and source.is_relative_to(folder.resolve()):
+        raise InputError(f"{folder} holds the saved launch. Name another folder for the capture.")
     capture = Capture.create(folder, Manifest(command=command, request=request), force=arguments.force)
     try:
-        run_command(capture, arguments.timeout, options.progress)
+        if source:
+            job.run_saved(capture, source, arguments.timeout, options.progress)
+        else:
+            saving = save_to and save_to.resolve()
+            job.run_command(capture, arguments.timeout, options.progress, between=arguments.between, save_to=saving)
         if not capture.manifest.has_evidence:
             raise ArgusError(" ".join(f.message for f in capture.manifest.findings[::-1]) or "no launch was measured.")
     finally:

@@ -103,13 +103,22 @@ class Collector:
 
     spec: ClassVar[CollectorSpec]
     starts_the_program: ClassVar[bool] = False
+    visits_launches: ClassVar[bool] = True
 
     def __init__(self, capture: Capture, start: int, progress: Progress) -> None:
         self.capture, self.start, self.progress = capture, start, progress
 
     @classmethod
+    def spec_for(cls, request: Request) -> CollectorSpec:
+        return cls.spec
+
+    @classmethod
     def check(cls) -> None:
         """Raises if this machine lacks what the collector needs."""
+
+    @classmethod
+    def check_request(cls, request: Request) -> None:
+        """Raises `InputError`, before the program starts, if the request is wrong."""
 
     @classmethod
     def demand(cls, work: Work) -> Demand:
@@ -133,7 +142,7 @@ class Collector:
     def add_run(
         self, work: Work, tasks: Sequence[Task], reached: p.Reached, tools: dict[str, str], **details: Any
     ) -> str:
-        versions = {"triton": reached.triton, "driver": reached.gpu.driver, **tools}
+        versions = {**({"triton": reached.triton} if reached.triton else {}), "driver": reached.gpu.driver, **tools}
         names = tuple(task.name for task in tasks)
         run = StoredRun(
             "",
@@ -144,6 +153,7 @@ class Collector:
             reached.gpu.name,
             versions,
             sms=reached.gpu.sms,
+            isolated=reached.isolated,
             **details,
         )
         return ledger.add_run(self.capture, run)

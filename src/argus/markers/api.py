@@ -25,6 +25,12 @@ class HostListener(Protocol):
     def leave(self, name: str) -> None: ...
 
 
+class Collection(Protocol):
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
 class _Host(threading.local):
     def __init__(self) -> None:
         self.open: list[str] = []
@@ -34,6 +40,19 @@ class _Host(threading.local):
 
 _host = _Host()
 listeners: list[HostListener] = []
+collections: list[Collection] = []
+
+
+def start() -> None:
+    """Begins or resumes collecting in this process. The first call discards what was collected before it."""
+    for collection in collections:
+        collection.start()
+
+
+def stop() -> None:
+    """Stops collecting until the next `start`. Neither does anything in a program that isn't measured."""
+    for collection in collections:
+        collection.stop()
 
 
 def host_path() -> tuple[str, ...]:
@@ -49,6 +68,13 @@ def host_tags() -> tuple[tuple[str, int], ...]:
 def _checked(name: object) -> str:
     # Triton's front end wraps literals in `constexpr`.
     return region_name(getattr(name, "value", name))
+
+
+def _in_kernel() -> None:
+    if "torch._dynamo" in sys.modules:
+        from argus.toolchain import inductor
+
+        inductor.keep_markers()
 
 
 def _enter(name: str) -> None:
@@ -81,6 +107,8 @@ class region:
     def __init__(self, name: str, _semantic: object = None) -> None:
         self.name = _checked(name)
         self._on_host = _semantic is None
+        if not self._on_host:
+            _in_kernel()
 
     def __enter__(self) -> None:
         if self._on_host:
@@ -116,6 +144,8 @@ def begin(name: str, _semantic: object = None) -> None:
     text = _checked(name)
     if _semantic is None:
         _enter(text)
+    else:
+        _in_kernel()
 
 
 @_builtin
@@ -170,6 +200,7 @@ def tag(name: str, value: object, _semantic: object = None) -> None:
     elif found := triton_internals.unless_integer_scalar(value):
         raise _not_an_integer(text, found)
     if _semantic is not None:
+        _in_kernel()
         triton_internals.emit_tag(_semantic, text, value)
 
 

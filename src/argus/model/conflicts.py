@@ -36,13 +36,17 @@ def clashes(first_name: str, first: Traits, second_name: str, second: Traits) ->
 
 @dataclass(frozen=True)
 class CollectorSpec:
-    """`process` is how it acts on everything else in the same execution of the program."""
+    """`process` is how it acts on everything else in the same execution of the program.
+
+    An `isolated` one gets saved launches in a process of its own, which is no execution of the program.
+    """
 
     name: str
     groups: tuple[str, ...]
     process: Traits = field(default_factory=Traits)
     needs_program: bool = True
     run_cost_s: float = 0.0
+    isolated: bool = False
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,10 @@ class LaunchKey:
 
 @dataclass(frozen=True)
 class Launch:
-    """`index` counts the launches of the kernel in its process, without the autotuner's. `tags` are the host's."""
+    """`index` counts the launches of the kernel in its process, without the autotuner's. `tags` are the host's.
+
+    `host` has the regions around it where they are more than its key's: Nsight Compute keeps NVTX's to itself.
+    """
 
     key: LaunchKey
     index: int
@@ -54,6 +57,11 @@ class Launch:
     shape: Shape
     code_hash: str
     tags: tuple[tuple[str, int], ...] = ()
+    host: str = ""
+
+    @property
+    def path(self) -> str:
+        return self.host or self.key.host
 
     @property
     def coordinates(self) -> dict[str, int]:

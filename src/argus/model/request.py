@@ -13,6 +13,8 @@ from argus.model.scopes import UNKNOWN_ROLE, Scope, parse_scope, role_in
 from argus.model.signals import DEFAULT_GROUPS, GROUPS, group_of
 from argus.model.sources import Mark
 
+# The one group that is of the whole program, and needs no kernel stopped.
+TIMELINE = "timeline"
 DEFAULT_MAX_OVERHEAD = 0.02
 DEFAULT_MAX_BUFFER_BYTES = 64 << 20
 _BUFFER_RANGE_BYTES = range(1 << 18, (1 << 30) + 1)
@@ -99,12 +101,30 @@ def observe(
 
 
 @dataclass(frozen=True)
+class Bounds:
+    """Collection begins at once, or `waits` for `argus.start()`. When it ends here, the program is ended too.
+
+    It lasts `duration_s` from the first launch, or for `count` launches, or for that many ends of a host `region`.
+    """
+
+    waits: bool = False
+    duration_s: float | None = None
+    count: int | None = None
+    region: str | None = None
+
+    @property
+    def ends_the_program(self) -> bool:
+        return self.duration_s is not None or self.count is not None
+
+
+@dataclass(frozen=True)
 class Request:
     observations: tuple[Observation, ...] = (Observation(),)
     marks: tuple[Mark, ...] = ()
     max_overhead: float = DEFAULT_MAX_OVERHEAD
     once: bool = False
     max_buffer_bytes: int = DEFAULT_MAX_BUFFER_BYTES
+    bounds: Bounds = Bounds()
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_overhead, int | float) or not self.max_overhead >= 0:

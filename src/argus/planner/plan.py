@@ -18,6 +18,7 @@ from argus.planner.partition import fewest_groups
 REFERENCE = "reference"
 # An estimate of starting Python, PyTorch and CUDA.
 START_COST_S = 8.0
+ISOLATED_START_COST_S = 3.0
 _ROUNDING = 1e-9
 
 Start = tuple[CollectorSpec, ...]
@@ -50,7 +51,8 @@ class Plan:
 
     @property
     def cost_s(self) -> float:
-        return len(self.starts) * START_COST_S + sum(run.cost_s for run in self.runs)
+        starts_s = sum(ISOLATED_START_COST_S if start[0].isolated else START_COST_S for start in self.starts)
+        return starts_s + sum(run.cost_s for run in self.runs)
 
 
 def plan_starts(collectors: Sequence[CollectorSpec], *, once: bool = False) -> tuple[Start, ...]:
@@ -60,10 +62,10 @@ def plan_starts(collectors: Sequence[CollectorSpec], *, once: bool = False) -> t
         return not any(clashes(other.name, other.process, new.name, new.process) for other in start)
 
     needing = sorted((c for c in collectors if c.needs_program), key=lambda collector: collector.name != REFERENCE)
-    starts = [tuple(start) for start in fewest_groups(needing, fits)[0]]
+    starts = [tuple(start) for start in fewest_groups([c for c in needing if not c.isolated], fits)[0]]
     if once:
         starts = [start for start in starts if any(collector.groups for collector in start)][:1] or starts[:1]
-    return tuple(starts)
+    return (*starts, *((collector,) for collector in needing if collector.isolated))
 
 
 def _overflows(tasks: Sequence[Task], limits: Mapping[str, float]) -> list[tuple[str, float, float]]:

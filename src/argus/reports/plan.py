@@ -9,7 +9,7 @@ import msgspec
 
 from argus.collectors.profiler import PASSES
 from argus.model.findings import Finding
-from argus.planner.plan import START_COST_S, Plan, PlannedRun, why_apart
+from argus.planner.plan import ISOLATED_START_COST_S, START_COST_S, Plan, PlannedRun, why_apart
 from argus.reports.json import FORMAT
 from argus.reports.table import Table
 from argus.reports.text import layout
@@ -19,11 +19,16 @@ Plans = Sequence[tuple[str, Plan]]
 
 def _starts(plans: Plans) -> int:
     """Kernels share the starts. A program whose kernels need none is still started once, to find them."""
-    return max([1, *(len(plan.starts) for _, plan in plans)])
+    return max([1, *(sum(not start[0].isolated for start in plan.starts) for _, plan in plans)])
+
+
+def _isolated(plans: Plans) -> list[str]:
+    return list(dict.fromkeys(start[0].name for _, plan in plans for start in plan.starts if start[0].isolated))
 
 
 def _cost_s(plans: Plans) -> float:
-    return _starts(plans) * START_COST_S + sum(run.cost_s for _, plan in plans for run in plan.runs)
+    starts_s = _starts(plans) * START_COST_S + len(_isolated(plans)) * ISOLATED_START_COST_S
+    return starts_s + sum(run.cost_s for _, plan in plans for run in plan.runs)
 
 
 def _passes(run: PlannedRun) -> int | None:
@@ -47,6 +52,7 @@ def as_json(plans: Plans, findings: Sequence[Finding]) -> str:
                     "tasks": [task.name for task in run.tasks],
                     "passes": _passes(run),
                     "start": run.start,
+                    "isolated": run.collector.isolated,
                     "after": run.after,
                     "estimated_cost_s": round(run.cost_s, 3),
                 }
@@ -92,6 +98,8 @@ def as_text(plans: Plans, findings: Sequence[Finding], max_overhead: float, *, t
     starts = _starts(plans)
     summary = f"The command runs {'once' if starts == 1 else f'{starts} times'}."
     notes = [f"Estimated cost: {_cost_s(plans):.0f} s, taking {START_COST_S:.0f} s for each start."]
+    if alone := ", ".join(_isolated(plans)):
+        notes.append(f"Saved launches then run alone, for {alone}. The command runs again only if one can't be saved.")
     if any(run.collector.name == "probes" for _, plan in plans for run in plan.runs):
         notes.append(f"A probe run that turns out over {max_overhead:.1%} slower is divided further, within its start.")
     return layout([*tables, Table(summary, [], [], notes)], findings, terminal=terminal)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from argus.binary import sharing
 from argus.binary.kernel import Kernel
 from argus.binary.ownership import Ownership, resolve
 from argus.binary.roles import Roles
@@ -22,14 +23,13 @@ from argus.model.errors import InputError, suggestion
 from argus.model.findings import Finding
 from argus.model.launches import Shape
 from argus.model.regions import AMBIGUOUS, UNMARKED, matches
-from argus.model.request import Request
+from argus.model.request import TIMELINE, Request
 from argus.model.scopes import role_in
 from argus.model.sources import Source
 from argus.planner.plan import Plan, plan
-from argus.probes import windows
+from argus.probes import divergence, windows
 from argus.probes.windows import Windows
 
-ONLY_ONCE = "they need a start of their own, and --once allows one. Run again without --once."
 _SYSTEM_SCOPE = re.compile(r"^[^/\n]*\b(?:(?:atom|red|ld|st|fence|membar)[\w.:]*\.sys\b|multimem\.)", re.MULTILINE)
 
 
@@ -57,7 +57,7 @@ class Prepared:
         return {name: "/".join(filter(None, (host, self.kernel.label, name))) for name in names}
 
     def work(self, request: Request, subject: str, host: str, shape: Shape) -> Work:
-        communicates = bool(_SYSTEM_SCOPE.search(self.ptx or ""))
+        communicates = bool(_SYSTEM_SCOPE.search(self.ptx)) if self.ptx else sharing.communicates(self.kernel)
         reasons = {
             "it uses system-scope memory operations, so it may talk to another GPU": communicates,
             "it may reach memory that no argument names": self.makes_pointers,
@@ -66,7 +66,8 @@ class Prepared:
         if "vprintf" in self.kernel.externals:
             no_replay = "it prints"
         wanted = {
-            region: request.groups_for(self.kernel.label, path) for region, path in self.region_paths(host).items()
+            region: request.groups_for(self.kernel.label, path) - {TIMELINE}
+            for region, path in self.region_paths(host).items()
         }
         code = self.kernel, self.ownership.owners, self.windows
         work = Work(subject, *code, shape, wanted, no_replay, communicates, request, self.ptx is not None)
@@ -108,6 +109,9 @@ def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | 
             warp_roles=prepared.roles.warps,
         )
     work = replace(work, subject=ledger.add_subject(capture, prepared.build, host, shape))
+    if not work.groups.isdisjoint(("time", "trace", "waits")):
+        for finding in divergence.findings(work.kernel, work.windows, work.shape):
+            capture.note(finding)
     Compiler.record(capture, work)
     return work
 
@@ -131,9 +135,13 @@ def demands(work: Work) -> tuple[dict[type[Collector], Demand], list[Finding]]:
 
 def plan_for(work: Work, *, once: bool) -> tuple[Plan, list[Finding]]:
     found, findings = demands(work)
-    planned = plan(list(found.values()), once=once)
-    left_out = (COLLECTORS[demand.collector.name] for demand in planned.left_out if demand.collector.groups)
-    return planned, findings + [unavailable(collector, work, ONLY_ONCE) for collector in left_out]
+    alone = {
+        collector: replace(demand.collector, isolated=collector.starts_the_program)
+        for collector, demand in found.items()
+    }
+    return plan(
+        [replace(demand, collector=alone[collector]) for collector, demand in found.items()], once=once
+    ), findings
 
 
 def unavailable(collector: type[Collector], work: Work, error: Exception | str) -> Finding:

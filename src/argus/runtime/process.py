@@ -3,71 +3,117 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from argus.collectors.base import Progress
 from argus.model.errors import InputError
+from argus.runtime.injection import Injection
 from argus.runtime.server import Server
 from argus.target import protocol as p
-from argus.target.process import BOOT_FOLDER
+from argus.target.process import BOOT_FOLDER, WAITING_VARIABLE
 
 _POLL_S = 0.1
 _TRACEBACK_S = 0.5
 _GRACE_S = 5.0
+_FINISH_S = 10.0
 _PROGRESS_S = 30.0
 _STDERR = 2
 
 
 def run_once(
-    command: Sequence[str], session: p.Link, settings: p.Settings, scratch: Path, limit_s: float, progress: Progress
+    command: Sequence[str],
+    session: p.Link,
+    settings: p.Settings,
+    scratch: Path,
+    limit_s: float,
+    progress: Progress,
+    *,
+    injection: Injection | None = None,
+    waits: bool = False,
+    until: Callable[[], bool] = bool,
 ) -> str | None:
-    """How the program failed, with the remedy, or None if it didn't."""
+    """How the program failed, with the remedy, or None if it didn't. It is ended once collection has, or `until`."""
     server = Server(scratch / "socket", session, settings)
     environment = os.environ | {
         p.SOCKET_VARIABLE: str(scratch / "socket"),
+        WAITING_VARIABLE: str(int(waits)),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(BOOT_FOLDER), os.environ.get("PYTHONPATH")))),
     }
     sys.stderr.flush()
     try:
+        if injection:
+            server.serve_natively(injection.socket, injection.logs)
+            environment |= injection.environment
         try:
             process = subprocess.Popen(command, env=environment, stdout=_STDERR, start_new_session=True)
         except OSError as error:
             raise InputError(f"{command[0]} can't be started: {error.strerror}.") from error
         try:
-            status = _wait(process, server, limit_s, progress)
+            status = _wait(
+                process, server, limit_s, progress, lambda: until() or bool(injection and injection.is_stopped)
+            )
+            if injection and not server.error:
+                _let_finish(injection)
         finally:
-            _stop(process, server)
+            _stop(process, server, injection)
     finally:
         server.close()
     if server.error:
         raise server.error
     if status is None:
-        return f"the program was stopped at the time limit of {limit_s:g} s. If it wasn't hung, raise --timeout."
+        return (
+            f"the program was stopped at the time limit of {limit_s:g} s. "
+            "If it wasn't hung, raise --timeout, or bound it with --duration or --stop-after."
+        )
     if status:
-        ending = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
-        return f"the program {ending}; its own messages are on stderr. Check that it runs without Argus."
+        return f"the program {_ending(status)}; its own messages are on stderr. Check that it runs without Argus."
     return None
+
+
+def run_between(command: str, limit_s: float) -> str | None:
+    """How a shell command failed, or None if it didn't."""
+    sys.stderr.flush()
+    process = subprocess.Popen(command, shell=True, stdout=_STDERR, start_new_session=True)
+    try:
+        status = process.wait(None if math.isinf(limit_s) else limit_s)
+    except BaseException as error:
+        _kill([-process.pid], signal.SIGKILL)
+        process.wait()
+        if not isinstance(error, subprocess.TimeoutExpired):
+            raise
+        return f"--between was stopped at the time limit of {limit_s:g} s."
+    return f"--between {_ending(status)}." if status else None
+
+
+def _ending(status: int) -> str:
+    return f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
 
 
 def _signal_name(number: int) -> str:
     return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
-def _wait(process: subprocess.Popen[bytes], server: Server, limit_s: float, progress: Progress) -> int | None:
+def _wait(
+    process: subprocess.Popen[bytes], server: Server, limit_s: float, progress: Progress, is_over: Callable[[], bool]
+) -> int | None:
     started = told = time.monotonic()
     while not server.error:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(_POLL_S)
+        if is_over():
+            progress("collection has ended, so the program is stopped")
+            return 0
         now = time.monotonic()
         if now - started > limit_s:
             progress("time limit reached; the program's Python threads are here:")
-            _signal(process, server, signal.SIGUSR2)
+            _kill(server.python_pids or [-process.pid], signal.SIGUSR2)
             time.sleep(_TRACEBACK_S)
             break
         if now - told > _PROGRESS_S:
@@ -76,19 +122,25 @@ def _wait(process: subprocess.Popen[bytes], server: Server, limit_s: float, prog
     return None
 
 
-def _signal(process: subprocess.Popen[bytes], server: Server, number: int) -> None:
-    """Spares a profiler around the program if it can, so that it still writes what it has."""
-    for pid in list(server.pids) or [-process.pid]:
+def _let_finish(injection: Injection) -> None:
+    """The processes that still run hand in what CUPTI holds."""
+    injection.stop()
+    deadline = time.monotonic() + _FINISH_S
+    while injection.unfinished and time.monotonic() < deadline:
+        time.sleep(_POLL_S / 2)
+
+
+def _kill(pids: Iterable[int], number: int) -> None:
+    for pid in list(pids):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
 
-def _stop(process: subprocess.Popen[bytes], server: Server) -> None:
+def _stop(process: subprocess.Popen[bytes], server: Server, injection: Injection | None) -> None:
+    """Spares a profiler around the program if it can, so that it still writes what it has."""
     if process.poll() is None:
-        _signal(process, server, signal.SIGTERM)
+        _kill([-process.pid] if injection else server.pids or [-process.pid], signal.SIGTERM)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE_S)
-    for pid in (-process.pid, *server.pids):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGKILL)
+    _kill((-process.pid, *server.pids, *(injection.running if injection else ())), signal.SIGKILL)
     process.wait()

@@ -6,27 +6,44 @@ import contextlib
 import socket
 import struct
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from argus.target import protocol as p
 from argus.target.channel import Channel
+from argus.target.native.agent import NativeAgent
+from argus.target.native.remote import RemoteDriver
 
 _CREDENTIALS = struct.Struct("iII")
 
 
 class _RemoteSite:
-    def __init__(self, channel: Channel, lock: threading.Lock) -> None:
-        self._channel, self._lock = channel, lock
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
 
     def execute(self, command: p.Command) -> p.Reply:
-        self._lock.release()  # this launch may be waiting for another process's
-        try:
-            self._channel.send(command)
-            reply = self._channel.receive()
-        finally:
-            self._lock.acquire()
+        self._channel.send(command)
+        reply = self._channel.receive()
         assert isinstance(reply, p.Reply)
         return reply
+
+
+class _UnlockedSite:
+    """This launch may be waiting for another process's."""
+
+    def __init__(self, site: p.Site, lock: threading.Lock) -> None:
+        self._site, self._lock = site, lock
+
+    def execute(self, command: p.Command) -> p.Reply:
+        self._lock.release()
+        try:
+            return self._site.execute(command)
+        finally:
+            self._lock.acquire()
+
+
+class _Raised(Exception):
+    """Carries the session's error past the agent, which would take it for the driver's."""
 
 
 class Server:
@@ -34,49 +51,86 @@ class Server:
 
     def __init__(self, path: Path, session: p.Link, settings: p.Settings) -> None:
         self.error: BaseException | None = None
-        self.pids: set[int] = set()
+        self._agents: dict[int, set[Callable[[socket.socket], None]]] = {}
         self._session, self._settings = session, settings
         self._lock = threading.Lock()
-        self._served: list[tuple[socket.socket, Channel, threading.Thread]] = []
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(path))
-        self._listener.listen()
-        self._acceptor = threading.Thread(target=self._accept, daemon=True)
-        self._acceptor.start()
+        self._listeners: list[tuple[socket.socket, threading.Thread]] = []
+        self._served: list[tuple[socket.socket, threading.Thread]] = []
+        self._listen(path, self._serve_agent)
 
-    def _accept(self) -> None:
+    @property
+    def pids(self) -> set[int]:
+        return {pid for pid, served in list(self._agents.items()) if served}
+
+    @property
+    def python_pids(self) -> set[int]:
+        return {pid for pid, served in list(self._agents.items()) if self._serve_agent in served}
+
+    def serve_natively(self, path: Path, logs: Path) -> None:
+        """Acts as the agent of the processes that have none."""
+
+        def serve(connection: socket.socket) -> None:
+            driver = RemoteDriver(connection)
+            agent = NativeAgent(self, self._settings, driver, logs)
+            for event in driver.events():
+                agent.handle(event)
+
+        self._listen(path, serve)
+
+    def send(self, event: p.Event, site: p.Site | None = None) -> None:
+        with self._lock:
+            try:
+                self._session.send(event, site and _UnlockedSite(site, self._lock))
+            except ConnectionError:
+                raise
+            except Exception as error:
+                raise _Raised from error
+
+    def _listen(self, path: Path, serve: Callable[[socket.socket], None]) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(path))
+        listener.listen()
+        self._listeners.append(
+            (listener, thread := threading.Thread(target=self._accept, args=(listener, serve), daemon=True))
+        )
+        thread.start()
+
+    def _accept(self, listener: socket.socket, serve: Callable[[socket.socket], None]) -> None:
         with contextlib.suppress(OSError):
             while True:
-                connection, _ = self._listener.accept()
-                channel = Channel(connection)
-                thread = threading.Thread(target=self._serve, args=(connection, channel), daemon=True)
-                self._served.append((connection, channel, thread))
+                connection, _ = listener.accept()
+                thread = threading.Thread(target=self._serve, args=(connection, serve), daemon=True)
+                self._served.append((connection, thread))
                 thread.start()
 
-    def _serve(self, connection: socket.socket, channel: Channel) -> None:
+    def _serve(self, connection: socket.socket, serve: Callable[[socket.socket], None]) -> None:
         pid, _, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-        self.pids.add(pid)
+        self._agents.setdefault(pid, set()).add(serve)
         try:
-            channel.send(self._settings)
-            while True:
-                event = channel.receive()
-                assert isinstance(event, p.Event)
-                with self._lock:
-                    self._session.send(event, _RemoteSite(channel, self._lock))
-                if isinstance(event, p.Reached):
-                    channel.send(p.Proceed())
+            serve(connection)
         except ConnectionError:
-            self.pids.discard(pid)
+            self._agents[pid].discard(serve)
         except BaseException as error:
-            self.error = self.error or error
+            self.error = self.error or (error.__cause__ if isinstance(error, _Raised) else error)
+
+    def _serve_agent(self, connection: socket.socket) -> None:
+        channel = Channel(connection)
+        channel.send(self._settings)
+        while True:
+            event = channel.receive()
+            assert isinstance(event, p.Event)
+            self.send(event, _RemoteSite(channel))
+            if isinstance(event, p.Reached):
+                channel.send(p.Proceed())
 
     def close(self) -> None:
         """Handles what the agents have already sent, then stops."""
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._acceptor.join()
-        self._listener.close()
-        for connection, channel, thread in self._served:
+        for listener, acceptor in self._listeners:
+            listener.shutdown(socket.SHUT_RDWR)
+            acceptor.join()
+            listener.close()
+        for connection, thread in self._served:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RD)
             thread.join()
-            channel.close()
+            connection.close()

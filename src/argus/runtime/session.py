@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
+
+import msgspec
 
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernel_named
@@ -15,21 +17,31 @@ from argus.collectors.base import Collector, NoTotals, Progress, Taken, Unavaila
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.model.launches import Launch, LaunchKey
-from argus.runtime import preparing
+from argus.runtime import discovery, preparing
 from argus.runtime.preparing import Prepared
+from argus.runtime.saving import Saver
 from argus.target import protocol as p
 
 
 class Session:
-    """The first start discovers and selects. Later ones measure the launches that it selected."""
+    """The first start discovers and selects. Later ones measure the launches that it selected.
+
+    It saves one launch `for_user`, and `for_profilers` all that those collectors have work in.
+    """
 
     def __init__(self, capture: Capture, progress: Progress) -> None:
         self.capture, self._progress = capture, progress
         self.works: dict[str, Work] = {}
+        self.for_user: Saver | None = None
+        self.for_profilers: tuple[Saver, Sequence[type[Collector]]] | None = None
+        self.native: set[LaunchKey] = set()
+        self.was_started = self.is_satisfied = False
+        self.broken: str | None = None
         self._collectors: Sequence[Collector] = ()
         self._able: dict[str, set[type[Collector]]] = {}
         self._prepared: dict[str, Prepared | None] = {}
-        self._subjects: dict[object, Work | None] = {}
+        self._subjects: dict[tuple[int, object], Work | None] = {}
+        self._void: list[str] = []
         self._warm_ups: dict[str, Launch] = {}
         self._kernels: list[str] = []
         self._paths: list[str] = []
@@ -40,18 +52,34 @@ class Session:
     def has_work_for(self, collector: type[Collector]) -> bool:
         return any(collector in able for able in self._able.values())
 
-    def begin(self, collectors: Sequence[Collector], *, discovering: bool) -> p.Settings:
-        manifest, kinds = self.capture.manifest, {type(collector) for collector in collectors}
-        self._collectors = collectors
+    def _launches(self, *collectors: type[Collector]) -> dict[LaunchKey, tuple[Work, Launch]]:
+        works = (work for work in self.works.values() if self._able[work.subject].intersection(collectors))
+        return {each.key: (w, each) for w in works for each in self.capture.manifest.subjects[w.subject].launches}
+
+    def launches_for(self, collector: type[Collector]) -> dict[LaunchKey, Work]:
+        return {key: work for key, (work, _) in self._launches(collector).items()}
+
+    @property
+    def unmatched(self) -> list[LaunchKey]:
+        return list(self._expected or ())
+
+    def begin(
+        self, collectors: Sequence[Collector], *, discovering: bool, only: Collection[LaunchKey] | None = None
+    ) -> p.Settings:
+        manifest = self.capture.manifest
+        self._collectors = [collector for collector in collectors if collector.visits_launches]
+        self.broken, self.is_satisfied = None, False
         if discovering:
-            return p.Settings(manifest.request.observations)
-        self._expected = {
-            launch.key: (work, launch)
-            for work in self.works.values()
-            if kinds & self._able[work.subject]
-            for launch in manifest.subjects[work.subject].launches
-        }
+            marked = tuple(mark.path for mark in manifest.request.marks)
+            return p.Settings(manifest.request.observations, marked_files=marked)
+        launches = self._launches(*map(type, self._collectors))
+        self._expected = {key: each for key, each in launches.items() if only is None or key in only}
         return p.Settings(manifest.request.observations, tuple(self._expected), manifest.tuning)
+
+    def end(self) -> None:
+        """Subjects are numbered by their count, so those that are void go only now."""
+        while self._void:
+            ledger.drop_subject(self.capture, self._void.pop())
 
     def send(self, event: p.Event, site: p.Site | None = None) -> None:
         manifest, discovering = self.capture.manifest, self._expected is None
@@ -60,8 +88,14 @@ class Session:
                 self._kernels.append(kernel)
             case p.Tuned(problem, choice):
                 manifest.tuning.setdefault(problem, choice)
+            case p.Remark(finding):
+                self.capture.note(finding)
+            case p.Broken(reason, is_isolated=True) if not discovering:
+                self.broken = reason
             case p.Broken(reason):
                 self.capture.note(Finding("agent_failed", "missing", f"launches could not be watched: {reason}"))
+            case p.Started(rank) if discovering:
+                self._started(rank)
             case p.Ended() if discovering:
                 self._ended(event)
             case p.Reached():
@@ -69,6 +103,28 @@ class Session:
                 found = self._discovered(event, site) if discovering else self._matched(event)
                 if found:
                     self._measure(*found, site)
+                self.is_satisfied = self._expected == {}
+
+    def _started(self, rank: int) -> None:
+        self.was_started = True
+        for work in filter(None, [self._subjects.pop(key) for key in list(self._subjects) if key[0] == rank]):
+            for launch in self.capture.manifest.subjects[work.subject].launches:
+                self._drop(work, launch)
+            del self.works[work.subject], self._able[work.subject]
+            self._shared_out.discard(work.subject)
+            self._void.append(work.subject)
+            self._progress(f"{work.kernel.label}: argus.start() voids its launches. --wait-for-start would skip them")
+
+    def _drop(self, work: Work, launch: Launch) -> None:
+        ledger.drop_launch(self.capture, work.subject, launch)
+        for saver in filter(None, (self.for_user, self.for_profilers and self.for_profilers[0])):
+            saver.drop(launch)
+
+    def _save(self, work: Work, reached: p.Reached, site: p.Site) -> None:
+        if self.for_user and not self.for_user.launches:
+            self.for_user.visit(work, reached, site)
+        if self.for_profilers and self._able[work.subject].intersection(self.for_profilers[1]):
+            self.for_profilers[0].visit(work, reached, site)
 
     def _ended(self, ended: p.Ended) -> None:
         coverage = self.capture.manifest.coverage
@@ -80,7 +136,7 @@ class Session:
 
     def _discovered(self, reached: p.Reached, site: p.Site) -> tuple[Work, p.Reached] | None:
         launch, key = reached.launch, reached.launch.key
-        identity = (reached.build, key.rank, key.device, key.host, launch.shape)
+        identity = key.rank, (reached.build, key.device, launch.path, launch.shape)
         if identity not in self._subjects:
             self._subjects[identity] = self._new_subject(reached, site)
         if (work := self._subjects[identity]) is None:
@@ -93,20 +149,23 @@ class Session:
             self.capture.note(Finding("same_rank", "warning", message, key.kernel))
             return None
         if warm_up := self._warm_ups.pop(work.subject, None):
-            ledger.drop_launch(self.capture, work.subject, warm_up)
+            self._drop(work, warm_up)
         if reached.warm_up:
             self._warm_ups[work.subject] = launch
         ledger.add_launch(self.capture, work.subject, launch)
+        if reached.is_native:
+            self.native.add(key)
+        self._save(work, reached, site)
         return work, reached
 
     def _new_subject(self, reached: p.Reached, site: p.Site) -> Work | None:
-        key = reached.launch.key
+        host = reached.launch.path
         if reached.build not in self._prepared:
             self._prepared[reached.build] = self._prepare(reached, site)
         if (prepared := self._prepared[reached.build]) is None:
             return None
-        self._paths += prepared.region_paths(key.host).values()
-        if work := preparing.add_subject(self.capture, prepared, key.host, reached.launch.shape):
+        self._paths += prepared.region_paths(host).values()
+        if work := preparing.add_subject(self.capture, prepared, host, reached.launch.shape):
             self._adopt(work)
             self.capture.commit()
         return work
@@ -116,7 +175,7 @@ class Session:
         self._progress(f"{name}: finding each instruction's region")
         try:
             code = ask(site, p.Describe(), p.Code)
-            kernel = kernel_named(Cubin(code.cubin), name)
+            kernel = kernel_named(Cubin(code.cubin), reached.symbol or name)
             request = self.capture.manifest.request
             return preparing.prepare(
                 reached.build,
@@ -144,7 +203,7 @@ class Session:
             self._recompiled.add(key)
             return None
         del self._expected[key]
-        return work, p.Reached(launch, reached.build, False, reached.gpu, reached.triton)
+        return work, msgspec.structs.replace(reached, launch=launch, warm_up=False)
 
     def _measure(self, work: Work, reached: p.Reached, site: p.Site) -> None:
         subject = work.subject
@@ -179,35 +238,13 @@ class Session:
         for finding in findings:
             self.capture.note(finding)
 
-    def check_discovery(self) -> None:
+    def check_discovery(self, *, is_whole: bool = True) -> None:
         """After a first start that ran to its end: raises if the request matched nothing."""
-        manifest, request = self.capture.manifest, self.capture.manifest.request
-        if not self._kernels:
-            raise ArgusError(
-                "the program launched no Triton or Gluon kernel that Argus saw. "
-                "Check that it launches one, without TRITON_INTERPRET, and that Python runs without -I, -E or -S."
-            )
-        preparing.check_names(
-            replace(request, observations=tuple(replace(o, regions=()) for o in request.observations)),
-            self._kernels,
-            (),
-        )
-        wanted = {name: counts for name, counts in manifest.coverage.items() if request.wants_kernel(name)}
-        for name, counts in wanted.items():
-            if counts.in_graphs and not counts.launches:
-                message = (
-                    f"{name} is launched only in CUDA graphs, which Argus can't measure. "
-                    "Launch it once outside a graph."
-                )
-                self.capture.note(Finding("only_in_graphs", "missing", message, name))
-        if not self._subjects and any(counts.launches for counts in wanted.values()):
-            counts_text = ", ".join(f"{name} {counts.launches} times" for name, counts in wanted.items())
-            raise InputError(f"the scope selects no launch. The program launched {counts_text}, counted from 0.")
-        if self._paths:
-            preparing.check_names(request, self._kernels, self._paths)
-            preparing.check_roles(request, self.capture)
+        discovery.check(self.capture, self._kernels, self._paths, reached=bool(self._subjects), is_whole=is_whole)
         self._report_unserved()
-        for finding in preparing.unused_marks(request, [each for each in self._prepared.values() if each]):
+        for finding in preparing.unused_marks(
+            self.capture.manifest.request, [each for each in self._prepared.values() if each]
+        ):
             self.capture.note(finding)
 
     def _report_unserved(self) -> None:

@@ -1,8 +1,10 @@
-"""The agent: watches a process's launches and host regions, and stops at the launches to be measured."""
+"""The agent: watches a Python process's launches and host regions, and stops at the launches to be measured."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import hashlib
 import os
 import threading
@@ -19,10 +21,18 @@ from argus.model.errors import ArgusError
 from argus.model.launches import LaunchKey
 from argus.target import protocol as p
 from argus.target.device import Device
+from argus.target.host import Host
+from argus.target.native.agent import NativeAgent
+from argus.target.native.events import Event
+from argus.target.native.kernels import NativeKernel
 from argus.target.selection import Selector, scalars_of
 from argus.target.site import LaunchSite
+from argus.target.triton_call import TritonCall, code_of
 from argus.toolchain import cuda, triton_internals
+from argus.toolchain.driver import LocalDriver
 from argus.toolchain.triton_internals import Call, Compiled
+
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(Event))
 
 
 class _NvtxRanges(threading.local):
@@ -39,44 +49,96 @@ class _NvtxRanges(threading.local):
             nvtx.end_range(self._open[name].pop())
 
 
+class _Launching(threading.local):
+    """Whether this thread is in Triton's launcher."""
+
+    depth = 0
+
+
 class Agent:
-    def __init__(self, link: p.Link, settings: p.Settings) -> None:
-        self._link, self._tuning = link, settings.tuning
+    def __init__(self, link: p.Link, settings: p.Settings, host: Host | None = None) -> None:
+        self._link, self._settings, self._host = link, settings, host or Host(None, None)
         self._selector = Selector(settings)
         self._identities: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
+        self._captured: dict[int, Compiled] = {}
+        self._muted: set[object] = set()
         self._devices: dict[int, Device] = {}
-        self._rank = int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else 0
+        self._launching = _Launching()
         self._lock = threading.RLock()
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
-        ranges, outside = _NvtxRanges(), len(markers.host_path())
-        markers.listeners.append(ranges)
-        try:
-            with triton_internals.hooked(self):
-                yield
-        finally:
-            markers.listeners.remove(ranges)
+        outside, self._host.on_start = len(markers.host_path()), self._started
+        with contextlib.ExitStack() as stack:
+            stack.callback(
+                lambda: self._link.send(p.Ended(self._selector.take_coverage(), markers.host_path()[outside:]))
+            )
+            stack.callback(self._close)
+            if os.environ.get("NVTX_INJECTION64_PATH", "") != self._host.library:  # which would hear of each twice
+                markers.listeners.append(ranges := _NvtxRanges())
+                stack.callback(markers.listeners.remove, ranges)
+            stack.enter_context(triton_internals.hooked(self))
+            if self._host.library and self._host.logs:
+                stack.enter_context(self._answering())
+            yield
+
+    def _close(self) -> None:
+        with self._host.own():
             for device in self._devices.values():
                 device.close()
-            self._link.send(p.Ended(self._selector.coverage, markers.host_path()[outside:]))
+
+    @contextlib.contextmanager
+    def _answering(self) -> Iterator[None]:
+        """Takes over from the agent in Argus's process, so that one selector counts all launches."""
+        host, driver = self._host, LocalDriver(self._host.library)
+        assert host.logs
+        native = NativeAgent(
+            self._link, self._settings, driver, host.logs, self._selector, self._node, markers.host_tags
+        )
+        native.in_triton = lambda: self._launching.depth > 0
+
+        def answer(event: Any) -> None:
+            with self._lock:
+                native.handle(event.contents)
+
+        self._selector.on_restart = self._muted.clear
+        host.shim.argus_set_agent(callback := _CALLBACK(answer))
+        try:
+            yield
+        finally:
+            host.shim.argus_finish()
+            host.shim.argus_set_agent(None)
+            del callback  # it had to live for as long as the library could call it
+            with host.own():
+                native.close()
+
+    def _started(self) -> None:
+        with self._lock:
+            self._selector.restart()
+            self._muted.clear()
+            self._link.send(p.Started(self._host.rank))
 
     def pinned(self, problem: str) -> str | None:
-        return self._tuning.get(f"{self._rank}:{problem}")
+        return self._settings.tuning.get(f"{self._host.rank}:{problem}")
 
     def tuned(self, problem: str, choice: str) -> None:
         with self._lock:
-            self._link.send(p.Tuned(f"{self._rank}:{problem}", choice))
+            self._link.send(p.Tuned(f"{self._host.rank}:{problem}", choice))
 
     def launch(self, call: Call) -> None:
-        with self._lock:
-            try:
-                launched = self._consider(call)
-            except cuda.CudaError as error:  # the program meets the same error itself, with its own traceback
-                self._link.send(p.Broken(str(error)))
-                launched = False
-        if not launched:
-            call.proceed()
+        self._launching.depth += 1
+        try:
+            with self._lock:
+                try:
+                    launched = self._consider(call)
+                except cuda.CudaError as error:  # the program meets the same error itself, with its own traceback
+                    self._link.send(p.Broken(str(error)))
+                    launched = False
+            if not launched:
+                with self._host.autotuning() if call.autotuning else contextlib.nullcontext():
+                    call.proceed()
+        finally:
+            self._launching.depth -= 1
 
     def _identity(self, compiled: Compiled) -> tuple[str, str]:
         """Its code hash, and the id of its build: kernels with the same code may be marked differently."""
@@ -89,11 +151,29 @@ class Agent:
             self._identities[compiled.kernel] = code, hashlib.sha256(f"{code}{compiled.ptx}".encode()).hexdigest()[:16]
         return self._identities[compiled.kernel]
 
+    def _node(self, function: int) -> NativeKernel | None:
+        """A kernel that was captured into a graph, or may have been."""
+        if (compiled := self._captured.get(function)) is None:
+            return None
+        identity, code = self._identity(compiled), functools.partial(code_of, compiled)
+        return NativeKernel(
+            compiled.name, function, *identity, code, compiled.makes_pointers, triton_internals.version()
+        )
+
     def _consider(self, call: Call) -> bool:
         """Whether the launch has been made."""
-        name = call.compiled.name
-        if call.autotuning:
+        name, host = call.compiled.name, self._host
+        self._captured[call.function] = call.compiled
+        if not host.collecting:
+            return False
+        if call.autotuning or host.is_autotuning:
             self._selector.count(name, "autotuning")
+            return False
+        path = host.path()
+        if (
+            subject := (call.function, call.grid, call.stream, path)
+        ) in self._muted and not host.shim.argus_capturing():
+            self._selector.count(name, "launches")
             return False
         code, build = self._identity(call.compiled)
         shape = call.compiled.shape(call.grid)
@@ -105,14 +185,16 @@ class Agent:
             self._selector.count(name, "in_graphs")
             return False
         key = LaunchKey(
-            self._rank, index, "/".join(markers.host_path()), name, shape.grid, scalars_of(call.arguments), 0
+            host.rank, index, "/".join(markers.host_path()), name, shape.grid, scalars_of(call.arguments), 0
         )
-        if not (pick := self._selector.pick(key, call.stream, shape, code, markers.host_tags())):
+        if not (pick := self._selector.pick(key, call.stream, shape, code, markers.host_tags(), path)):
+            if self._selector.has_had_enough and host.shim.argus_is_subscribed():
+                self._muted.add(subject)
             return False
-        if index not in self._devices:
-            self._devices[index] = Device(index)
-        site = LaunchSite(call, self._devices[index], shape)
-        self._link.send(
-            p.Reached(pick.launch, build, pick.warm_up, self._devices[index].gpu, triton_internals.version()), site
-        )
+        with host.paused():
+            if index not in self._devices:
+                self._devices[index] = Device(index)
+            device = self._devices[index]
+            site = LaunchSite(TritonCall(call, device, host), device, shape)
+            self._link.send(p.Reached(pick.launch, build, pick.warm_up, device.gpu, triton_internals.version()), site)
         return site.launched

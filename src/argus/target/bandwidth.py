@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
 from pathlib import Path
 from statistics import median
@@ -11,36 +9,29 @@ from statistics import median
 from argus.model.errors import ArgusError
 from argus.target.device import Device
 from argus.target.protocol import Bandwidth
-from argus.toolchain.cuda import api, call
+from argus.toolchain.driver import WORD
 
 _THREADS, _CTA_BYTES = 256, 16 << 10
 _MOST_BYTES = 2 << 30
 # In less memory than so many L2 caches, hits would pass for bandwidth.
 _FEWEST_CACHES = 8
 _ROUNDS = 5
+_L2_CACHE_SIZE = 38
 _NS_PER_S = 1e9
 
 
 def measure(device: Device, stream: int) -> Bandwidth:
     """The best of reading, writing and copying. It takes about 30 ms, and leaves nothing allocated."""
-    attribute = api().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
-    cache_bytes = call("cuDeviceGetAttribute", attribute, call("cuDeviceGet", device.index))
-    free_bytes, _ = call("cuMemGetInfo")
+    cache_bytes = device.driver.call("cuDeviceGetAttribute", WORD, _L2_CACHE_SIZE, device.index)
+    free_bytes, _ = device.driver.call("cuMemGetInfo_v2", WORD, WORD)
     ctas = min(_MOST_BYTES, free_bytes // 2) // _CTA_BYTES // 2 * 2
     if (size_bytes := ctas * _CTA_BYTES) < _FEWEST_CACHES * cache_bytes:
         raise ArgusError(f"only {free_bytes >> 20:,} MiB of GPU memory are free")
-    with contextlib.ExitStack() as stack:
-        module = call("cuModuleLoadData", Path(__file__).with_suffix(".ptx").read_bytes() + b"\0")
-        stack.callback(api().cuModuleUnload, module)
-        start = int(call("cuMemAlloc", size_bytes))
-        stack.callback(api().cuMemFree, start)
-        function = call("cuModuleGetFunction", module, b"argus_stream")
+    function = device.helper("argus_stream", device.load(Path(__file__).with_suffix(".ptx").read_bytes()))
+    with device.scratch(size_bytes, stream) as start:
 
         def duration_ns(count: int, source: int, target: int) -> float:
-            arguments = (source, target), (ctypes.c_uint64,) * 2
-            launch = functools.partial(
-                call, "cuLaunchKernel", function, count, 1, 1, _THREADS, 1, 1, 0, stream, arguments, 0
-            )
+            launch = functools.partial(device.launch, function, count, _THREADS, stream, source, target)
             return median(device.time_ns(launch, stream) for _ in range(_ROUNDS))
 
         patterns = (ctas, 0, start), (ctas, start, 0), (ctas // 2, start, start + size_bytes // 2)

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import socket
 import struct
+from typing import BinaryIO
 
 import msgspec
 
 from argus.target.protocol import AnyMessage, Command, Event, Proceed, Settings, Site
 
 _LENGTH = struct.Struct("<Q")
+
+
+def read_exactly(reader: BinaryIO, size_bytes: int) -> bytes:
+    data = reader.read(size_bytes)
+    if len(data) < size_bytes:
+        raise ConnectionError("the other process has gone")
+    return data
 
 
 class Channel:
@@ -24,14 +32,8 @@ class Channel:
         self._socket.sendall(_LENGTH.pack(len(data)) + data)
 
     def receive(self) -> AnyMessage:
-        (size,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        return self._decoder.decode(self._read(size))
-
-    def _read(self, size: int) -> bytes:
-        data = self._reader.read(size)
-        if len(data) < size:
-            raise ConnectionError("the other process has gone")
-        return data
+        (size,) = _LENGTH.unpack(read_exactly(self._reader, _LENGTH.size))
+        return self._decoder.decode(read_exactly(self._reader, size))
 
     def close(self) -> None:
         self._reader.close()

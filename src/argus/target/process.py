@@ -1,42 +1,78 @@
-"""Attaches the agent to a process that `argus run` started, for the rest of its life."""
+"""Attaches to a process that `argus run` started, for the rest of its life, as it imports what Argus knows."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, NoReturn
 
 from argus.model.errors import ArgusError
-from argus.target.agent import Agent
-from argus.target.channel import SocketLink
-from argus.target.protocol import SOCKET_VARIABLE, Broken, Event, Site
+from argus.target.host import LIBRARY_VARIABLE, LOGS_VARIABLE, Host
+from argus.toolchain import frameworks
+
+if TYPE_CHECKING:
+    from argus.target.protocol import Event, Site
 
 BOOT_FOLDER = Path(__file__).with_name("boot")
+WAITING_VARIABLE = "ARGUS_WAITING"
+_hooks = contextlib.ExitStack()
 
 
 class _ProcessLink:
     """A forked child gets a connection of its own. If Argus has gone, the program goes on unmeasured."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._pid = path, os.getpid()
-        self.link = SocketLink(path)
+        from argus.target.channel import SocketLink
+
+        self._connect, self._pid = functools.partial(SocketLink, path), os.getpid()
+        self.link = self._connect()
 
     def send(self, event: Event, site: Site | None = None) -> None:
         with contextlib.suppress(ConnectionError, FileNotFoundError):
             if self._pid != os.getpid():
-                self.link, self._pid = SocketLink(self._path), os.getpid()
+                self.link, self._pid = self._connect(), os.getpid()
             self.link.send(event, site)
 
 
+@functools.cache
+def _host() -> Host:
+    logs = os.environ.get(LOGS_VARIABLE)
+    waiting = os.environ.get(WAITING_VARIABLE) == "1"
+    host = Host(os.environ.get(LIBRARY_VARIABLE), Path(logs) if logs else None, waiting=waiting)
+    _hooks.enter_context(host.listening())
+    leave = os._exit
+
+    def finish_and_leave(status: int) -> NoReturn:  # a forked worker ends so, and runs no exit handler
+        host.shim.argus_finish()
+        leave(status)
+
+    os._exit = finish_and_leave
+    return host
+
+
+def imported(module: ModuleType) -> None:
+    host = _host()
+    if module.__name__ in frameworks.PATCHES:
+        _hooks.enter_context(frameworks.hooked(module, host))
+    if module.__name__ == "triton":
+        attach()
+
+
 def attach() -> None:
+    from argus.target.agent import Agent
+    from argus.target.protocol import SOCKET_VARIABLE, Broken
+
     try:
         link = _ProcessLink(os.environ[SOCKET_VARIABLE])
     except (OSError, KeyError):
         return
     stack, pid = contextlib.ExitStack(), os.getpid()
     try:
-        stack.enter_context(Agent(link, link.link.settings).attached())
+        stack.enter_context(Agent(link, link.link.settings, _host()).attached())
     except ArgusError as error:
         link.send(Broken(str(error)))
 

@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from argus.capture.manifest import Coverage
+from argus.model.findings import Finding
 from argus.model.launches import Allocation, Launch, LaunchKey
 from argus.model.request import Observation
 from argus.model.sources import Source
@@ -27,11 +28,16 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 
 
 class Settings(Message, frozen=True):
-    """Launches are selected by `observations`, or are exactly `keys` where an earlier start has selected them."""
+    """Launches are selected by `observations`, or are exactly `keys` where an earlier start has selected them.
+
+    `is_late` says that the process may have loaded kernels before the agent came.
+    """
 
     observations: tuple[Observation, ...]
     keys: tuple[LaunchKey, ...] | None = None
     tuning: dict[str, str] = {}
+    marked_files: tuple[str, ...] = ()
+    is_late: bool = False
 
 
 class Seen(Message, frozen=True):
@@ -44,13 +50,29 @@ class Tuned(Message, frozen=True):
 
 
 class Reached(Message, frozen=True):
-    """A `warm_up` launch is measured in case no other follows."""
+    """A `warm_up` launch is measured in case no other follows. One that `is_native` is reached in the first start only.
+
+    Where `symbol` is empty it is the key's kernel. An `isolated` launch is a saved one.
+    """
 
     launch: Launch
     build: str
     warm_up: bool
     gpu: Gpu
     triton: str
+    symbol: str = ""
+    is_native: bool = False
+    isolated: bool = False
+
+
+class Started(Message, frozen=True):
+    """The program's first `argus.start()`. What the rank has done so far is void."""
+
+    rank: int
+
+
+class Remark(Message, frozen=True):
+    finding: Finding
 
 
 class Ended(Message, frozen=True):
@@ -59,9 +81,10 @@ class Ended(Message, frozen=True):
 
 
 class Broken(Message, frozen=True):
-    """The agent can't work in this process."""
+    """The agent can't work in this process, which `is_isolated` if it only makes saved launches."""
 
     reason: str
+    is_isolated: bool = False
 
 
 class Describe(Message, frozen=True):
@@ -166,6 +189,45 @@ class Bandwidth(Message, frozen=True):
     size_bytes: int
 
 
+class Save(Message, frozen=True):
+    """Writes the launch's memory into a folder, which may then hold `limit_bytes`."""
+
+    folder: str
+    limit_bytes: int
+
+
+class Arguments(msgspec.Struct, frozen=True):
+    """The driver's form of a launch: its parameters' bytes, launch `attributes`, and the function's `settings`."""
+
+    parameters: bytes
+    offsets: tuple[int, ...]
+    attributes: bytes
+    settings: dict[int, int]
+
+    @property
+    def words(self) -> list[int]:
+        return [int.from_bytes(self.parameters[at : at + 8], "little") for at in range(0, len(self.parameters) - 7, 8)]
+
+
+class Stretch(msgspec.Struct, frozen=True):
+    """Memory of a launch. A `variable` lies wherever its module is loaded. Of a blank one only the address matters."""
+
+    address: int
+    size_bytes: int
+    variable: str = ""
+    is_blank: bool = False
+    digest: int = 0
+
+    @property
+    def range(self) -> tuple[int, int]:
+        return self.address, self.size_bytes
+
+
+class Saved(Message, frozen=True):
+    arguments: Arguments
+    memory: tuple[Stretch, ...]
+
+
 class Refused(Message, frozen=True):
     """A command failed. The launch's memory is as it was."""
 
@@ -176,9 +238,9 @@ class Proceed(Message, frozen=True):
     pass
 
 
-Event = Seen | Tuned | Reached | Ended | Broken
-Command = Describe | Reserve | Replay | Try | RunProbed | RunCounted | Count | Stream
-Reply = Code | Reserved | Replayed | Tried | Ran | Bandwidth | Refused
+Event = Seen | Tuned | Reached | Started | Remark | Ended | Broken
+Command = Describe | Reserve | Replay | Try | RunProbed | RunCounted | Count | Stream | Save
+Reply = Code | Reserved | Replayed | Tried | Ran | Bandwidth | Saved | Refused
 AnyMessage = Settings | Event | Command | Reply | Proceed
 ReplyT = TypeVar("ReplyT", bound=Reply)
 

@@ -10,10 +10,10 @@ from statistics import median
 import numpy as np
 
 from argus.model.launches import Allocation, Shape
+from argus.target.call import Call
 from argus.target.device import Device
 from argus.target.memory import Range, Snapshot
 from argus.target.protocol import Outcome, Probed, Replayed
-from argus.toolchain.triton_internals import Call
 
 MOST_ROUNDS = 21
 FEWEST_ROUNDS = 3
@@ -55,20 +55,25 @@ class Contender:
         )
 
 
+def _timed(call: Call, device: Device, function: int) -> float:
+    with call.standing_in(function, call.replay_stream):
+        return device.time_ns(functools.partial(call.replay, function), call.replay_stream)
+
+
 def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], variants: Sequence[Probed]) -> Replayed:
-    stream = call.stream
+    stream = call.replay_stream
     clean = Contender(call.function, None)
-    contenders = [clean, *(Contender(device.function(call.compiled, probed.image), probed) for probed in variants)]
+    contenders = [clean, *(Contender(device.function(call, probed.image), probed) for probed in variants)]
     totals_bytes = max((probed.buffer_bytes for probed in variants if probed.record_words), default=0)
     before = device.digests(ranges, stream)
     dirty: set[int] = set()
-    snapshot = Snapshot(ranges, stream)
+    snapshot = Snapshot(ranges, stream, device.driver)
 
     def run(contender: Contender) -> float:
         snapshot.restore(dirty)
         if totals_bytes:  # for the clean kernel too, so that all find the same cache
             device.clear_buffer(totals_bytes, stream)
-        return device.time_ns(functools.partial(call.replay, contender.function), stream)
+        return _timed(call, device, contender.function)
 
     def check(contender: Contender) -> float:
         duration_ns = run(contender)
@@ -76,7 +81,7 @@ def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], va
         dirty.update(number for number, digest in enumerate(contender.digests[-1]) if digest != before[number])
         return duration_ns
 
-    try:
+    with snapshot.restoring():
         for probed in variants:  # a trace would push everything out of the caches if it were cleared each time
             device.clear_buffer(probed.buffer_bytes, stream)
         event_ns = median(device.time_ns(lambda: None, stream) for _ in range(FEWEST_ROUNDS))
@@ -99,11 +104,6 @@ def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], va
                         contender.record(device)
             for contender in [*contenders, clean]:
                 check(contender)
-    finally:
-        try:
-            snapshot.restore(range(len(ranges)))
-        finally:
-            snapshot.close()
     allocations = tuple(map(Allocation, (size for _, size in ranges), before, clean.digests[0]))
     outcomes = [contender.outcome(device, shape) for contender in contenders]
     return Replayed(allocations, event_ns, outcomes[0], tuple(outcomes[1:]))
@@ -111,17 +111,11 @@ def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], va
 
 def try_variant(call: Call, device: Device, ranges: Sequence[Range], probed: Probed) -> bytes:
     """A short launch runs twice, so that the second finds its code in the instruction caches."""
-    launch = functools.partial(call.replay, device.function(call.compiled, probed.image))
-    snapshot = Snapshot(ranges, call.stream)
-    try:
-        for _ in range(2):
-            device.clear_buffer(probed.buffer_bytes, call.stream)
-            try:
-                duration_ns = device.time_ns(launch, call.stream)
-            finally:
-                snapshot.restore(range(len(ranges)))
-            if duration_ns > _LONG_NS:
+    function, stream = device.function(call, probed.image), call.replay_stream
+    with Snapshot(ranges, stream, device.driver).restoring() as snapshot:
+        for number in range(2):
+            snapshot.restore(range(len(ranges)) if number else ())
+            device.clear_buffer(probed.buffer_bytes, stream)
+            if _timed(call, device, function) > _LONG_NS:
                 break
-    finally:
-        snapshot.close()
     return device.read_buffer(probed.buffer_bytes)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from argus.capture.manifest import Coverage
 from argus.model.launches import Launch, LaunchKey, Shape
-from argus.model.scopes import has_tags
+from argus.model.request import TIMELINE, Observation
+from argus.model.scopes import Scope, has_tags
 from argus.target.protocol import Settings
 
 LAUNCHES_PER_SUBJECT = 3
@@ -34,44 +35,73 @@ def scalars_of(arguments: Iterable[object]) -> str:
 
 
 class Selector:
+    """After a `pick`, `has_had_enough` says that no later launch with that shape, stream and host will be picked."""
+
     def __init__(self, settings: Settings) -> None:
-        self._observations = settings.observations
+        self._observations = [o for o in settings.observations if not o.signals or o.groups - {TIMELINE}]
         self._keys = None if settings.keys is None else set(settings.keys)
+        self.on_restart: Callable[[], None] = lambda: None
+        self.has_had_enough = False
+        self.restart()
+
+    def restart(self) -> None:
         self._ordinals: Counter[LaunchKey] = Counter()
         self._subjects: dict[str, Counter[object]] = {}
         self._tagged: set[object] = set()
         self._streams: dict[int, int] = {}
         self._counts: dict[str, Counter[str]] = {}
+        self.on_restart()
 
     @property
     def coverage(self) -> dict[str, Coverage]:
         return {kernel: Coverage(**counts) for kernel, counts in self._counts.items()}
 
-    def count(self, kernel: str, what: str) -> int:
-        """Adds one to a field of the kernel's `Coverage`, and returns what it was."""
+    def take_coverage(self) -> dict[str, Coverage]:
+        """For the end of a process, which may be reported twice."""
+        coverage, self._counts = self.coverage, {}
+        return coverage
+
+    def count(self, kernel: str, what: str, more: int = 1) -> int:
+        """Adds to a field of the kernel's `Coverage`, and returns what it was."""
         counts = self._counts.setdefault(kernel, Counter())
-        counts[what] += 1
-        return counts[what] - 1
+        counts[what] += more
+        return counts[what] - more
+
+    def wanting(self, kernel: str) -> list[Observation]:
+        return [observation for observation in self._observations if observation.wants_kernel(kernel)]
 
     def pick(
-        self, key: LaunchKey, stream: int, shape: Shape, code_hash: str, tags: tuple[tuple[str, int], ...] = ()
+        self,
+        key: LaunchKey,
+        stream: int,
+        shape: Shape,
+        code_hash: str,
+        tags: tuple[tuple[str, int], ...] = (),
+        host: str = "",
     ) -> Pick | None:
         """`key` comes with ordinal 0."""
         index = self.count(key.kernel, "launches")
         stream = self._streams.setdefault(stream, len(self._streams))
-        wanting = [observation for observation in self._observations if observation.wants_kernel(key.kernel)]
-        if not wanting:
+        wanting = self.wanting(key.kernel)
+        self.has_had_enough = not wanting or self._keys == set()
+        if self.has_had_enough:
             return None
         self._ordinals[key] += 1
-        launch = Launch(replace(key, ordinal=self._ordinals[key] - 1), index, stream, shape, code_hash, tags)
+        numbered = replace(key, ordinal=self._ordinals[key] - 1)
+        launch = Launch(numbered, index, stream, shape, code_hash, tags, "" if host == key.host else host)
         if self._keys is not None:
             return Pick(launch, False) if launch.key in self._keys else None
         scopes = [observation.scope for observation in wanting if launch.within(observation.scope)]
         if any(dimension.name == "launch" and dimension.selects for scope in scopes for dimension in scope):
             return Pick(launch, False)
+        is_settled = not any(_may_select_later(observation.scope, index) for observation in wanting)
         if not scopes:
+            self.has_had_enough = is_settled
             return None
-        subjects, subject = self._subjects.setdefault(key.kernel, Counter()), (key.device, key.host, shape, code_hash)
+        subjects, subject = (
+            self._subjects.setdefault(key.kernel, Counter()),
+            (key.device, launch.path, shape, code_hash),
+        )
         if subject not in subjects and len(subjects) == SUBJECTS_PER_KERNEL:
             self.count(key.kernel, "beyond_limit")
             return None
@@ -85,4 +115,12 @@ class Selector:
             subjects[subject] += 1
             return Pick(launch, False)
         subjects[subject] += 1
-        return Pick(launch, subjects[subject] == 1) if subjects[subject] <= 1 + LAUNCHES_PER_SUBJECT else None
+        if subjects[subject] <= 1 + LAUNCHES_PER_SUBJECT:
+            return Pick(launch, subjects[subject] == 1)
+        self.has_had_enough = is_settled
+        return None
+
+
+def _may_select_later(scope: Scope, index: int) -> bool:
+    launches = (dimension for dimension in scope if dimension.name == "launch" and dimension.selects)
+    return has_tags(scope) or any(dimension.stop is None or index < dimension.stop for dimension in launches)

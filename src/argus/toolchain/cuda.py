@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from argus.model.errors import ArgusError
+
+if TYPE_CHECKING:
+    from argus.toolchain.driver import Driver
+
+# Attributes of a device: its compute capability, and its number of SMs.
+_MAJOR, _MINOR, _SMS = 75, 76, 16
 
 
 class CudaError(ArgusError):
@@ -44,14 +50,14 @@ class Gpu:
     sms: int
 
 
-def describe(device: int) -> Gpu:
-    attributes = api().CUdevice_attribute
-    handle = call("cuDeviceGet", device)
-    major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
-    minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
-    sms = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle)
-    version = call("cuDriverGetVersion")
-    name = call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
+def describe(device: int, driver: Driver | None = None) -> Gpu:
+    from argus.toolchain.driver import WORD, Out, local
+
+    call = (driver or local()).call
+    handle = call("cuDeviceGet", WORD, device)
+    major, minor, sms = (call("cuDeviceGetAttribute", WORD, kind, handle) for kind in (_MAJOR, _MINOR, _SMS))
+    version = call("cuDriverGetVersion", WORD)
+    name = call("cuDeviceGetName", Out(256), 256, handle).partition(b"\0")[0].decode()
     return Gpu(name, major * 10 + minor, f"{version // 1000}.{version % 1000 // 10}", sms)
 
 

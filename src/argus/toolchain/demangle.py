@@ -43,13 +43,25 @@ def _split_last(text: str, closer: str) -> tuple[str, str]:
     return text, ""
 
 
+def _function_in(symbol: str) -> str:
+    """libstdc++ refuses a symbol of over 1,024 characters, as CUTLASS's are. Its first names can still be read."""
+    function, at = "", len("_ZN" if symbol.startswith(("_ZN", "_ZL")) else "_Z")
+    while length := re.compile(r"L?(\d+)").match(symbol, at):
+        function, at = symbol[length.end() :][: int(length[1])], length.end() + int(length[1])
+    return function if symbol[at : at + 1] == "I" else ""
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def label(name: str) -> str:
-    """`reduce<float, 256>` for a symbol or its signature. Long template arguments give way to their digest."""
+    """`reduce<float, 256>` for a symbol or its signature. Long arguments become their longest word and a digest."""
     signature = demangled(name).strip()
+    if signature.startswith("_Z") and (function := _function_in(signature)):
+        return f"{function}<#{hashlib.sha256(signature.encode(errors='replace')).hexdigest()[:6]}>"
     function, arguments = _split_last(_split_last(signature, ")")[0], ">")
     if len(arguments) > _LONGEST_ARGUMENTS:
-        arguments = f"<#{hashlib.sha256(arguments.replace(' ', '').encode(errors='replace')).hexdigest()[:6]}>"
+        digest = hashlib.sha256(arguments.replace(" ", "").encode(errors="replace")).hexdigest()[:6]
+        hint = max(re.findall(r"[A-Za-z_]\w*", arguments), key=len, default="")
+        arguments = f"<{hint[:_LONGEST_ARGUMENTS]} #{digest}>"
     if function != signature:
         function = re.split(r"::| ", function.rstrip())[-1]
     return (function + arguments or signature).replace("/", "|")

@@ -141,7 +141,7 @@ class Compiled:
         sources: dict[str, Source] = {}
         changed = []
         root = getattr(self.kernel.src, "fn", None)
-        for function in _jit_functions([root, *getattr(self.kernel.src, "constants", {}).values()]):
+        for function in jit_functions([root, *getattr(self.kernel.src, "constants", {}).values()]):
             path = function.fn.__code__.co_filename
             lines = linecache.getlines(path)
             sources.setdefault(path, Source(path, "".join(lines)))
@@ -228,7 +228,7 @@ def is_interpreting() -> bool:
     return False
 
 
-def _jit_functions(roots: list[Any]) -> Iterator[Any]:
+def jit_functions(roots: list[Any]) -> Iterator[Any]:
     from triton.runtime.jit import JITCallable
 
     seen = set()
@@ -282,9 +282,10 @@ class Call:
         before, after = self.parameters[:_FUNCTION_AT], self.parameters[_FUNCTION_AT + 1 :]
         self.launcher(*before, function or self.function, *after)
 
-    def replay(self, function: int) -> None:
+    def replay(self, function: int, stream: int | None = None) -> None:
         """Makes a launch that the program's own launch hooks aren't told of."""
-        before, metadata = self.parameters[:_FUNCTION_AT], self.parameters[_FUNCTION_AT + 1 : _HOOKS_AT]
+        before = *self.grid, self.stream if stream is None else stream
+        metadata = self.parameters[_FUNCTION_AT + 1 : _HOOKS_AT]
         self.launcher(*before, function, *metadata, None, None, None, *self.arguments)
 
 

@@ -1,4 +1,4 @@
-"""Python runs this first in every process that `argus run` starts. It attaches the agent once Triton is imported.
+"""Python runs this first in every process that `argus run` starts. It attaches Argus as modules are imported.
 
 It imports only the standard library: the process may never use Triton, and may not have Argus installed.
 """
@@ -18,40 +18,58 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_HERE))
 
 
-class _Finder:
-    """Last on the import path it supplies this Argus. First on it, it waits for Triton."""
+# Those of toolchain/frameworks.py, and two more.
+AWAITED = (
+    "argus",
+    "triton",
+    "torch",
+    "torch._inductor.runtime.triton_heuristics",
+    "triton.profiler",
+    "cupy.cuda.compiler",
+)
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+
+class _Supplier:
+    """Last on the import path, it supplies this Argus."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name != self._name:
+        return importlib.machinery.PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)]) if name == "argus" else None
+
+
+class _Waiter:
+    """First on the import path, it tells Argus of each module that it waits for."""
+
+    def __init__(self) -> None:
+        self._awaited = set(AWAITED)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._awaited:
             return None
-        if name == "argus":
-            return importlib.machinery.PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)])
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_attach(module: ModuleType) -> None:
                 execute(module)
-                if module.__name__ == name and self in sys.meta_path:
-                    sys.meta_path.remove(self)
-                    _attach()
+                if module.__name__ == name and name in self._awaited:
+                    self._awaited.remove(name)
+                    _attach(module)
 
             spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
         return spec
 
 
-def _attach() -> None:
+def _attach(module: ModuleType) -> None:
     try:
-        from argus.target.process import attach
+        from argus.target.process import imported
 
-        attach()
-    except ImportError as error:
+        imported(module)
+    except (ImportError, SyntaxError) as error:
         print(f"argus: can't measure {sys.executable}: {error}. Install argus-gpu for that Python.", file=sys.stderr)
 
 
@@ -63,8 +81,8 @@ def _run_the_programs_own() -> None:
 
 
 if os.environ.get("ARGUS_SOCKET"):
-    sys.meta_path.insert(0, _Finder("triton"))
-    sys.meta_path.append(_Finder("argus"))
+    sys.meta_path.insert(0, _Waiter())
+    sys.meta_path.append(_Supplier())
     # Argus sends this at the time limit, so that a program that hangs shows where.
     faulthandler.register(signal.SIGUSR2, file=2, all_threads=True)
 _run_the_programs_own()

@@ -1,0 +1,200 @@
+"""Reads what the injected library logged in one process. target/shim/log.c writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from argus.capture.timelines import Tables
+from argus.importers import calls
+from argus.toolchain import demangle
+
+RECORD = np.dtype(
+    [
+        *((name, "<u4") for name in ("kind", "name", "path", "place")),
+        *((name, "<i8") for name in ("start_ns", "end_ns", "correlation", "stream", "size_bytes", "node")),
+    ]
+)
+Records = NDArray[Any]
+# The agent's own kernels, which it launches on the program's stream too.
+_OWN_KERNELS = ("argus_delay", "argus_digest", "argus_nothing")
+
+
+class Kind(IntEnum):
+    ENTERED = 1
+    LEFT = 2
+    CALL = 3
+    IDLE_CALL = 4
+    OWN_CALL = 5
+    HOST_COLLECTIVE = 6
+    KERNEL = 7
+    COPY = 8
+    MEMSET = 9
+    PAUSE = 10
+    OWN_STREAM = 11
+    ADOPTED = 12
+    STARTED = 13
+    STOPPED = 14
+    DROPPED = 15
+    PROBLEM = 16
+    PROCESS = 17
+
+
+_ACTIVITY_KINDS = {Kind.KERNEL: "kernel", Kind.COPY: "copy", Kind.MEMSET: "memset"}
+
+
+def _named(keys: Sequence[NDArray[Any]], name_of: Callable[..., str | None]) -> pa.Array:
+    """A column of names, of which each distinct one is worked out once."""
+    packed = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        packed = packed << 31 | key.astype(np.int64) + 1
+    _, firsts, numbers = np.unique(packed, return_index=True, return_inverse=True)
+    names = pa.array([name_of(*(int(key[at]) for key in keys)) for at in firsts], pa.string())
+    return names.dictionary_encode().take(numbers)
+
+
+@dataclass(frozen=True)
+class Log:
+    records: Records
+    names: Sequence[str]
+
+    def _of(self, *kinds: Kind) -> Records:
+        return self.records[np.isin(self.records["kind"], kinds)]
+
+    @property
+    def pid(self) -> int:
+        return int(self.records[0]["place"])
+
+    @property
+    def rank(self) -> int:
+        return int(self.records[0]["stream"])
+
+    @property
+    def dropped(self) -> int:
+        return int(self._of(Kind.PROCESS, Kind.DROPPED)["size_bytes"].sum())
+
+    @property
+    def problems(self) -> list[str]:
+        return [self.names[name] for name in self._of(Kind.PROBLEM)["name"]]
+
+    @property
+    def other_profiler(self) -> str | None:
+        """The program's own, to which the library gave way."""
+        return next((self.names[name] for name in self._of(Kind.STOPPED)["name"] if name), None)
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(len(self._of(Kind.STARTED, Kind.STOPPED)))
+
+    @cached_property
+    def _first_ns(self) -> int:
+        return int(started[0]["start_ns"]) if len(started := self._of(Kind.STARTED)) else 0
+
+    @cached_property
+    def _stops_ns(self) -> NDArray[np.int64]:
+        stops = self._of(Kind.STOPPED)["start_ns"]
+        return np.sort(stops[stops >= self._first_ns])
+
+    @property
+    def pauses(self) -> tuple[tuple[int, int], ...]:
+        """Between a stop and the next start nothing is known, as during a replay."""
+        starts = np.sort(self._of(Kind.STARTED)["start_ns"])
+        off = [(int(stop), int(later[0])) for stop in self._stops_ns if len(later := starts[starts >= stop])]
+        held = [(int(each["start_ns"]), int(each["end_ns"])) for each in self._since_start(Kind.PAUSE)]
+        return tuple(sorted(held + off))
+
+    def _since_start(self, *kinds: Kind) -> Records:
+        records = self._of(*kinds)
+        return records[records["start_ns"] >= self._first_ns]
+
+    def tables(self) -> Tables:
+        made = self._since_start(Kind.CALL, Kind.IDLE_CALL, Kind.HOST_COLLECTIVE)
+        return Tables(self._ranges(), self._calls(made), self._activities(made[made["kind"] == Kind.CALL]))
+
+    def _ranges(self) -> pa.Table:
+        """One that is never left ends where collection does."""
+        marks = self._of(Kind.ENTERED, Kind.LEFT)
+        marks = marks[np.argsort(marks["correlation"], kind="stable")]
+        following = np.roll(marks, -1)
+        is_left = (following["kind"] == Kind.LEFT) & (following["correlation"] == marks["correlation"])
+        last_ns = max(self.records["start_ns"].max(), self.records["end_ns"].max())
+        stops_ns = np.append(self._stops_ns, last_ns)[np.searchsorted(self._stops_ns, marks["start_ns"])]
+        ends_ns = np.where(is_left, np.minimum(following["end_ns"], stops_ns), stops_ns)
+        kept = np.flatnonzero((marks["kind"] == Kind.ENTERED) & (marks["start_ns"] >= self._first_ns))
+        ranges = marks[kept]
+        region = _named([ranges["path"]], self.names.__getitem__)
+        return pa.table(
+            {"region": region, "thread": ranges["place"], "start_ns": ranges["start_ns"], "end_ns": ends_ns[kept]}
+        )
+
+    def _calls(self, made: Records) -> pa.Table:
+        def kind_of(kind: int, name: int) -> str:
+            return {Kind.IDLE_CALL: "other", Kind.HOST_COLLECTIVE: "collective"}.get(Kind(kind)) or calls.kind_of(
+                self.names[name]
+            )
+
+        return pa.table(
+            {
+                "region": _named([made["path"]], self.names.__getitem__),
+                "thread": made["place"],
+                "kind": _named([made["kind"], made["name"]], kind_of),
+                "name": _named([made["name"]], lambda name: calls.plain(self.names[name])),
+                **{name: made[name] for name in ("correlation", "start_ns", "end_ns")},
+            }
+        )
+
+    def _numbers(self, holds: Callable[[str], bool]) -> list[int]:
+        return [number for number, name in enumerate(self.names) if holds(name)]
+
+    def _activities(self, made: Records) -> pa.Table:
+        """The program's alone. Within a launch call, Argus's work has the correlation of that call."""
+        work = self._of(*_ACTIVITY_KINDS)
+        work = work[(work["start_ns"] > 0) & (work["end_ns"] >= work["start_ns"])]
+        work = work[np.argsort(work["start_ns"], kind="stable")]
+        made = np.append(made[np.argsort(made["correlation"])], np.zeros(1, RECORD))
+        call = made[np.searchsorted(made["correlation"][:-1], work["correlation"])]
+        is_known = (call["correlation"] == work["correlation"]) & (call["kind"] != 0)
+        in_launch = np.isin(call["name"], self._numbers(lambda name: calls.kind_of(name) in ("launch", "graph")))
+        is_own = (
+            np.isin(work["stream"], self._of(Kind.OWN_STREAM)["stream"])
+            | np.isin(work["name"], self._numbers(_OWN_KERNELS.__contains__))
+            | (is_known & in_launch & (work["kind"] != Kind.KERNEL) & (work["node"] == 0))
+            | (~is_known & (self.is_bounded | np.isin(work["correlation"], self._of(Kind.OWN_CALL)["correlation"])))
+        )
+        work, call, is_known = work[~is_own], call[~is_own], is_known[~is_own]
+        adopted = self._of(Kind.ADOPTED)
+        for correlation in np.unique(adopted["correlation"]):
+            alone = np.flatnonzero((work["correlation"] == correlation) & (work["node"] == 0))
+            paths = adopted["path"][adopted["correlation"] == correlation]
+            work["path"][alone[: len(paths)]] = paths[: len(alone)]
+
+        def region_of(outer: int, inner: int) -> str | None:
+            return None if outer < 0 else "/".join(filter(None, (self.names[outer], self.names[inner])))
+
+        return pa.table(
+            {
+                "region": _named([np.where(is_known, call["path"].astype(np.int64), -1), work["path"]], region_of),
+                "device": work["place"],
+                "kind": _named([work["kind"]], lambda kind: _ACTIVITY_KINDS[Kind(kind)]),
+                "name": _named([work["name"]], lambda name: demangle.label(self.names[name])),
+                **{name: work[name] for name in ("stream", "correlation", "size_bytes", "start_ns", "end_ns")},
+            }
+        )
+
+
+def read(folder: Path) -> Iterator[Log]:
+    """A process that was killed may have left its last record half written."""
+    for path in sorted(folder.glob("*.log"), key=lambda path: int(path.stem)):
+        records = np.fromfile(path, RECORD)
+        if len(records) and records[0]["kind"] == Kind.PROCESS:
+            names = ["", *path.with_suffix(".names").read_bytes().decode(errors="replace").split("\0")[:-1]]
+            is_whole = (records["kind"] > 0) & (records["name"] < len(names)) & (records["path"] < len(names))
+            yield Log(records[is_whole], names)

@@ -1,0 +1,62 @@
+"""Checks a request against what the first start found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from argus.capture.store import Capture
+from argus.model.errors import ArgusError, InputError
+from argus.model.findings import Finding
+from argus.model.request import TIMELINE
+from argus.runtime import preparing
+from argus.runtime.views import timeline_names
+
+
+def check(capture: Capture, kernels: Sequence[str], paths: Sequence[str], *, reached: bool, is_whole: bool) -> None:
+    """Raises if the request matched nothing. Unless the capture `is_whole`, a timeline with more regions is to come."""
+    manifest, request = capture.manifest, capture.manifest.request
+    timed_kernels, timed_paths = timeline_names(capture)
+    kernels = [*kernels, *timed_kernels]
+    if not kernels and not manifest.timelines:
+        raise ArgusError(" ".join([_nothing_seen(capture), *(finding.message for finding in manifest.findings)]))
+    by_kernel = replace(request, observations=tuple(replace(each, regions=()) for each in request.observations))
+    preparing.check_names(by_kernel, kernels, ())
+    wanted = {name: counts for name, counts in manifest.coverage.items() if request.wants_kernel(name)}
+    inside = request.groups - {TIMELINE}
+    for name, counts in wanted.items():
+        if counts.in_graphs and not counts.launches and inside:
+            message = f"{name} is launched only in CUDA graphs, and no replay was measured. Launch it once outside one."
+            capture.note(Finding("only_in_graphs", "missing", message, name))
+    if inside and not reached and any(counts.launches for counts in wanted.values()):
+        counts_text = ", ".join(f"{name} {counts.launches} times" for name, counts in wanted.items())
+        raise InputError(f"the scope selects no launch. The program launched {counts_text}, counted from 0.")
+    if (paths or timed_paths) and is_whole:
+        preparing.check_names(request, kernels, [*paths, *timed_paths])
+        preparing.check_roles(request, capture)
+    if inside and not manifest.subjects and kernels:
+        _nothing_inside(capture)
+
+
+def _nothing_seen(capture: Capture) -> str:
+    if capture.manifest.request.bounds.waits:
+        return "the program launched no kernel after an argus.start(), for which --wait-for-start waits."
+    return (
+        "the program launched no kernel that Argus saw. "
+        "Check that it launches one, without TRITON_INTERPRET, and that Python runs without -I, -E or -S."
+    )
+
+
+def _nothing_inside(capture: Capture) -> None:
+    """What would be a remark beside other kernels' evidence is then why there is none."""
+    findings = capture.manifest.findings
+    findings[:] = [replace(each, severity="missing") if each.kind == "no_line_info" else each for each in findings]
+    if not any(finding.severity == "missing" for finding in findings):
+        is_asked = any(observation.groups - {TIMELINE} for observation in capture.manifest.request.observations)
+        message = (
+            "no kernel was measured inside. Argus looks into Triton's, and into your own CUDA C++ if it is compiled "
+            "with -lineinfo. A library's kernel is measured only if --kernel names it."
+        )
+        capture.note(
+            Finding("nothing_inside", "missing" if is_asked or not capture.manifest.timelines else "note", message)
+        )

@@ -1,0 +1,140 @@
+"""Puts Argus's library into a program, and hears what it has to say."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from argus import target
+from argus.capture.store import Capture
+from argus.collectors.timeline import Timeline
+from argus.importers import shim_log
+from argus.model.errors import ArgusError
+from argus.model.findings import Finding, Severity
+from argus.model.request import TIMELINE, Request
+from argus.target.host import LIBRARY_VARIABLE, LOGS_VARIABLE, Host
+from argus.toolchain import cuda, cupti
+from argus.toolchain.cuda import Gpu
+
+_INJECTION_VARIABLE = "CUDA_INJECTION64_PATH"
+_LOST = "the timeline, CUDA C++ kernels and CUDA graphs"
+
+
+@dataclass(frozen=True)
+class Library:
+    """Without a GPU there is no `cupti`, and it records the host alone."""
+
+    path: Path
+    gpu: Gpu | None
+    cupti: Path | None
+
+    @classmethod
+    def find(cls) -> Library:
+        if other := os.environ.get(_INJECTION_VARIABLE):
+            raise ArgusError(f"{_INJECTION_VARIABLE} is taken by {other}. Don't run Argus under another profiler.")
+        path = cupti.build(Path(target.__file__).with_name("shim"))
+        try:
+            gpu = cuda.gpus()[0]
+        except ArgusError:
+            return cls(path, None, None)
+        return cls(path, gpu, cupti.library(int(gpu.driver.partition(".")[0])))
+
+
+def severity_for(request: Request, otherwise: Severity) -> Severity:
+    return "missing" if TIMELINE in request.groups - request.optional_groups else otherwise
+
+
+class Injection:
+    """For one start. The library keeps its logs, and hears when to stop, in `logs`."""
+
+    def __init__(self, library: Library, request: Request, scratch: Path, *, timeline: bool) -> None:
+        self._library, self._request, self._timeline = library, request, timeline
+        self.logs, self.socket = scratch / "logs", scratch / "native"
+        self.logs.mkdir()
+
+    @property
+    def _keeps_all_modules(self) -> bool:
+        """Those without line information are measured only by name."""
+        return any(observation.kernels for observation in self._request.observations)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        library, bounds = self._library, self._request.bounds
+        values = {
+            **dict.fromkeys((LIBRARY_VARIABLE, _INJECTION_VARIABLE, "NVTX_INJECTION64_PATH"), library.path),
+            LOGS_VARIABLE: self.logs,
+            "ARGUS_CUPTI": library.cupti or "",
+            "ARGUS_NATIVE_SOCKET": self.socket,
+            "ARGUS_TIMELINE": int(self._timeline),
+            "ARGUS_ALL_MODULES": int(self._keeps_all_modules),
+            "ARGUS_DURATION_NS": round((bounds.duration_s or 0) * 1e9),
+            "ARGUS_STOP_AFTER": bounds.count or 0,
+            "ARGUS_STOP_REGION": bounds.region or "",
+        }
+        return {name: str(value) for name, value in values.items()}
+
+    @contextlib.contextmanager
+    def here(self) -> Iterator[Host]:
+        host, path = Host(str(self._library.path), self.logs), self._library.cupti
+        host.shim.argus_open(bytes(self.logs), path and bytes(path), self._timeline, self._keeps_all_modules, False)
+        host.ranked(host.rank)
+        try:
+            host.shim.argus_subscribe()
+            yield host
+        finally:
+            host.shim.argus_close()
+
+    @property
+    def running(self) -> set[int]:
+        """The processes that have logged."""
+        return {int(path.stem) for path in self.logs.glob("*.log") if _is_running(int(path.stem))}
+
+    @property
+    def unfinished(self) -> set[int]:
+        return {pid for pid in self.running if not (self.logs / f"{pid}.done").exists()}
+
+    @property
+    def is_stopped(self) -> bool:
+        return (self.logs / "stop").exists()
+
+    def stop(self) -> None:
+        (self.logs / "stop").touch()
+
+    def finish(self, capture: Capture, start: int, *, severity: Severity = "warning") -> None:
+        logs, library = list(shim_log.read(self.logs)), self._library
+        for log in logs:
+            for problem in log.problems:
+                why = f"CUPTI failed ({problem}). Try `argus doctor`."
+                if "MULTIPLE_SUBSCRIBERS" in problem:
+                    why = "another profiler, such as torch.profiler, holds the process's one CUPTI subscription."
+                capture.note(Finding("no_cupti", severity_for(self._request, severity), f"{_LOST} are not seen: {why}"))
+            if log.other_profiler:
+                message = (
+                    f"the program starts {log.other_profiler}, and a process has one CUPTI subscription. From there on "
+                    f"{_LOST} are not seen. Turn it off, or give its trace to `argus import`."
+                )
+                capture.note(Finding("other_profiler", severity_for(self._request, "warning"), message))
+        if self._timeline:
+            tools = (
+                {"cupti": library.cupti.name.rpartition(".")[2], "driver": library.gpu.driver}
+                if library.cupti and library.gpu
+                else {}
+            )
+            Timeline.store(capture, logs, start, library.gpu.name if library.gpu else None, tools)
+
+
+def _is_running(pid: int) -> bool:
+    """With Argus's library in it, since the number of a process that has ended is given out again."""
+    try:
+        return b"/libargus-" in Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return False
+
+
+def without_library(request: Request, error: ArgusError) -> Finding:
+    if request.bounds.ends_the_program:
+        raise ArgusError(f"--duration and --stop-after need Argus's injected library: {error}")
+    return Finding("no_library", severity_for(request, "warning"), f"{_LOST} are not seen: {error}")

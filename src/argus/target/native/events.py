@@ -1,0 +1,43 @@
+"""What the injected library tells the agent. The layouts are those of shim/shim.h and shim/modules.c."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from enum import IntEnum, IntFlag
+
+# The next one, CUPTI's id, the driver's handle, the name of its file, and the size of the image that follows.
+MODULE = struct.Struct("<5Q")
+_WORD = ctypes.c_uint64
+
+
+class Kind(IntEnum):
+    FUNCTION = 1
+    LAUNCH = 2
+    GRAPH = 3
+    GRAPH_LAUNCH = 4
+    GRAPH_CHANGED = 5
+    GRAPH_DESTROYED = 6
+    MUTED = 7
+    START = 8
+    END = 9
+
+
+class Verdict(IntFlag):
+    """`MUTE`: launches with this shape, stream and host region are only to be counted."""
+
+    WATCH = 1
+    MUTE = 2
+    SUBSTITUTE = 4
+
+
+class Event(ctypes.Structure):
+    """`muted` launches came before this one. The agent fills in the last three fields."""
+
+    _fields_ = (
+        *((name, _WORD) for name in ("kind", "name", "path", "handle", "graph", "stream")),
+        ("grid", _WORD * 3),
+        ("block", _WORD * 3),
+        *((name, _WORD) for name in ("shared_bytes", "parameters", "extra", "attributes", "attribute_count")),
+        *((name, _WORD) for name in ("cooperative", "muted", "autotuning", "verdict", "substitute", "launches")),
+    )

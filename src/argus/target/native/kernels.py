@@ -1,0 +1,161 @@
+"""Finds the code behind a function's handle, and decides whether it is the user's to measure."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from argus.binary import nvinfo
+from argus.binary.elf import Cubin
+from argus.binary.kernel import code_hash
+from argus.binary.sources import compiled_stamps
+from argus.model.errors import ArgusError
+from argus.model.findings import Finding, Severity
+from argus.model.sources import IRS, Source
+from argus.model.timeline import communicates
+from argus.target import protocol as p
+from argus.target.host import PROGRAMS
+from argus.target.native.events import MODULE
+from argus.toolchain import demangle
+from argus.toolchain.driver import WORD, Driver
+
+# Each takes seconds to measure, and torch.compile may write hundreds.
+UNMARKED_KERNELS = 4
+_REGISTERS = 4
+_MARKER = re.compile(r"ARGUS_(REGION|BEGIN)\s*\(|^\s*(import|from) (argus|triton\.profiler)\b", re.MULTILINE)
+_INSTALLED = re.compile(r"/(site|dist)-packages/|^/usr/(?!local/src)|(^|/)lib(cu|nv|nccl|npp|torch)[^/]*\.so")
+
+
+@dataclass(frozen=True)
+class NativeKernel:
+    """`follows` says whether it may load pointers from memory."""
+
+    symbol: str
+    function: int
+    code_hash: str
+    build: str
+    code: Callable[[bool], p.Code]
+    follows: bool = True
+    triton: str = ""
+
+
+@dataclass(frozen=True)
+class _Module:
+    cubin: Cubin
+    file: str
+
+
+def is_installed(path: str) -> bool:
+    return bool(_INSTALLED.search(path)) or path.startswith(f"{sys.prefix}/")
+
+
+def _text(path: Path) -> str | None:
+    try:
+        return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
+    except OSError:
+        return None
+
+
+@functools.cache
+def _has_markers(path: str) -> bool:
+    return bool(_MARKER.search(_text(Path(path)) or ""))
+
+
+def _registers(cubin: Cubin, symbol: str) -> int | None:
+    index = next((each.index for each in cubin.kernels if each.name == symbol), None)
+    counts = (a.words for a in nvinfo.parse(cubin.data(".nv.info")) if a.kind == nvinfo.Kind.REGCOUNT)
+    return next((words[1] for words in counts if words[0] == index), None)
+
+
+class Kernels:
+    """`remark` is told why a kernel that the user may expect is left out."""
+
+    def __init__(self, driver: Driver, settings: p.Settings, logs: Path, remark: Callable[[Finding], None]) -> None:
+        self._driver, self._settings, self._logs, self._remark = driver, settings, logs, remark
+        self._modules: dict[int, _Module] = {}
+        self._unmarked: set[str] = set()
+
+    def find(self, symbol: str, function: int) -> NativeKernel | None:
+        label = demangle.label(symbol)
+        is_named = any(each.kernels and each.wants_kernel(label) for each in self._settings.observations)
+
+        def left_out(kind: str, why: str, severity: Severity = "warning") -> None:
+            self._remark(Finding(kind, "missing" if is_named else severity, f"{label} {why}", label))
+
+        if communicates(label):
+            if is_named:
+                left_out("communicates", "waits for other GPUs, so it is never replayed. It has `timeline` only.")
+            return None
+        try:
+            module = self._module(symbol, function)
+        except ArgusError as error:
+            left_out("unreadable", f"is not measured: {error}.")
+            return None
+        programs = self._programs(label)
+        if module is None:
+            caller = self._driver.text(self._driver.word("argus_caller"))
+            if is_named:
+                left_out("unseen_code", "was loaded before Argus could see its code. Use `argus run`.")
+            elif programs or (caller and not is_installed(caller) and not self._settings.is_late):
+                left_out(
+                    "no_line_info", "has no line information, so only the timeline has it. Compile it with -lineinfo."
+                )
+            return None
+        if not is_named and not self._is_wanted(label, module.cubin, programs):
+            return None
+        code = code_hash(module.cubin, symbol)
+        build = hashlib.sha256(f"{code}{symbol}".encode() + module.cubin.data(".debug_line")).hexdigest()[:16]
+        described = self._code(module, programs)
+        return NativeKernel(symbol, function, code, build, lambda _: described)
+
+    def _is_wanted(self, label: str, cubin: Cubin, programs: list[Source]) -> bool:
+        """Marked code is. Of the user's other kernels the first few are, and a library's never."""
+        files = list(compiled_stamps(cubin))
+        if any(_MARKER.search(program.text) for program in programs) or any(
+            str(Path(file).resolve()) in self._settings.marked_files or _has_markers(file) for file in files
+        ):
+            return True
+        if not programs and not any(Path(file).is_file() and not is_installed(file) for file in files):
+            return False
+        if len(self._unmarked) < UNMARKED_KERNELS:
+            self._unmarked.add(label)
+        elif label not in self._unmarked:
+            message = (
+                f"only the first {UNMARKED_KERNELS} unmarked kernels of CUDA C++ and torch.compile are measured "
+                "inside. Name others with --kernel."
+            )
+            self._remark(Finding("unmarked_kernels", "note", message))
+        return label in self._unmarked
+
+    def _programs(self, label: str) -> list[Source]:
+        name = re.compile(rf"\b{re.escape(label.partition('<')[0])}\s*\(")
+        texts = ((path.name, _text(path) or "") for path in sorted(self._logs.glob(PROGRAMS)))
+        return [Source(f"<nvrtc>/{file}", text) for file, text in texts if name.search(text)]
+
+    def _module(self, symbol: str, function: int) -> _Module | None:
+        """Several modules may have a kernel of one name, and CUPTI doesn't say which has this handle."""
+        driver, address, found = self._driver, 0, dict[str, _Module]()
+        handle = driver.call("cuFuncGetModule", WORD, function)
+        while address := driver.word("argus_module", f".text.{symbol}\0".encode(), handle, address):
+            _, number, _, file, size_bytes = MODULE.unpack(driver.read(address, MODULE.size))
+            if number not in self._modules:
+                cubin = Cubin(driver.read(address + MODULE.size, size_bytes), "its module")
+                self._modules[number] = _Module(cubin, driver.text(driver.word("argus_name", file)))
+            module = self._modules[number]
+            if _registers(module.cubin, symbol) == driver.call("cuFuncGetAttribute", WORD, _REGISTERS, function):
+                found.setdefault(code_hash(module.cubin, symbol), module)
+        if len(found) > 1:
+            raise ArgusError(f"{len(found)} loaded modules have different code under its name")
+        return next(iter(found.values()), None)
+
+    @staticmethod
+    def _code(module: _Module, programs: list[Source]) -> p.Code:
+        """Inductor loads a file of Triton's cache, which has the kernel's other forms beside it."""
+        kinds = ("ptx", *IRS) if module.file else ()
+        beside = {kind: text for kind in kinds if (text := _text(Path(module.file).with_suffix(f".{kind}")))}
+        return p.Code(module.cubin.image, beside.pop("ptx", None), tuple(programs), False, irs=beside)

@@ -1,0 +1,120 @@
+// The library that Argus injects into a measured process. It keeps the timeline, and stops at native launches.
+// Names that start with argus_ are called from Python, in this process or over a socket.
+#pragma once
+#define _GNU_SOURCE
+
+#include <cuda.h>
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define NS_PER_S 1000000000ull
+#define PATH_BYTES 4096
+
+// log.c. `Record` is RECORD, and `RecordKind` is `Kind`, in importers/shim_log.py.
+typedef enum {
+    ENTERED = 1, LEFT, CALL, IDLE_CALL, OWN_CALL, HOST_COLLECTIVE, KERNEL, COPY, MEMSET,
+    PAUSE, OWN_STREAM, ADOPTED, STARTED, STOPPED, DROPPED, PROBLEM, PROCESS,
+} RecordKind;
+
+typedef struct {
+    uint32_t kind, name, path, place;  // `place` is a thread or a device
+    uint64_t start_ns, end_ns, correlation, stream, size_bytes, node;
+} Record;
+
+// A recursive lock on all shared state. It is never held while the driver, CUPTI or the agent runs.
+void lock(void);
+void unlock(void);
+uint64_t now_ns(void);
+void log_open(const char *folder);
+void log_close(void);
+void log_write(Record record);
+void log_path(char path[PATH_BYTES], const char *name);
+void log_forget_parent(void);
+// 0 is the empty name.
+uint32_t intern(const char *text);
+EXPORT const char *argus_name(uint32_t id);
+EXPORT void argus_set_rank(uint32_t rank);
+EXPORT void argus_problem(const char *message);
+
+// map.c. An absent key has the value 0, and no key is 0.
+typedef struct {
+    uint64_t *keys, *values, capacity, count;
+} Map;
+uint64_t map_get(const Map *map, uint64_t key);
+void map_put(Map *map, uint64_t key, uint64_t value);
+void map_clear(Map *map);
+uint64_t mixed(uint64_t seed, uint64_t value);
+
+// regions.c
+uint32_t thread_id(void);
+void regions_forget_parent(void);
+// A range is closed by its serial number, or else as this thread's latest of a `family` and, unless 0, a name.
+uint64_t range_open(const char *name, const void *family);
+void range_close(uint64_t serial, const void *family, uint32_t name);
+void ranges_log_open(void);
+uint32_t path_below(uint32_t path, uint32_t outer);
+EXPORT uint32_t argus_path(void);
+
+// bounds.c
+extern __thread int own_depth;  // above 0 while this thread's CUDA calls are Argus's
+void bounds_count_launches(uint64_t launches);
+void bounds_count_range(const char *name);
+void bounds_watch(void);
+EXPORT int argus_collecting(void);
+EXPORT void argus_start(void);
+EXPORT void argus_stop(void);
+EXPORT void argus_finish(void);
+
+// cupti.c
+extern bool records_timeline;
+extern const char *cupti_path;
+uint64_t node_id(CUgraphNode node);
+void cupti_flush(bool everything);
+void cupti_forget_parent(void);
+EXPORT int argus_subscribe(void);
+EXPORT void argus_unsubscribe(void);
+
+// modules.c
+extern bool keeps_all_modules;
+void module_loaded(const CUpti_ModuleResourceData *module);
+void module_unloading(const CUpti_ModuleResourceData *module);
+void module_call_begins(void);
+void module_call_ended(CUmodule handle, const char *file);
+
+// launches.c
+void launch_begins(const CUpti_CallbackData *call);
+void graph_launch_begins(const CUpti_CallbackData *call);
+void graph_instantiated(CUgraphExec exec, CUgraph graph);
+void graph_changed(CUgraphExec exec, bool destroyed);
+void capture_changed(int by);
+void node_created(CUgraphNode node);
+void node_cloned(CUgraphNode node, CUgraphNode original);
+uint32_t path_of_node(uint64_t id);
+void launches_unmute(void);
+void launches_forget(void);
+void launches_report_muted(void);
+
+// agent.c. `Event` is in target/native/events.py too.
+typedef enum { FUNCTION = 1, LAUNCH, GRAPH, GRAPH_LAUNCH, GRAPH_CHANGED, GRAPH_DESTROYED, MUTED, START, END } EventKind;
+typedef enum { WATCH = 1, MUTE = 2, SUBSTITUTE = 4 } Verdict;
+
+typedef struct {
+    uint64_t kind, name, path, handle, graph, stream, grid[3], block[3], shared_bytes;
+    uint64_t parameters, extra, attributes, attribute_count, cooperative, muted, autotuning;
+    uint64_t verdict, substitute, launches;  // the answer
+} Event;
+
+extern const char *agent_socket;
+void ask_agent(Event *event);
+void agent_forget_parent(void);
+void *driver_function(const char *name);

@@ -1,0 +1,74 @@
+"""One tree from a host step to a region in a kernel, and ranks side by side."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from programs import ROOT, argus_run, measured, two_ranks
+
+PROFILED = """
+import json, sys, torch, llama_decode as example
+step, token = example.make_step(example.make_model(22), "--graph" in sys.argv)
+torch.cuda.synchronize()
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    example.decode(step, 20)
+profile.export_chrome_trace(sys.argv[1])
+print("last token:", token.item())
+"""
+
+
+@pytest.mark.parametrize("mode", [[], ["--graph"]], ids=["eager", "graph"])
+def test_a_llama_step_is_one_tree_with_torch_profilers_totals(tmp_path, mode):
+    pytest.importorskip("transformers")
+    ran = argus_run(
+        tmp_path,
+        ["--signals=time,timeline", "--wait-for-start"],
+        sys.executable,
+        ROOT / "examples/llama_decode.py",
+        *mode,
+    )
+    peer = [sys.executable, "-c", PROFILED, tmp_path / "trace.json", *mode]
+    token = subprocess.run(peer, cwd=ROOT / "examples", capture_output=True, text=True, check=True).stdout
+    kernels = [e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if e.get("cat") == "kernel"]
+    ratio = ran.total("gpu.kernel_time") / sum(e["dur"] * 1000 for e in kernels)
+    print(f"{len(kernels)} kernels; kernel time over torch.profiler's: {ratio:.4f}")
+    assert ran.status == 0 and ran.err.count(token) == 2
+    assert ran.total("gpu.kernels", "decode_step") == ran.total("gpu.kernels") == len(kernels)
+    assert ran.by_region("gpu.kernels")["decode_step/layer/rms_norm"] == 20 * 44
+    assert ran.total("gpu.kernels", "decode_step/layer/mlp") >= 20 * 22 * 3
+    assert {"decode_step/layer/rms_norm/mean_square", "decode_step/layer/rms_norm/scale"} <= set(
+        ran.by_region("time.cycles")
+    )
+    assert {run["disturbance"]["outputs"] for run in ran.runs("probes")} == {"equal"}
+    assert ratio == pytest.approx(1, abs=0.02)
+
+
+def test_a_planted_straggler_is_named_under_nccl(tmp_path):
+    ran = two_ranks(tmp_path, late=1)
+    (finding,) = ran.findings("straggler")
+    assert ran.status == 0 and "rank 1" in finding["message"] and "load_batch" in finding["message"]
+    assert sum(m["value"] for m in ran.rows("gpu.kernels", "step/exchange") if m["kernel"].startswith("nccl")) == 20
+
+
+def test_work_belongs_to_the_region_that_launched_it_on_any_thread_and_stream(tmp_path):
+    program = """
+        import threading, argus, torch
+        x = torch.ones(1024, device="cuda", requires_grad=True)
+        def worker():
+            with torch.cuda.stream(torch.cuda.Stream()), argus.region("worker"), torch.no_grad():
+                x.cos(), x.cos()
+        argus.start()
+        with argus.region("step"):
+            with torch.profiler.record_function("forward"), torch.cuda.nvtx.range("a/b"):
+                y = x.sin()
+            thread = threading.Thread(target=worker)
+            thread.start(), thread.join()
+            with argus.region("backward"):
+                y.backward(x)
+            y.cpu()
+    """
+    ran = measured(tmp_path, "", program)
+    counts = {region: ran.total("gpu.kernels", region) for region in ("step/forward/a|b", "worker", "step/backward")}
+    assert ran.status == 0 and counts == {"step/forward/a|b": 1, "worker": 2, "step/backward": 2}
+    assert ran.total("gpu.kernels") == 5 and {m["attribution"] for m in ran.rows("gpu.kernel_time")} == {"kernel"}

@@ -1,0 +1,87 @@
+"""Runs a program's text under `argus run`."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Ran:
+    status: int
+    err: str
+    report: dict
+
+    def rows(self, signal, region=None):
+        rows = (m for m in self.report["measurements"] if f"{m['signal']}.".startswith(f"{signal}."))
+        return [m for m in rows if region is None or f"{m['region']}/".startswith(f"{region}/")]
+
+    def total(self, signal, region=None):
+        return sum(m["value"] for m in self.rows(signal, region))
+
+    def by_region(self, signal):
+        sums = Counter()
+        for m in self.rows(signal):
+            sums[m["region"]] += m["value"]
+        return dict(+sums)
+
+    def runs(self, collector):
+        return [run for run in self.report["runs"] if run["collector"] == collector and not run["superseded"]]
+
+    def findings(self, kind):
+        return [finding for finding in self.report["findings"] if finding["kind"] == kind]
+
+    def __repr__(self):
+        return "\n".join([self.err[-3000:], *(f"{f['severity']}: {f['message']}" for f in self.report["findings"])])
+
+
+def argus_run(folder, options, *command, capture="capture"):
+    words = [
+        "run",
+        "-o",
+        capture,
+        "--format",
+        "json",
+        "--timeout",
+        "120",
+        *options,
+        *(("--", *command) if command else ()),
+    ]
+    path = os.pathsep.join(
+        filter(None, (str(ROOT / "examples"), str(ROOT / "tests/kernels"), os.environ.get("PYTHONPATH")))
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "argus", *map(str, words)],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    print(done.stderr[-6000:])
+    return Ran(
+        done.returncode, done.stderr, json.loads(done.stdout or '{"measurements": [], "runs": [], "findings": []}')
+    )
+
+
+def measured(folder, options, text, **keywords):
+    (folder / "program.py").write_text(textwrap.dedent(text))
+    options = options.split() if isinstance(options, str) else options
+    return argus_run(folder, options, sys.executable, "program.py", **keywords)
+
+
+def two_ranks(folder, late):
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    return argus_run(folder, ["--signals=timeline"], *torchrun, ROOT / "examples/ranks.py", f"--late={late}")
