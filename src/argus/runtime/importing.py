@@ -22,6 +22,7 @@ from argus.importers.processes import Processes
 from argus.importers.recording import Process
 from argus.model.errors import InputError
 from argus.model.findings import Finding
+from argus.model.metrics import RAW
 from argus.model.request import Request
 from argus.model.signals import group_of
 from argus.model.summaries import Summary
@@ -153,7 +154,8 @@ def _groups(manifest: Manifest) -> tuple[str, ...]:
     """The signals that the capture has. Its report would call any other missing."""
     counted = (("compiler",) if run.collector == "compiler" else run.tasks for run in manifest.runs.values())
     summed = (group_of(signal).name for summary in manifest.summaries.values() for signal in summary.signals)
-    return tuple(dict.fromkeys(itertools.chain(("timeline",) * bool(manifest.timelines), *counted, summed)))
+    groups = dict.fromkeys(itertools.chain(("timeline",) * bool(manifest.timelines), *counted, summed))
+    return tuple(group for group in groups if group != RAW)  # a report has hundreds, shown when they are named
 
 
 def _added_up(manifest: Manifest) -> Iterator[Finding]:
