@@ -225,6 +225,19 @@ def test_what_has_no_addresses_is_of_the_whole_kernel(cli, tmp_path, name, execu
     assert sum(m.value for m in rows) == executed and {m.attribution for m in rows} == {"kernel"}
 
 
+def test_whole_gpu_counters_are_nsight_computes_own(cli, tmp_path):
+    (path := tmp_path / "r.ncu-rep").write_bytes(gzip.decompress((REPORTS / "whole.ncu-rep.gz").read_bytes()))
+    report = nsight.report_reader().load_report(str(path))
+    (theirs,) = (action for stream in report for action in stream if action.name() == "iterate")
+    out = cli("import", path, "-o", tmp_path / "capture", "--source", compiled.ROOT / "tests/kernels")[1]
+    assert "DRAM read" in out and "lts__t_bytes.sum" not in out
+    asked = argus.observe(kernel="iterate*", signals=["throughput.dram.read_bytes", "lts__t_bytes.sum"])
+    assert {(m.signal, m.value, m.attribution) for m in argus.load(tmp_path / "capture", asked).measurements} == {
+        ("throughput.dram.read_bytes", theirs["dram__bytes_read.sum"].value(), "kernel"),
+        ("lts__t_bytes.sum", theirs["lts__t_bytes.sum"].value(), "kernel"),
+    }
+
+
 @pytest.fixture(scope="module")
 def german(tmp_path_factory):
     folder = tmp_path_factory.mktemp("locales")

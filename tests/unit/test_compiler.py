@@ -261,3 +261,15 @@ def test_every_kind_of_location_is_read():
     }
     with pytest.raises(InputError, match="locations are damaged"):
         mlir.parse("#loc = loc(#loc)\na.b loc(#loc)")
+
+
+def test_cuda_has_ptx_by_region_and_says_that_it_has_no_ir(cli, tmp_path):
+    source, include = compiled.ROOT / "tests/kernels/profiled.cu", compiled.ROOT / "src/argus/markers/include"
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    build = ["nvcc", "-arch=sm_90", "-lineinfo", "-c", "-I", include, source, "-o", tmp_path / "k.o"]
+    subprocess.run(build, check=True)
+    status, out, _ = cli("inspect", tmp_path / "k.o", "--ir", "ptx", "--region", "strided")
+    assert status == 0 and "ld.global" in out and "st.global" not in out
+    status, _, err = cli("inspect", tmp_path / "k.o", "--ir", "ttgir", "--kernel", "gather")
+    assert status == 3 and "gather has no TTGIR: only Triton compiles through it, and this is CUDA C++" in err

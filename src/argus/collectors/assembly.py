@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise, product
 
 from argus.binary.elf import Cubin
 from argus.binary.kernel import Kernel, code_hash
@@ -25,7 +25,7 @@ _SERIALISED = re.compile(r"wgmma.* serialized(?: due to (.*))?")
 _IGNORED = re.compile(r"'setmaxnreg' ignored[; ]*(.*)")
 
 
-def likely_assemblers(ptx: str) -> list[tuple[str, ...]]:
+def likely_assemblers(ptx: str, cuda_major: int) -> list[tuple[str, ...]]:
     """How Triton assembles, for a cubin that came without its command, and has what ptxas warns of.
 
     nvcc's PTX, which has no `.reqntid`, may take minutes, and nvcc has shown its warnings.
@@ -33,9 +33,11 @@ def likely_assemblers(ptx: str) -> list[tuple[str, ...]]:
     target = re.search(r"^\.target\s+(\w+)", ptx, re.MULTILINE)
     if not target or ".reqntid" not in ptx or not re.search("wgmma|setmaxnreg", ptx):
         return []
-    tools = [tool for tool in find_all("ptxas") if "triton" in tool.path.parts]
+    tools = [tool for name in ("ptxas", "ptxas-blackwell") for tool in find_all(name) if "triton" in tool.path.parts]
+    tools = [tool for tool in tools if tool.release[0] == cuda_major]
     flags = "-lineinfo", "-v", f"--gpu-name={target[1]}"
-    return [(str(tool.path), *flags, *fusion) for tool in tools for fusion in ((), ("--fmad=false",))]
+    options = list(product(((), ("--regAllocOptLevel=2",)), ((), ("--fmad=false",))))
+    return [(str(tool.path), *flags, *allocation, *fusion) for tool in tools for allocation, fusion in options]
 
 
 def remarks(kernel: Kernel, ptx: str, assemblers: Iterable[Sequence[str]]) -> tuple[Remark, ...] | None:
@@ -79,11 +81,17 @@ def findings(work: Work, ptx: Sequence[Line], spills: Sequence[Line], said: Sequ
 
     ours = [each for each in said if (found := _FUNCTION.search(each.text)) is None or found[1] == kernel.name]
     texts = [" ".join(_FUNCTION.sub("", remark.text).split()).rstrip(".") for remark in ours]
+    # "Around" a line may be at a label or a directive: the next statement is meant.
+    named: dict[str, list[Owner]] = {}
+    for remark, text in zip(ours, texts, strict=True):
+        at = (line.owner for line in ptx if line.owner and remark.line and line.number >= remark.line)
+        named.setdefault(text, []).extend(islice(at, 1))
     serialised, ignored = (next(filter(None, map(each.search, texts)), None) for each in (_SERIALISED, _IGNORED))
     if serialised or _is_serialised(kernel, ptx):
         owners = [work.owners[each.index] for each in kernel.instructions if each.is_warpgroup_tensor]
         if serialised and serialised[1]:
-            why = f'ptxas serialised them, "due to {serialised[1]}".'
+            where = f", in {_places(named[serialised.string])}" if named[serialised.string] else ""
+            why = f'ptxas serialised them, "due to {serialised[1]}"{where}.'
         else:
             why = "If ptxas serialised them, it says why when it compiles the kernel."
         more = f" is waited for before the next is issued, so none overlap. {why}"
@@ -103,13 +111,7 @@ def findings(work: Work, ptx: Sequence[Line], spills: Sequence[Line], said: Sequ
             "registers a thread. Use smaller tiles or more warps, or allow more registers."
         )
         yield finding("spills", "warning", "ptxas spills", [line.owner for line in spills if line.owner], more)
-    others: dict[str, list[Owner]] = {}
-    for remark, text in zip(ours, texts, strict=True):
+    for text, owners in named.items():
         if not _SERIALISED.search(text) and not _IGNORED.search(text):
-            # "Around" a line may be at a label or a directive: the next statement is meant.
-            at = (line.owner for line in ptx if line.owner and remark.line and line.number >= remark.line)
-            others.setdefault(text, []).extend(filter(None, [next(at, None)]))
-    for text, owners in others.items():
-        yield finding(
-            "ptxas", "note" if "arrive is injected" in text else "warning", "ptxas says", owners, f': "{text}".'
-        )
+            severity: Severity = "note" if "arrive is injected" in text else "warning"
+            yield finding("ptxas", severity, "ptxas says", owners, f': "{text}".')

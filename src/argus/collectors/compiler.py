@@ -90,7 +90,9 @@ def _is_own(work: Work, ptx: str) -> bool:
 def _read(work: Work, build: Build, ptx: str | None, sources: Sequence[Source]) -> _Evidence:
     ptx, label = ptx if ptx and _is_own(work, ptx) else None, work.kernel.label
     stages = Stages(work, build, ptx, sources, is_live=bool(work.assembler))
-    assemblers = [work.assembler] if work.assembler else assembly.likely_assemblers(ptx or "")
+    assemblers = (
+        [work.assembler] if work.assembler else assembly.likely_assemblers(ptx or "", work.kernel.cubin.cuda_major)
+    )
     said = assembly.remarks(work.kernel, ptx, assemblers) if ptx else None
     findings = list(assembly.findings(work, stages.lines.get("ptx", ()), stages.lines["sass"], said or ()))
     if said is None and ptx and work.assembler:

@@ -8,15 +8,23 @@ from numpy.typing import NDArray
 from argus.importers import ncu_report
 from argus.importers.ncu_file import Metrics, Result
 from argus.importers.protobuf import Malformed
+from argus.model.metrics import counts_instructions, is_metric
 
 # The hardware's own counts of executed instructions, which are of the whole kernel.
 _WHOLE_EXECUTED = ("smsp__inst_executed.sum", "sm__inst_executed.sum")
+_NOT_COUNTED = ("device__", "profiler__", "pmsampling:", "numa__", "nvlink__", ncu_report.FUNCTION_ADDRESS)
 _LARGEST_COUNT = 1 << 56
 
 
 def facts(metrics: Metrics) -> dict[str, float]:
     numbers = {fact: metrics.number(name) for fact, name in ncu_report.FACTS.items()}
     return {fact: float(number) for fact, number in numbers.items() if number is not None}
+
+
+def whole_metrics(metrics: Metrics) -> list[str]:
+    """The raw metrics that are worth keeping: what was counted for the whole GPU."""
+    names = (name for name in metrics if is_metric(name) and not counts_instructions(name))
+    return [name for name in names if not name.startswith(_NOT_COUNTED) and metrics.number(name) is not None]
 
 
 def start_of(result: Result) -> int | None:

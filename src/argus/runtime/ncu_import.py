@@ -6,17 +6,18 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from argus.capture import instructions, ledger
 from argus.capture.manifest import build_file
 from argus.capture.store import Capture
-from argus.importers import ncu_counts, ncu_file
+from argus.importers import ncu_counts, ncu_file, ncu_metrics
 from argus.importers.ncu_file import Module, Result
 from argus.importers.protobuf import Malformed
+from argus.model import metrics as m
 from argus.model import signals
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding, Severity
@@ -30,7 +31,7 @@ from argus.toolchain import demangle
 _OWN_RANGE = re.compile(r"argus\.(counted|s\d+\.\d+)")
 # What PyTorch's `emit_nvtx` appends to an operator's name, and changes with every call.
 _CALL_DETAILS = re.compile(r", (seq|op_id|sizes|input_op_ids) = .*")
-_NOTHING = "nothing"
+_BY_INSTRUCTION = "ncu"
 _CLOCKS = {True: "locked by Nsight Compute", False: "left alone", None: "not recorded"}
 _CACHES = {"all": "cold: flushed before each pass", "none": "warm: as the pass before left it", None: "not recorded"}
 
@@ -66,7 +67,7 @@ class _Import:
         self._builds = ncu_builds.Builds(capture, folders)
         self.prepared: dict[tuple[Module | None, str], Prepared | None] = {}
         self.launches = Counter[str]()
-        self._runs: dict[tuple[object, ...], str | None] = {}
+        self._runs: dict[tuple[object, ...], dict[str, str]] = {}
         self._streams: dict[int, list[int]] = {}
 
     def add(self, result: Result) -> None:
@@ -82,22 +83,25 @@ class _Import:
         host, device = _host(result.ranges), metrics.whole("device__attribute_device_index")
         # A run's launches are summed, so they must have the same counters.
         key = result.pid, device, result.module, result.symbol, kernel, host, shape, result.clocks_locked, *columns
+        raw = ncu_counts.whole_metrics(metrics)
+        reading = ncu_metrics.reading(result, size, raw)
         if key not in self._runs:
-            self._runs[key] = self._add_run(result, kernel, prepared, shape, list(columns))
+            self._runs[key] = self._add_runs(result, kernel, prepared, shape, list(columns), raw)
         index = self.launches[kernel]
         self.launches[kernel] += 1
-        if (run := self._runs[key]) is None:
+        if not (runs := self._runs[key]):
             return
-        subject = self._capture.manifest.subjects[self._capture.manifest.runs[run].subject]
+        subject = self._capture.manifest.subjects[self._capture.manifest.runs[runs[m.COUNTERS]].subject]
         if result.stream not in (streams := self._streams.setdefault(result.pid, [])):
             streams.append(result.stream)
         identity = LaunchKey(0, device, host, kernel, result.grid, "", len(subject.launches))
         code_hash = self._capture.manifest.builds[subject.build].code_hash
         launch = Launch(identity, index, streams.index(result.stream), shape, code_hash)
         ledger.add_launch(self._capture, subject.id, launch)
-        # A table without columns would have no rows either.
-        table = pa.table(columns or {_NOTHING: np.zeros(size + 1, np.int64)})
-        ledger.add_visit(self._capture, run, Visit(index, facts=facts), table)
+        if columns:
+            ledger.add_visit(self._capture, runs[_BY_INSTRUCTION], Visit(index, facts=facts), pa.table(columns))
+        table = pa.table(reading.columns) if reading.columns else None
+        ledger.add_visit(self._capture, runs[m.COUNTERS], Visit(index, facts=reading.facts), table)
         if facts.get("dropped_sample_bytes"):
             self._note(kernel, "samples_dropped", "warning", "PC samples were dropped, so late work is under-counted.")
 
@@ -122,10 +126,10 @@ class _Import:
                     self._note(kernel, "no_code", "missing", f"{why}: {error}")
         return self.prepared[key]
 
-    def _add_run(
-        self, result: Result, kernel: str, prepared: Prepared | None, shape: Shape, counted: Sequence[str]
-    ) -> str | None:
-        """With its subject. None if the request asks nothing of it."""
+    def _add_runs(
+        self, result: Result, kernel: str, prepared: Prepared | None, shape: Shape, counted: list[str], raw: list[str]
+    ) -> dict[str, str]:
+        """By collector, with their subject. None if the request asks nothing of it."""
         capture, metrics, host = self._capture, result.metrics, _host(result.ranges)
         if prepared is None:
             build = self._add_empty_build(result, kernel)
@@ -133,7 +137,7 @@ class _Import:
         elif work := add_subject(capture, prepared, host, shape):
             subject = work.subject
         else:
-            return None
+            return {}
         if prepared and not ncu_counts.has_addresses(result):
             why = "the report has no counters by instruction, so what it counted is of the whole kernel."
             remedy = "For regions, profile with `ncu --section SourceCounters` or `--set full`."
@@ -142,7 +146,7 @@ class _Import:
         tools = {"ncu": versions.get("Nsight Compute Target"), "driver": versions.get("Display Driver Version")}
         run = StoredRun(
             "",
-            "ncu",
+            _BY_INSTRUCTION,
             subject,
             tuple(dict.fromkeys(signals.group_of(signal).name for signal in counted)),
             start=1,
@@ -153,7 +157,8 @@ class _Import:
             source=f"{self._path.name}, process {result.pid}",
             clocks=_CLOCKS[result.clocks_locked],
         )
-        return ledger.add_run(capture, run)
+        whole = replace(run, collector=m.COUNTERS, tasks=(m.THROUGHPUT, m.RAW), units=dict.fromkeys(raw, ""))
+        return {each.collector: ledger.add_run(capture, each) for each in [run] * bool(counted) + [whole]}
 
     def _add_empty_build(self, result: Result, kernel: str) -> str:
         major, minor = (result.metrics.whole(f"device__attribute_compute_capability_{n}") for n in ("major", "minor"))

@@ -14,7 +14,7 @@ from argus.model.errors import ArgusError
 LIMIT_S = 300
 # ptxas reports serialised `wgmma` and an ignored `setmaxnreg` as information, with a number.
 _WARNING = re.compile(
-    r"^ptxas (?:.*?warning\s*:|info\s*:\s*(?=\(C\d+\)|Potential))\s*(?:\(C\d+\)\s*)?(.*)", re.MULTILINE
+    r"^ptxas\S* (?:.*?warning\s*:|info\s*:\s*(?=\(C\d+\)|Potential))\s*(?:\(C\d+\)\s*)?(.*)", re.MULTILINE
 )
 _PLACE = re.compile(r" (?:in around|around|at|in) line \d+")
 _LINE = re.compile(r"\bline (\d+)")
