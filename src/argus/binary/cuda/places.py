@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from argus.binary import ptx as ptx_reader
+from argus.binary.cuda.callers import Callers
 from argus.binary.disassembly import new_rows
 from argus.binary.kernel import Kernel
 from argus.binary.ptx import Statement
@@ -76,7 +77,6 @@ class Places:
         self._known: dict[int, Calls] = {}
         if not any(is_own_ptx(kernel, text) and self._read(own_ptx(kernel, text)) for text in ptx_texts):
             self._learn(_embedded(kernel))
-        self._order = sorted(self._known)
         self._opcodes = {(calls[-1], self._ptx.statements[index].opcode) for index, calls in self._known.items()}
         self.seen = {*self._rows.values(), *self._known.values()}
 
@@ -106,18 +106,28 @@ class Places:
 
     def origins(self, regions: RegionMap) -> list[Origin]:
         tensor = align(self._kernel.flow, self._ptx, self._kernel.name)
+        callers = Callers(self._ptx, self._known, regions)
         origins, row = [], None
         for instruction in self._kernel.instructions:
             row = self._rows.get(instruction.index, row)
             if instruction.index in tensor:
                 statements = (self._ptx.statements[index] for index in sorted(tensor[instruction.index]))
-                places = [place for statement in statements for place in self._of_tensor(statement, regions)]
+                places = (
+                    c
+                    for s in statements
+                    for p in self._of_tensor(s, callers.trusted, regions)
+                    for c in callers.of(s, p)
+                )
                 origins.append(Origin(tuple(places), "tensor alignment"))
-            else:
-                origins.append(self._of(instruction, row, regions))
+                continue
+            origin = self._of(instruction, row, callers.trusted, regions)
+            if statement := self._statement(instruction.index):
+                checked = tuple(calls for place in origin.places for calls in callers.of(statement, place))
+                origin = origin if checked == origin.places else Origin(checked, "data flow")
+            origins.append(origin)
         return origins
 
-    def _of(self, instruction: Instruction, row: Calls | None, regions: RegionMap) -> Origin:
+    def _of(self, instruction: Instruction, row: Calls | None, anchors: Sequence[int], regions: RegionMap) -> Origin:
         statement = self._statement(instruction.index)
         if statement is None and self._ptx.statements and instruction.ptx_line:  # the function's opening brace
             return Origin((), "frame")
@@ -130,11 +140,13 @@ class Places:
         if statement.index in self._known:
             return Origin((self._known[statement.index],), "inline chain")
         # Either it has the line of the row before it, perhaps in another call, or it has lost its line.
-        around = self._around(statement, self._order, regions)
+        around = self._around(statement, anchors, regions)
         if row is None:
             return Origin(tuple(around), "neighbours")
         near = {region for place in around for region in regions.regions_of(place)}
-        again = [other for place in around for other in regions.elsewhere(row, place)]
+        # Between its neighbours there may be whole iterations of an unrolled loop.
+        wider = regions.loop_lines(*around[:2]) if around and not regions.regions_of(row) <= near else []
+        again = [other for place in around + wider for other in regions.elsewhere(row, place)]
         keeps_line = (row[-1], statement.opcode) in self._opcodes
         if len(row) == 1 and (keeps_line or regions.regions_of(row) <= near):
             return Origin((row,), "line table")
@@ -148,12 +160,12 @@ class Places:
         near = [i for i in anchors[max(at - 1, 0) : at + 1] if self._ptx.statements[i].function == statement.function]
         return regions.between(self._known[near[0]], self._known[near[-1]]) if near else []
 
-    def _of_tensor(self, statement: Statement, regions: RegionMap) -> list[Calls]:
+    def _of_tensor(self, statement: Statement, anchors: Sequence[int], regions: RegionMap) -> list[Calls]:
         """A product stays between its fence and its wait. The lines there that name one are where it comes from."""
         if statement.index in self._known:
             return [self._known[statement.index]]
-        fences = [index for index in self._order if self._ptx.statements[index].kind == "wgmma"]
-        near = self._around(statement, self._order, regions)
+        fences = [index for index in anchors if self._ptx.statements[index].kind == "wgmma"]
+        near = self._around(statement, anchors, regions)
         found = [line for place in near for line in regions.naming(place, _PRODUCT)]
         if not found and len({region for place in near for region in regions.regions_of(place)}) > 1:
             wider = self._around(statement, fences, regions)

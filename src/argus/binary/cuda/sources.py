@@ -46,13 +46,17 @@ def locate(
 
     for name in lines:
         path = next((place for place in _places(name, folders) if os.path.isfile(place)), None)
-        is_marked = path is not None and os.path.realpath(path) in marked
+        # A profiler's report has its own copy under the compiled path, which outranks whatever lies on this disk.
+        copy = next((source for source in loaded if source.path == name and any(stamps.get(name, ()))), None)
+        path = None if copy else path
+        is_marked = bool(path or copy) and os.path.realpath(path or name) in marked
         if _is_library(name) and not is_marked and not (path and _holds_markers(path)):
             continue
         stamp = stamps.get(name, (0, 0))
         try:
             # A text in hand is the one compiled, unless the compiler itself saw this file on disk.
-            outline = None if path and any(stamp) else _in_hand(name, lines[name], kernel, entry, loaded)
+            texts = [copy] if copy else loaded
+            outline = None if path and any(stamp) else _in_hand(name, lines[name], kernel, entry, texts)
             outline = outline or _on_disk(name, path, lines[name], stamp)
         except _Unusable as error:
             located.lost.add(name)

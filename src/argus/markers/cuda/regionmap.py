@@ -22,6 +22,10 @@ _Nest = tuple[tuple[Outline, Span], ...]
 _KEYWORDS = ("if", "for", "while", "switch", "return", "sizeof", "constexpr")
 
 
+def shared_depth(one: Calls, other: Calls) -> int:
+    return max(end for end in range(len(one) + 1) if one[:end] == other[:end])
+
+
 def _path(nest: _Nest) -> str:
     return "/".join(span.name for _, span in nest) or UNMARKED
 
@@ -100,16 +104,27 @@ class RegionMap:
 
     def between(self, before: Calls, after: Calls) -> list[Calls]:
         """The places that the source passes on its way from one to another, with both of those."""
-        shared = max(end for end in range(len(before) + 1) if before[:end] == after[:end])
+        shared = shared_depth(before, after)
         places = [before, after, *(calls[:end] for calls in (before, after) for end in range(shared + 1, len(calls)))]
         if shared < min(len(before), len(after)):
             first, last = sorted((before[shared].line, after[shared].line))
             places += self._lines(before[: shared + 1], first + 1, last - 1)
+            if before[shared].line > after[shared].line:  # the next iteration
+                places += self.loop_lines(before, after)
         for end in range(shared + 1, len(before)):
             places += self._lines(before[: end + 1], before[end].line + 1, END_OF_LINE)
         for end in range(shared + 1, len(after)):
             places += self._lines(after[: end + 1], 0, after[end].line - 1)
         return places
+
+    def loop_lines(self, one: Calls, other: Calls) -> list[Calls]:
+        """The places in the innermost loop of the source that holds both, if one does."""
+        for depth in reversed(range(min(shared_depth(one, other) + 1, len(one), len(other)))):
+            function = self.function(one[: depth + 1])
+            for loop in reversed(function.loops) if function else ():
+                if all(loop.first[0] <= calls[depth].line <= loop.last[0] for calls in (one, other)):
+                    return self._lines(one[: depth + 1], loop.first[0], loop.last[0])
+        return []
 
     def _lines(self, calls: Calls, first: int, last: int) -> list[Calls]:
         function = self.function(calls)
