@@ -227,6 +227,14 @@ def test_candidates_without_ptx_include_what_the_ptx_shows(name):
     assert not wrong
 
 
+def test_without_ptx_a_statement_that_lost_its_line_does_not_take_its_neighbours():
+    kernel = built("layer_norm")
+    blind = resolve(kernel.kernel, None, loaded=kernel.compiled.sources())
+    pairs = zip(kernel.kernel.instructions, blind.owners, strict=True)
+    assert [owner.may_be("statistics") for each, owner in pairs if each.opcode == "MUFU.SQRT"] == [True]
+    assert blind.owners[0] == kernel.ownership.owners[0]
+
+
 def test_another_kernels_ptx_is_not_believed():
     ownership = resolve(built("attention").kernel, built("gemm").compiled.ptx)
     assert "not the one" in ownership.findings[0].message

@@ -14,6 +14,7 @@ from argus.binary.flow import reachable
 from argus.binary.kernel import Kernel
 from argus.binary.merges import Merges
 from argus.binary.ptx import Ptx, Statement
+from argus.binary.rows import possible_chains
 from argus.binary.sass import INSTRUCTION_BYTES
 from argus.binary.sources import is_cpp, locate
 from argus.binary.tensor import align
@@ -222,14 +223,15 @@ class _StatementOwners:
 
 def _through_rows(kernel: Kernel, chains: Sequence[tuple[Frame, ...]], regions: RegionMap) -> list[Owner]:
     owners = []
-    for instruction, chain in zip(kernel.instructions, chains, strict=True):
+    for instruction, possible in zip(kernel.instructions, possible_chains(kernel, chains), strict=True):
         if instruction.is_warpgroup_tensor:
             owners.append(_owner(regions.regions_calling(_PRODUCTS), "call graph"))
-        elif instruction.mnemonic == "EXIT" and not instruction.is_conditional:
+        elif possible is None or (instruction.mnemonic == "EXIT" and not instruction.is_conditional):
             owners.append(_FRAME)
         else:
-            method: Method = "line table" if chain and regions.is_complete(chain) else "call graph"
-            owners.append(_owner(regions.regions_of(chain), method, regions.user_line(chain)))
+            method: Method = "line table" if possible[0] and regions.is_complete(possible[0]) else "call graph"
+            each = [_owner(regions.regions_of(chain), method, regions.user_line(chain)) for chain in possible]
+            owners.append(_merged(each, method))
     return owners
 
 
