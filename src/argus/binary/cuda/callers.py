@@ -79,7 +79,9 @@ class Callers:
     def _may_be(self, statement: Statement, claimed: Calls, way: Calls) -> bool:
         parting = shared_depth(way, claimed) + 1
         mine, theirs = (self._claimed.get(each[:parting], [statement.index]) for each in (claimed, way))
-        if statement.index <= mine[0] or statement.index < theirs[0]:  # the first is spelt out
+        # A call's first statement has its chain spelt out. It may be one without a row, just before this.
+        is_first = statement.index <= mine[0] and statement.index - 1 in self._known
+        if is_first or statement.index < theirs[0]:
             return False
         if mine[0] < theirs[-1] and theirs[0] < mine[-1]:
             return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +39,7 @@ def _lexer() -> Any:
     from pygments.lexers.c_cpp import CppLexer  # type: ignore[import-untyped]
     from pygments.token import Comment, Punctuation  # type: ignore[import-untyped]
 
-    own = [(_DIRECTIVE, Comment.Preproc), (r"::|->|[;{}\[]", Punctuation)]
+    own = [(_DIRECTIVE, Comment.Preproc), (r"[;{}\[]", Punctuation)]
     return type("Lexer", (CppLexer,), {"tokens": {"root": [*own, include("whitespace"), include("statements")]}})()
 
 
@@ -68,6 +68,17 @@ def _lexed(text: str) -> Iterator[Token]:
                 yield token(offset, offset + len(value))
 
 
+def _joined(tokens: Iterable[Token]) -> list[Token]:
+    """Pygments gives operators a character at a time."""
+    joined: list[Token] = []
+    for token in tokens:
+        if joined and joined[-1].text + token.text in ("::", "->") and joined[-1].last[1] + 1 == token.first[1]:
+            joined[-1] = Token(joined[-1].text + token.text, joined[-1].first, token.last)
+        else:
+            joined.append(token)
+    return joined
+
+
 @dataclass
 class _Conditional:
     """The arms of an `#if` so far, each with its condition if that is a constant."""
@@ -94,7 +105,7 @@ def _compiled(text: str) -> list[Token]:
         kept = stack.pop().kept()
         stack[-1].arms[-1][1].extend(kept)
 
-    for token in _lexed(text):
+    for token in _joined(_lexed(text)):
         if not (directive := _CONDITION.match(token.text)):
             stack[-1].arms[-1][1].append(token)
             continue
