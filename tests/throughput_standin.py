@@ -126,8 +126,8 @@ class Site:
                 return p.Replayed((), 0.0, clean, (p.Outcome((1000.0,) * 5, ((1,),), ((),), self.trace(variant), 1),))
             case p.Count(label, variant) if variant.buffer_bytes:
                 times = range(ORIGIN_NS - 20 * SAMPLE_NS, ORIGIN_NS + 2000 * SAMPLE_NS, SAMPLE_NS)
-                values = {name: SAMPLE_BYTES * (name == m.DRAM_READ) for name in m.SAMPLED}
-                self.count(label, Metrics({f"pmsampling:{n}": [(at, values[n]) for at in times] for n in values}))
+                values = {name: SAMPLE_BYTES * name.endswith(m.DRAM_READ) for name in m.SAMPLED}
+                self.count(label, Metrics({n: [(at, values[n]) for at in times] for n in values}))
                 return p.Tried(self.trace(variant))
             case p.Count(label, variant):
                 kernel = disassembled(variant.image)

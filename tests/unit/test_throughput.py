@@ -186,7 +186,7 @@ def test_samples_go_to_the_one_region_that_holds_the_warps_or_to_none(tmp_path):
 )
 def test_samples_of_another_pass_are_refused(tmp_path, shifted, why):
     def alter(label, metrics):
-        for name in (name for name in metrics if name.startswith("pmsampling") and shifted in name):
+        for name in (name for name in metrics if name in m.SAMPLED and shifted in name):
             metrics[name] = [(at - 10**8, value) for at, value in metrics[name]]
 
     report = measure(tmp_path, phased(True), alter=alter)
@@ -220,6 +220,7 @@ def test_names_are_checked_against_those_of_the_gpu(ncu):
         "dram__byts.sum": 'Did you mean "dram__bytes.sum"',
         "dram__bytes.sum.per_sec": 'Did you mean "dram__bytes.sum.per_second"',
         "pmsampling:dram__bytes.sum": "without a prefix",
+        "derived__avg_thread_executed": "a formula",
         "metrics": "Name some",
     }
     for name, hint in mistakes.items():

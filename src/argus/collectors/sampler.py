@@ -128,7 +128,7 @@ class Sampler(Profiler, TraceCollector):
 
     def options(self) -> dict[str, str]:
         """Each metric on the command line would get a pass of its own. Those of one group in a section share it."""
-        rows = (f'MetricRows {{ Metrics {{ Name: "{ncu_metrics.SAMPLING}{n}" Groups: "all" }} }}' for n in m.SAMPLED)
+        rows = (f'MetricRows {{ Metrics {{ Name: "{n}" Groups: "all" }} }}' for n in m.SAMPLED)
         body = f"Body {{ Items {{ Timeline {{ MetricGroups {{ {' '.join(rows)} }} }} }} }}"
         (folder := self.scratch / "sections").mkdir(exist_ok=True)
         (folder / f"{_SECTION}.section").write_text(f'Identifier: "{_SECTION}"\nDisplayName: "{_SECTION}"\n{body}\n')
@@ -201,7 +201,7 @@ class Sampler(Profiler, TraceCollector):
         if samples is None:
             self._refuse(each.work, "this GPU can't sample the counters in one pass")
             return False
-        times_ns = samples.pop("end_ns") - each.slices.tracing.origin_ns
+        times_ns = samples.pop("start_ns") - each.slices.tracing.origin_ns
         duration_ns = int(each.slices.columns["end_ns"].max())
         if times_ns[0] > 0 or times_ns[-1] < duration_ns:
             self._refuse(each.work, "the samples are not of the execution that wrote the trace")
@@ -211,7 +211,7 @@ class Sampler(Profiler, TraceCollector):
         margin_ns = int(np.median(ends_ns - starts_ns))
         present = inside(each.slices, each.sites, starts_ns - margin_ns, ends_ns + margin_ns)
         columns = {"start_ns": starts_ns.clip(0, duration_ns), "end_ns": ends_ns.clip(0, duration_ns)}
-        columns |= {m.SAMPLED[name][0]: values[1:] * m.SAMPLED[name][1] for name, values in samples.items()}
+        columns |= {m.SAMPLED[name][0]: values[:-1] * m.SAMPLED[name][1] for name, values in samples.items()}
         columns |= {m.INSIDE + region: counts for region, counts in present.items()}
         during = (ends_ns + margin_ns >= 0) & (starts_ns - margin_ns <= duration_ns)
         assert each.series.run

@@ -12,8 +12,6 @@ from argus.importers import ncu_counts, ncu_report
 from argus.importers.ncu_file import Result
 from argus.model import metrics as m
 
-SAMPLING = "pmsampling:"
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -38,14 +36,14 @@ def reading(result: Result, instructions: int, raw: Iterable[str] = ()) -> Readi
 
 
 def samples(result: Result, names: Collection[str]) -> dict[str, NDArray[np.int64]] | None:
-    """Each sample's `end_ns` by the GPU's timer, and what it counted since the one before. None unless one pass."""
+    """Each sample's `start_ns` by the GPU's timer, and what it counted until the next. None unless one pass."""
     columns: dict[str, NDArray[np.int64]] = {}
     for name in names:
-        pairs = result.metrics.instances(SAMPLING + name)
+        pairs = result.metrics.instances(name)
         if len(pairs) < 2 or not all(isinstance(at, int) and isinstance(n, int | float) for at, n in pairs):
             return None
         times = np.array([at for at, _ in pairs], np.int64)
-        if not np.array_equal(columns.setdefault("end_ns", times), times):
+        if not np.array_equal(columns.setdefault("start_ns", times), times):
             return None
         columns[name] = np.rint(np.array([value for _, value in pairs], np.float64)).astype(np.int64)
     return columns

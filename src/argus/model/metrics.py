@@ -53,13 +53,14 @@ BY_INSTRUCTION = (EXECUTED, THREADS, *SECTORS)
 
 # What the GPU can sample in one pass, and the counter that each stands for, times a factor.
 SAMPLED = {
-    DRAM_READ: (DRAM_READ, 1),
-    DRAM_WRITE: (DRAM_WRITE, 1),
-    L2_SECTORS: (L2_SECTORS, 1),
-    "sm__pipe_tensor_cycles_active_realtime.sum": (PIPES["tensor"], 1),
-    "sm__inst_executed_pipe_xu_realtime.sum": (PIPES["xu"], 1),
-    # An instruction holds the 16 lanes of this pipe for two cycles.
-    "sm__inst_executed_pipe_alu_realtime.sum": (PIPES["alu"], 2),
+    f"pmsampling:{DRAM_READ}": (DRAM_READ, 1),
+    f"pmsampling:{DRAM_WRITE}": (DRAM_WRITE, 1),
+    f"pmsampling:{L2_SECTORS}": (L2_SECTORS, 1),
+    "pmsampling:sm__pipe_tensor_cycles_active_realtime.sum": (PIPES["tensor"], 1),
+    "pmsampling:sm__inst_executed_pipe_xu_realtime.sum": (PIPES["xu"], 1),
+    # An instruction holds the 16 lanes of these pipes for two cycles.
+    "pmsampling:sm__inst_executed_pipe_alu_realtime.sum": (PIPES["alu"], 2),
+    "TPC.TriageCompute.sm__inst_executed_pipe_fma_realtime.sum": (PIPES["fma"], 2),
 }
 
 # Facts of a visit that aren't Nsight Compute's, and columns of its table.

@@ -19,6 +19,8 @@ HARDWARE = "profiling"
 _SOFTWARE = ("source", "warpsampling", "launch", "device", "stats", "numa", "nvlink")
 # `ncu` has these and doesn't list them: each attribute of the driver's, and its occupancy calculator's results.
 _UNLISTED = ("device__attribute_", "sm__maximum_warps_", "smsp__maximum_warps_")
+# `ncu` lists these, and fails on them without the section that defines them.
+_DERIVED = "derived__"
 # What `ncu` collects for a name without a suffix.
 _FIRST_LEVEL = re.compile(r"\.(sum|min|max|avg|pct|ratio|max_rate)|\.(avg|sum)\.pct_of_peak_sustained_elapsed")
 
@@ -59,7 +61,9 @@ def resolve(tool: Tool, chip: str, asked: tuple[str, ...]) -> dict[str, str]:
     bases = sorted({base(name) for name in asked} & hardware.keys())
     full = _listed(tool, chip, "--query-metrics-mode", "suffix", "--metrics", ",".join(bases)) if bases else {}
     for name in asked:
-        if base(name) in hardware:
+        if name.startswith(_DERIVED):
+            known, meant = list[str](), list[str]()
+        elif base(name) in hardware:
             known = [each for each in full if base(each) == base(name)]
             meant = [each for each in known if each == name or _FIRST_LEVEL.fullmatch(each.removeprefix(name))]
             meant = [name] if name in known else [each for each in meant if each.count(".") == 1] or meant
@@ -67,7 +71,13 @@ def resolve(tool: Tool, chip: str, asked: tuple[str, ...]) -> dict[str, str]:
         elif name in (software := _software(tool, chip)) or name.startswith(_UNLISTED):
             known, meant, found[name] = [], [name], software.get(name, "")
         else:
-            known, meant = [*software, *(each + name.removeprefix(base(name)) for each in hardware)], []
+            known, meant = (
+                [
+                    *(each for each in software if not each.startswith(_DERIVED)),
+                    *(each + name.removeprefix(base(name)) for each in hardware),
+                ],
+                [],
+            )
         if not meant:
             raise InputError(f'Nsight Compute has no metric "{name}" for {chip.upper()}. {_hint(name, chip, known)}')
     return found
@@ -76,6 +86,8 @@ def resolve(tool: Tool, chip: str, asked: tuple[str, ...]) -> dict[str, str]:
 def _hint(name: str, chip: str, known: Iterable[str]) -> str:
     if ":" in name or ".Triage" in name:
         return "Name single metrics, without a prefix. `throughput` samples the counters that can be sampled."
+    if name.startswith(_DERIVED):
+        return "It is a formula in one of its section files. Name the metrics that the formula is made of."
     nearest = suggestion(name, known)
     return f"{nearest * nearest.startswith('Did')} `ncu --query-metrics --chips {chip}` lists them.".strip()
 
