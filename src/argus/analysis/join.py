@@ -12,6 +12,7 @@ import pyarrow as pa
 from argus.analysis import gaps
 from argus.analysis.caveats import caveats, held_up
 from argus.analysis.events import SCHEMA, events
+from argus.analysis.listings import Listings
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.summaries import Summarised, summarised
 from argus.analysis.system.join import GROUP, System, SystemJoin
@@ -44,6 +45,7 @@ class Section:
     launches: Sequence[int]
     waves: float | None
     events: Callable[[], Iterable[pa.Table]] = tuple
+    listings: Listings | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,9 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         grouped = _distinct(m for observation in observations for m in joined.measurements(observation))
         left_out = {name: why for run in joined.traced.values() for name, why in run.withheld.items()}
         present |= {m.signal for m in grouped} | joined.signals.difference(left_out)
-        withheld |= left_out
+        withheld |= left_out | joined.withheld
+        wanting = (observation for observation in observations if observation.wants_kernel(subject.kernel))
+        withheld |= joined.compiler.withheld(name for observation in wanting for name in observation.signals)
         overview = grouped
         if any(observation.scope for observation in observations):
             whole = _widest(observations)
@@ -139,6 +143,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     launches,
                     joined.waves,
                     partial(events, joined, [o for o in observations if o.groups & {"time", "trace"}]),
+                    Listings(capture, joined.build, joined.listing, subject.host),
                 )
             )
         if grouped or view is None or any(joined.is_wanted_by(observation) for observation in observations):
