@@ -46,7 +46,8 @@ class Arrivals:
 
         self._ahead_ns = nth_other(others - 1) - after
         self._behind_ns = after - (nth_other((others - 1) // 2) + nth_other(others // 2)) / 2
-        self._doubt_ns = meetings.uncertainty_ns + meetings.uncertainty_ns.max()
+        *_, second, most = np.sort(own := meetings.uncertainty_ns)
+        self._doubt_ns = own + np.where(own == most, second, most)
 
     def _columns(self, number: int, _: Ints) -> Iterator[Column]:
         start, end, doubt_ns = self._meetings.start, self._meetings.end, self._doubt_ns[number]
