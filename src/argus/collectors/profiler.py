@@ -82,7 +82,10 @@ class Profiler(Collector):
     def explain(self, launches: int, unread: str | None, *, visited: bool) -> None:
         """Says why so many launches have no counters."""
         if launches or (not visited and self._errors()):
-            self.capture.note(Finding("no_counters", "missing", self.diagnosis(launches, unread)))
+            self.capture.note(self.lacking(self._diagnosis(launches, unread)))
+
+    def lacking(self, diagnosis: str) -> Finding:
+        return Finding("no_counters", "missing", diagnosis)
 
     def _errors(self) -> list[str]:
         log = self.scratch / "ncu.log"
@@ -90,7 +93,7 @@ class Profiler(Collector):
         errors = (line.removeprefix("==ERROR==").strip() for line in lines if line.startswith("==ERROR=="))
         return list(dict.fromkeys(error for error in errors if "application returned" not in error))
 
-    def diagnosis(self, launches: int, unread: str | None) -> str:
+    def _diagnosis(self, launches: int, unread: str | None) -> str:
         errors = self._errors()
         if any("ERR_NVGPUCTRPERM" in error for error in errors):
             return f"no hardware signals: this user may not read the GPU's counters. {nsight.PERMISSION_REMEDY}"

@@ -24,6 +24,7 @@ from argus.importers import ncu_metrics
 from argus.model import metrics as m
 from argus.model.conflicts import CollectorSpec, Demand, Task
 from argus.model.errors import ArgusError
+from argus.model.findings import Finding
 from argus.model.traces import Site
 from argus.probes import recipes
 from argus.probes.addresses import Declined
@@ -193,9 +194,11 @@ class Sampler(Profiler, TraceCollector):
                         facts[each.series.run, each.reached.launch.index] = {"passes": passes}
         except ArgusError as error:
             unread = str(error)
-        for each in waiting.values():
-            self._refuse(each.work, self.diagnosis(len(waiting), unread))
+        self.explain(len(waiting), unread, visited=bool(self._sampled))
         self._keep_only(facts)
+
+    def lacking(self, diagnosis: str) -> Finding:
+        return Finding("no_counters", "note", REFUSED.format(diagnosis.rstrip(".")))
 
     def _store_samples(self, each: _Sampled, samples: dict[str, _Ints] | None) -> bool:
         if samples is None:
@@ -222,7 +225,7 @@ class Sampler(Profiler, TraceCollector):
     def _keep_only(self, facts: dict[tuple[str | None, int], dict[str, float]]) -> None:
         """A launch that was traced and has no samples is no evidence."""
         runs = self.capture.manifest.runs
-        for run in [run for run in runs.values() if run.collector == m.SAMPLER and run.subject in self._series]:
+        for run in [run for run in runs.values() if (run.collector, run.start) == (m.SAMPLER, self.start)]:
             for visit in run.visits:
                 if (run.id, visit.launch) not in facts:
                     self.capture.remove(visit_file(run.id, visit.launch))
