@@ -121,9 +121,10 @@ def test_a_capture_of_timelines_alone_has_every_view_and_format(tmp_path, cli):
     assert "&nbsp;layer1" in report._repr_html_()
 
 
-def test_a_damaged_timeline_costs_only_itself(tmp_path):
+@pytest.mark.parametrize("size", [4, None], ids=["cut short", "another table"])
+def test_a_damaged_timeline_costs_only_itself(tmp_path, size):
     stored(tmp_path, decode(1), decode(1))
-    (tmp_path / "runs/t1/calls.parquet").write_bytes(b"PAR1")
+    (tmp_path / "runs/t1/calls.parquet").write_bytes((tmp_path / "runs/t1/ranges.parquet").read_bytes()[:size])
     report = argus.load(tmp_path, argus.observe("decode"))
     assert report.partial and found(report, "damaged")[0].run == "t1"
     assert sum(values(report, "gpu.kernels").values()) == 31

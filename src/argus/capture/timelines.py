@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from argus.capture.manifest import timeline_file
 from argus.capture.store import Capture
+from argus.model.errors import InputError
 from argus.model.timeline import Timeline
 
 NAMES = pa.dictionary(pa.int32(), pa.string())
@@ -50,4 +51,11 @@ def add(capture: Capture, timeline: Timeline, tables: Tables) -> str:
 
 
 def read(capture: Capture, timeline: str) -> Tables:
-    return Tables(*(capture.read_table(timeline_file(timeline, name)) for name in _SCHEMAS))
+    tables = []
+    for name, schema in _SCHEMAS.items():
+        table = capture.read_table(file := timeline_file(timeline, name))
+        try:
+            tables.append(table.select(schema.names).cast(schema))
+        except (KeyError, pa.ArrowException) as error:
+            raise InputError(f"{file} in {capture.folder} is not a timeline's table of {name}.") from error
+    return Tables(*tables)
