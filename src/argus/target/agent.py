@@ -175,6 +175,7 @@ class Agent:
         ) in self._muted and not host.shim.argus_capturing():
             self._selector.count(name, "launches")
             return False
+        host.shim.argus_report_muted()  # those of its nodes in graphs, which number its launches too
         code, build = self._identity(call.compiled)
         shape = call.compiled.shape(call.grid)
         if not shape.ctas or not code:

@@ -63,13 +63,13 @@ def describe(device: int, driver: Driver | None = None) -> Gpu:
 
 def gpus() -> list[Gpu]:
     """The GPUs that this process can use. Raises, with the cause, if there are none."""
+    from argus.toolchain.driver import WORD, local
+
     try:
-        call("cuInit", 0)
-        found = [describe(device) for device in range(call("cuDeviceGetCount"))]
+        local().call("cuInit", 0)
+        found = [describe(device) for device in range(local().call("cuDeviceGetCount", WORD))]
     except CudaError as error:
         cause = str(error)
-    except Exception:  # cuda-bindings has raised several kinds for a missing library
-        cause = "the NVIDIA driver's library, libcuda, could not be loaded"
     else:
         if found:
             return found

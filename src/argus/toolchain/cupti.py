@@ -34,7 +34,7 @@ def library(driver_major: int) -> Path:
     raise ArgusError(f"found no CUPTI for a CUDA {driver_major} driver. Run `pip install nvidia-cuda-cupti`.")
 
 
-def _headers() -> Path:
+def headers() -> Path:
     for folder in _package_folders("triton"):
         if (folder / "backends/nvidia/include/cupti.h").is_file():
             return folder / "backends/nvidia/include"
@@ -54,8 +54,8 @@ def _cache() -> Path:
 
 def build(sources: Path) -> Path:
     """Compiles a folder of C against CUPTI's headers, once for each content."""
-    files, headers = sorted(sources.glob("*.[ch]")), _headers()
-    content = b"".join(file.read_bytes() for file in [*files, headers / "cupti_version.h"])
+    files, included = sorted(sources.glob("*.[ch]")), headers()
+    content = b"".join(file.read_bytes() for file in [*files, included / "cupti_version.h"])
     host = (*os.uname()[4:], os.confstr("CS_GNU_LIBC_VERSION"), _FLAGS)
     path = _cache() / f"libargus-{hashlib.sha256(content + repr(host).encode()).hexdigest()[:16]}.so"
     if path.is_file():
@@ -64,7 +64,7 @@ def build(sources: Path) -> Path:
     if compiler is None:
         raise ArgusError("no C compiler was found, and Argus builds a small library with one. Install gcc, or set CC.")
     partial = path.with_suffix(f".{os.getpid()}.partial")
-    command = [compiler, *_FLAGS, f"-I{headers}", *map(str, sorted(sources.glob("*.c"))), "-ldl", "-o", str(partial)]
+    command = [compiler, *_FLAGS, f"-I{included}", *map(str, sorted(sources.glob("*.c"))), "-ldl", "-o", str(partial)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=TOOL_LIMIT_S)
         if done.returncode:

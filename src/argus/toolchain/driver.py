@@ -88,8 +88,10 @@ class LocalDriver(Driver):
         if name not in self._functions:
             try:
                 function = ctypes.CDLL("libcuda.so.1" if name.startswith("cu") else self._library)[name]
-            except (OSError, AttributeError) as error:
-                raise CudaError(f"{name} isn't in this CUDA driver ({error}). Upgrade it") from error
+            except OSError as error:
+                raise CudaError("the NVIDIA driver's library, libcuda, could not be loaded") from error
+            except AttributeError as error:
+                raise CudaError(f"this CUDA driver has no {name}. Argus needs one for CUDA 12.4 or newer") from error
             function.restype = ctypes.c_uint64
             self._functions[name] = function
         return self._functions[name]

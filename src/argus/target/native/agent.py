@@ -76,11 +76,11 @@ class NativeAgent:
             self._link.send(p.Broken(str(error)))
 
     def _handle(self, event: Event) -> None:
-        if event.muted:
-            nodes = self._graphs[event.handle].nodes if not event.name and event.handle in self._graphs else []
-            for symbol in [self._name(event.name)] if event.name else (node.kernel.symbol for node in nodes):
-                self._selector.count(demangle.label(symbol), "launches", event.muted)
         match event.kind:
+            case Kind.MUTED:
+                nodes = self._graphs[event.handle].nodes if event.handle in self._graphs else []
+                for symbol in [self._name(event.name)] if event.name else (node.kernel.symbol for node in nodes):
+                    self._selector.count(demangle.label(symbol), "launches", event.muted)
             case Kind.FUNCTION:
                 event.launches = self._is_wanted(symbol := self._name(event.name))
                 is_watched = not self.in_triton() and self._kernel(event.handle, symbol)

@@ -32,7 +32,7 @@ class Verdict(IntFlag):
 
 
 class Event(ctypes.Structure):
-    """`muted` launches came before this one. The agent fills in the last three fields."""
+    """The agent fills in the last three fields."""
 
     _fields_ = (
         *((name, _WORD) for name in ("kind", "name", "path", "handle", "graph", "stream")),

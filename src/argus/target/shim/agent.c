@@ -107,7 +107,7 @@ void ask_agent(Event *event) {
 }
 
 EXPORT void argus_set_agent(void (*agent)(Event *)) {
-    if (agent) launches_report_muted();
+    if (agent) argus_report_muted();
     callback = agent;
     launches_forget();
 }

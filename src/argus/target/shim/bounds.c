@@ -79,7 +79,7 @@ EXPORT void argus_resume(void) {
 void argus_finish(void) {
     if (__atomic_exchange_n(&is_finished, true, __ATOMIC_SEQ_CST)) return;
     collecting = false;
-    launches_report_muted();
+    argus_report_muted();
     ask_agent(&(Event){END});
     cupti_flush(true);
 }

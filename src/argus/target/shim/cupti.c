@@ -120,6 +120,7 @@ static void call_begins(Role role, const CUpti_CallbackData *call) {
     if (role == STARTING) argus_start();
     if (role == STOPPING) argus_stop();
     bool is_collected = argus_collecting();
+    *call->correlationData = is_collected ? now_ns() : 0;
     if (role == LAUNCHING && is_collected) launch_begins(call);
     if (role == REPLAYING && is_collected) graph_launch_begins(call);
     if (role == UPDATING || role == DESTROYING) graph_changed(parameters[0], role == DESTROYING);
@@ -127,7 +128,6 @@ static void call_begins(Role role, const CUpti_CallbackData *call) {
     lock();
     if (is_collected && call->correlationId > last_collected) last_collected = call->correlationId;
     unlock();
-    *call->correlationData = is_collected ? now_ns() : 0;
 }
 
 static void call_ends(CUpti_CallbackId id, Role role, const CUpti_CallbackData *call) {

@@ -48,40 +48,30 @@ static uint64_t stream_of(const CUpti_CallbackData *call, CUstream stream) {
     return (uint64_t)(!stream && strstr(call->functionName, "_ptsz") ? CU_STREAM_PER_THREAD : stream);
 }
 
-// A muted launch is only counted, under `counter`, until the agent hears of one again.
-static void tell(Event *event, uint64_t subject, uint64_t counter) {
-    if (map_get(&muted, subject)) {
-        lock();
-        map_put(&muted_counts, counter, map_get(&muted_counts, counter) + 1);
-        unlock();
-        return;
-    }
+// A counter is a kernel's name, or a graph's handle.
+void argus_report_muted(void) {
     lock();
-    event->muted = map_get(&muted_counts, counter);
-    map_put(&muted_counts, counter, 0);
+    Map counts = muted_counts;
+    muted_counts = (Map){0};
     unlock();
+    for (uint64_t slot = 0; slot < counts.capacity; slot++) {
+        uint64_t counter = counts.keys[slot];
+        bool is_name = counter <= UINT32_MAX && *argus_name(counter);
+        if (counter) ask_agent(&(Event){MUTED, is_name ? counter : 0, .handle = counter, .muted = counts.values[slot]});
+    }
+    map_clear(&counts);
+}
+
+// Muted launches are only counted. The agent hears of them before the next that it has to number.
+static void tell(Event *event, uint64_t subject, uint64_t counter) {
+    lock();
+    bool is_muted = map_get(&muted, subject);
+    if (is_muted) map_put(&muted_counts, counter, map_get(&muted_counts, counter) + 1);
+    unlock();
+    if (is_muted) return;
+    argus_report_muted();
     ask_agent(event);
     if (event->verdict & MUTE) map_put(&muted, subject, 1);
-}
-
-// A counter is a kernel's name, or a graph's handle.
-static void report_muted(uint64_t counter) {
-    Event event = {MUTED, .muted = map_get(&muted_counts, counter)};
-    map_put(&muted_counts, counter, 0);
-    if (counter <= UINT32_MAX && *argus_name(counter)) event.name = counter;
-    else event.handle = counter;
-    if (event.muted) ask_agent(&event);
-}
-
-void launches_report_muted(void) {
-    for (uint64_t slot = 0;; slot++) {
-        lock();
-        bool has_more = slot < muted_counts.capacity;
-        uint64_t counter = has_more ? muted_counts.keys[slot] : 0;
-        unlock();
-        if (!has_more) return;
-        if (counter) report_muted(counter);
-    }
 }
 
 static Event described(const CUpti_CallbackData *call, bool is_extended) {
@@ -155,7 +145,7 @@ void graph_changed(CUgraphExec exec, bool destroyed) {
     uint64_t entry = map_get(&known, (uint64_t)exec);
     map_put(&known, (uint64_t)exec, destroyed ? 0 : entry & ~(uint64_t)WATCH);
     if (!(entry & WATCH)) return;
-    report_muted((uint64_t)exec);
+    argus_report_muted();
     ask_agent(&(Event){destroyed ? GRAPH_DESTROYED : GRAPH_CHANGED, .handle = (uint64_t)exec});
 }
 

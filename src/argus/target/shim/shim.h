@@ -102,7 +102,7 @@ void node_cloned(CUgraphNode node, CUgraphNode original);
 uint32_t path_of_node(uint64_t id);
 void launches_unmute(void);
 void launches_forget(void);
-void launches_report_muted(void);
+EXPORT void argus_report_muted(void);
 
 // agent.c. `Event` is in target/native/events.py too.
 typedef enum { FUNCTION = 1, LAUNCH, GRAPH, GRAPH_LAUNCH, GRAPH_CHANGED, GRAPH_DESTROYED, MUTED, START, END } EventKind;

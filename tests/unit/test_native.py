@@ -1,0 +1,118 @@
+"""An executable under `argus run`, with a stand-in for the driver. Nothing here is a measurement."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from programs import ROOT, argus_run
+
+from argus.binary.elf import Cubin
+from argus.binary.kernel import kernels_of
+from argus.cli.include_dir import FOLDER
+from argus.target.isolated import covering
+from argus.target.pointers import boundaries
+from argus.toolchain import cupti
+
+WHOLE = "sums 4084 4084, calls 1021\n"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    nvcc = shutil.which("nvcc") or pytest.skip("needs nvcc on PATH")
+    folder, sources = tmp_path_factory.mktemp("driver"), ROOT / "tests/standin_driver"
+    nvtx = next(Path("/usr/local/cuda").glob("include/nvtx3"), None) or pytest.skip("needs the CUDA toolkit's NVTX")
+    compiling = ["cc", "-w", f"-I{cupti.headers()}"]
+    (folder / "lib64").mkdir()
+    subprocess.run(
+        [*compiling, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", sources / "driver.c", "-o", "lib64/libcuda.so.1"],
+        cwd=folder,
+        check=True,
+    )
+    (folder / "lib64/libcupti.so.13").symlink_to("libcuda.so.1")
+    subprocess.run(
+        [*compiling, f"-I{nvtx.parent}", sources / "program.c", "lib64/libcuda.so.1", "-o", "program"],
+        cwd=folder,
+        check=True,
+    )
+    for name, flags in {"lines": ["-lineinfo"], "bare": []}.items():
+        source = ROOT / "tests/kernels/native.cu"
+        subprocess.run(
+            [nvcc, "-cubin", "-arch=sm_90", *flags, f"-I{FOLDER}", source, "-o", folder / f"{name}.cubin"], check=True
+        )
+    return folder
+
+
+@pytest.fixture
+def run(built, tmp_path, monkeypatch):
+    (kernel,) = kernels_of(Cubin((built / "lines.cubin").read_bytes()))
+    monkeypatch.setenv("STANDIN_REGISTERS", str(kernel.registers))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(built / "lib64"))
+    monkeypatch.setenv("CUDA_HOME", str(built))
+
+    def run(options, *mode, cubin="lines", **keywords):
+        return argus_run(tmp_path, options.split(), built / "program", built / f"{cubin}.cubin", *mode, **keywords)
+
+    return run
+
+
+def test_each_launch_takes_effect_once_and_the_timeline_has_none_of_argus(run):
+    ran = run("--signals time,timeline --once")
+    assert ran.err.count(WHOLE) == 1
+    assert ran.by_region("gpu.kernels") == {"eager/chase": 1000, "replay/first/chase": 10, "replay/second/chase": 10}
+    assert sorted(each["launches"] for each in ran.runs("probes")) == [
+        [1, 2, 3],
+        [1002, 1004, 1006],
+        [1003, 1005, 1007],
+    ]
+    checked = {(each["disturbance"]["outputs"], each["disturbance"]["outputs_bytes"]) for each in ran.runs("probes")}
+    assert checked == {("equal", 4 + 16 + 2 * 4096)}
+
+
+def test_a_named_timeline_has_a_start_of_its_own_after_the_reset(run):
+    ran = run("--signals compiler,timeline --between=pwd")
+    (timeline,) = ran.runs("cupti")
+    assert ran.status == 0 and ran.err.count(WHOLE) == 2 and (timeline["start"], timeline["paused_ns"]) == (2, 0)
+    failed = run("--signals compiler,timeline --between=false", capture="failed")
+    assert failed.status == 3 and failed.err.count(WHOLE) == 1 and failed.findings("between_failed")
+
+
+def test_a_saved_launch_runs_alone_and_damage_is_refused(run, tmp_path):
+    assert run("--signals compiler --save-launch saved").status == 0
+    alone = argus_run(tmp_path, ["--from=saved", "--signals=time"], capture="alone")
+    (probes,) = alone.runs("probes")
+    assert probes["isolated"] and probes["launches"] == [1] and "sums" not in alone.err
+    assert (probes["disturbance"]["outputs"], probes["disturbance"]["outputs_bytes"]) == ("equal", 4 + 16 + 2 * 4096)
+    blob = next((tmp_path / "saved/memory").glob("*-4096.bin"))
+    blob.write_bytes(b"\1" * 4096)
+    assert "is damaged" in argus_run(tmp_path, ["--from=saved", "--signals=time"], capture="changed").err
+    blob.write_bytes(b"")
+    cut = argus_run(tmp_path, ["--from=saved"], capture="cut")
+    assert cut.status == 2 and "cut short" in cut.err
+
+
+def test_a_graph_that_is_updated_runs_as_updated(run):
+    ran = run("--signals compiler", "update")
+    assert "sums 4124 4124" in ran.err and "updated" in ran.findings("graph_not_measured")[0]["message"]
+
+
+def test_a_count_of_launches_ends_a_program(run):
+    ran = run("--signals timeline --stop-after 1010", "forever")
+    assert ran.status == 0 and ran.by_region("gpu.kernels") == {"eager/chase": 1010}
+
+
+def test_a_build_without_line_information_is_told_the_flag_and_measured_by_name(run):
+    ran = run("--signals compiler,timeline --once", cubin="bare")
+    assert ran.status == 3 and "-lineinfo" in ran.findings("no_line_info")[0]["message"] and not ran.runs("compiler")
+    assert run("--signals compiler --kernel chase", cubin="bare", capture="named").runs("compiler")
+
+
+def test_another_subscriber_is_named(run, monkeypatch):
+    monkeypatch.setenv("STANDIN_TAKEN", "1")
+    ran = run("--signals timeline")
+    assert ran.status == 3 and WHOLE in ran.err and "another profiler" in ran.findings("no_cupti")[0]["message"]
+
+
+def test_ranges_are_subtracted_and_covered():
+    assert boundaries([(0, 10), (10, 10), (30, 5)], [(5, 3), (6, 1), (30, 5), (50, 1)]) == [0, 5, 8, 20]
+    assert covering([(17, 1), (3, 6), (4, 1), (40, 8)], 8) == [(0, 24), (40, 8)]
