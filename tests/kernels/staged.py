@@ -42,3 +42,19 @@ def transpose(x_ptr, out_ptr, B: tl.constexpr):
         tl.store(out_ptr + B * B + offsets, tile)
     with argus.region("turn"):
         tl.store(out_ptr + offsets, tl.trans(tile))
+
+
+@triton.jit
+def gathered(a_ptr, b_ptr, c_ptr, K, B: tl.constexpr):
+    r = tl.arange(0, B)
+    acc = tl.zeros((B, B), tl.float32)
+    tiles = tl.make_tensor_descriptor(b_ptr, [K, B], [B, 1], [B, B])
+    for k in range(0, K, B):
+        with argus.region("index"):  # two bytes a thread are too few to copy asynchronously
+            rows = tl.load(c_ptr + k + r).to(tl.int32)
+        with argus.region("rows"):
+            a = tl.load(a_ptr + rows[:, None] * K + r[None, :])
+        with argus.region("tile"):
+            b = tiles.load([k, 0])
+        acc = tl.dot(a, b, acc)
+    tl.store(c_ptr + r[:, None] * B + r[None, :], acc)

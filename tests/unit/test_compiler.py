@@ -11,6 +11,7 @@ from dataclasses import replace
 import compiled
 import pytest
 
+import argus
 from argus.analysis.join import join
 from argus.binary import mlir
 from argus.capture.manifest import Manifest
@@ -273,3 +274,15 @@ def test_cuda_has_ptx_by_region_and_says_that_it_has_no_ir(cli, tmp_path):
     assert status == 0 and "ld.global" in out and "st.global" not in out
     status, _, err = cli("inspect", tmp_path / "k.o", "--ir", "ttgir", "--kernel", "gather")
     assert status == 3 and "gather has no TTGIR: only Triton compiles through it, and this is CUDA C++" in err
+
+
+def test_python_gets_the_lines_and_no_zero_for_what_is_absent(tmp_path):
+    captured(compiled.built("gluon_softmax"), tmp_path / "capture")
+    report = argus.load(tmp_path / "capture")
+    (source,) = report.listings[0].sources
+    (store,) = (line for line in report.listing("ttgir", "store") if "tt.store" in line.text)
+    assert "gl.store" in source.text.split("\n")[int(store.owner.line.partition(":")[2]) - 1]
+    with pytest.raises(InputError, match='Did you mean "store"'):
+        report.listing("ptx", "stoer")
+    (absent,) = argus.load(tmp_path / "capture", argus.observe(signals="ttir.op.tt.dot")).findings
+    assert absent.severity == "missing" and "Gluon starts from TTGIR" in absent.message

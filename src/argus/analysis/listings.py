@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from argus.capture import listings
@@ -12,7 +13,7 @@ from argus.capture.listings import Line as Line
 from argus.capture.manifest import build_file, source_file
 from argus.capture.store import Capture
 from argus.model.errors import InputError, suggestion
-from argus.model.regions import Owner, matches
+from argus.model.regions import AMBIGUOUS, UNMARKED, Owner, matches
 from argus.model.runs import Build
 from argus.model.sources import IRS, Source
 
@@ -25,6 +26,7 @@ class Listings:
 
     def __init__(self, capture: Capture, build: Build, instructions: Sequence[Listed], host: str = "") -> None:
         self._capture, self._build, self._instructions = capture, build, instructions
+        self.kernel, self.build = build.kernel, build.id
         self._path = "/".join(filter(None, (host, build.kernel)))
 
     @cached_property
@@ -84,6 +86,11 @@ class Listings:
         if not (patterns := [regions] if isinstance(regions, str) else regions):
             return lines
 
+        names = {UNMARKED, AMBIGUOUS, *(region.path for region in self._build.regions)}
+        names.update(name for row in self._instructions for name in row.owner.candidates)
+        if not any(matches(f"{self._path}/{name}", pattern) for name in names for pattern in patterns):
+            raise InputError(f'no region of {self.kernel} matches "{patterns[0]}". {suggestion(patterns[0], names)}')
+
         def is_wanted(owner: Owner) -> bool:
             paths = [f"{self._path}/{name}" for name in (owner.region, *owner.candidates)]
             return not owner.candidates or any(matches(path, pattern) for path in paths for pattern in patterns)
@@ -91,3 +98,14 @@ class Listings:
         wanted = set(filter(is_wanted, {line.owner for line in lines if line.owner}))
         named = {name for line in lines if line.owner in wanted for name in _ALIAS.findall(line.text)}
         return [line for line in lines if line.owner in wanted or line.text.partition(" = ")[0] in named]
+
+
+def of_kernel(listings: Sequence[Listings], kernel: str) -> Listings:
+    """The one build whose kernel matches a glob."""
+    found = {each.build: each for each in reversed(listings) if fnmatchcase(each.kernel, kernel)}
+    if len(found) == 1:
+        return found.popitem()[1]
+    if not found:
+        raise InputError(f'no kernel matches "{kernel}". {suggestion(kernel, (each.kernel for each in listings))}')
+    names = ", ".join(sorted({each.kernel for each in found.values()}))
+    raise InputError(f"there are {len(found)} builds, of {names}. Pass kernel=NAME, or take one of `report.listings`.")

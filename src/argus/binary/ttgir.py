@@ -69,6 +69,9 @@ def stages(module: Module) -> dict[Operation, int]:
         if loop
         for load in body
     }
+    for load in found:  # an index moves ahead with the load that it feeds, which still waits for it at once
+        if load.name not in _COPIES and any(user.name != "scf.yield" for user in load.users):
+            found[load] = 1
     # Unrolling and peeling make further copies.
     deepest = {load.chains or load: load for load in sorted(found, key=found.__getitem__)}
     return {load: found[load] for load in deepest.values()}

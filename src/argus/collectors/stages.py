@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 from argus.binary import ir_checks, ir_owners, mlir, ttgir
@@ -54,6 +55,7 @@ class Stages:
         self._work, self._sources = work, sources
         owned = (name for owner in set(work.owners) for name in owner.candidates)
         self._regions = {UNMARKED, *owned, *(region.path for region in build.regions)}
+        self._is_unmarked = self._regions == {UNMARKED} and all(owner.candidates for owner in work.owners)
         self.refused: dict[str, str] = {}
         parsed = ptx_reader.parse(ptx or "")
         self._statements = _statements(parsed, work.kernel.name)
@@ -86,11 +88,15 @@ class Stages:
 
     def _has_our_lines(self, ptx: Sequence[Line]) -> bool:
         """Markers emit no code, so another compilation's PTX may differ in nothing else. Triton's has been checked."""
-        compiled = {owner.line for owner in self._work.owners if owner.method == "inline chain" and owner.line}
+        names = tuple(f"{source.name}:" for source in self._sources)
+        lines = (owner.line for owner in set(self._work.owners) if owner.method == "inline chain")
+        compiled = {line for line in lines if line and line.startswith(names)}
         return not is_cpp(self._work.kernel) or compiled <= {line.owner.line for line in ptx if line.owner}
 
     def _known(self, owner: Owner) -> Owner:
         """Sources that weren't believed for the instructions aren't here either. Nor is a region without rows."""
+        if self._is_unmarked:
+            return replace(owner, candidates=(UNMARKED,))
         return owner if self._sources and self._regions.issuperset(owner.candidates) else ir_owners.NOBODY
 
     def _of_ir(self, name: str, module: mlir.Module) -> list[Line]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from argus.analysis.join import Joined
+from argus.analysis.listings import Line, Listings, of_kernel
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding
 from argus.model.runs import Measurement, Run
@@ -31,6 +33,7 @@ class Report:
         self.runs: list[Run] = joined.runs
         self.findings: list[Finding] = list(joined.findings)
         self.partial: bool = joined.is_partial
+        self.listings: list[Listings] = [section.listings for section in joined.sections if section.listings]
 
     def _dimensions(self) -> list[str]:
         return list(dict.fromkeys(name for m in self.measurements for name in m.context if name != "kernel"))
@@ -61,6 +64,10 @@ class Report:
     def trace(self) -> pa.Table:
         """A row for each stretch that a warp spent in a region's window. It needs the signals `trace`."""
         return self._joined.trace()
+
+    def listing(self, stage: str, region: str | Sequence[str] = (), *, kernel: str = "*") -> list[Line]:
+        """The lines of a kernel's "ttir", "ttgir", "ptx" or "sass" that may belong to a region, with their owners."""
+        return of_kernel(self.listings, kernel).lines(stage, region)
 
     def __str__(self) -> str:
         return formats.render(self._joined, "text")
