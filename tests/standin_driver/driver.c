@@ -112,6 +112,7 @@ API(cuInit, int flags) {
     static int is_injected;
     char *path = getenv("CUDA_INJECTION64_PATH");
     if (path && !is_injected++) ((int (*)(void))dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
+    if (callback) callback(0, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, 0);
     return 0;
 }
 

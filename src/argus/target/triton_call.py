@@ -20,7 +20,7 @@ def _assembler(compiled: Compiled) -> tuple[str, ...]:
     """Only probes in PTX need it, so a Triton release that keeps it elsewhere costs nothing more."""
     try:
         return compiled.assembler
-    except (ImportError, AttributeError):
+    except (ImportError, AttributeError, OSError):
         return ()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 import linecache
 import re
@@ -89,7 +90,7 @@ class Compiled:
     @property
     def assembler(self) -> tuple[str, ...]:
         """The ptxas that made the cubin, and its flags, without the input and the output."""
-        from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
+        from triton.backends.nvidia.compiler import CUDABackend, get_ptxas, sm_arch_from_capability
 
         metadata = self.kernel.metadata
         # The metadata holds the environment variables that were set when it was compiled.
@@ -102,6 +103,7 @@ class Compiled:
             *([] if metadata.enable_fp_fusion else ["--fmad=false"]),
             "-v",
             *(["--opt-level", "0"] if unoptimised else []),
+            *re.findall(r"--regAllocOptLevel=\d", inspect.getsource(CUDABackend.make_cubin))[:1],  # after Triton 3.6
             *(metadata.ptx_options or "").split(),
             f"--gpu-name={sm_arch_from_capability(metadata.target.arch)}",
         )

@@ -104,6 +104,7 @@ static void replace_context(CUcontext old, CUcontext new) {
 }
 
 static void resource_changed(CUpti_CallbackId id, const CUpti_ResourceData *resource) {
+    if (!resource) return;  // as at the end of cuInit
     const CUpti_GraphData *graph = resource->resourceDescriptor;
     if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) module_loaded(resource->resourceDescriptor);
     if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) module_unloading(resource->resourceDescriptor);
