@@ -15,7 +15,7 @@ from argus.probes.trace.decode import decode
 from argus.probes.trace.regions import RegionWindows
 from argus.toolchain import cuda
 
-STEPS, BUFFER_BYTES = 500, 1 << 24
+STEPS, BUFFER_BYTES = 500, 1 << 20
 PLANTED = {"one": 1, "two": 2, "three": 3}
 CASES = pytest.mark.parametrize("name", ["one_lane", "both_ways", "two_exits"])
 BLOCKS = pytest.mark.parametrize("block", [(64, 1, 1), (5, 3, 3)], ids=str)

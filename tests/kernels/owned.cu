@@ -103,6 +103,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) chosen_at_run_time(float* p
   }
 }
 
+extern "C" __global__ void trapping(int* p) {
+  ARGUS_REGION("store") p[0] = p[1];
+  if (p[2]) __trap();
+}
+
 extern "C" __global__ void system_atomic(int* p) { atomicAdd_system(p, 1); }
 extern "C" __global__ void system_fence(int* p) { p[0] = 1, __threadfence_system(), p[1] = 1; }
 extern "C" __global__ void system_acquire(int* p) {

@@ -219,6 +219,18 @@ def test_divergence_between_regions_is_reported(name, block, severities):
     assert [f.severity for f in divergence.findings(kernel, chosen, Shape((1, 1, 1), block))] == severities
 
 
+def test_a_kernel_may_end_in_a_trap():
+    kernel = module(OWNED).kernels["trapping"]
+    assert kernel.instructions[kernel.flow.body_end - 1].opcode == "BPT.TRAP"
+    assert len(list(variants(kernel, module(OWNED).ownership("trapping").owners, Shape((1, 1, 1), (32, 1, 1))))) >= 3
+
+
+def test_a_debug_build_is_named_and_its_helpers_are_not_guessed(small):
+    built = compile_file(small[1] / "kernels.cu", "-G")
+    assert findings(built.ownership()) == [("debug_build", "warning")]
+    assert set(built.owners_of("MUFU")) <= {"", "work"} and "work" in built.owners_of("ST")
+
+
 def test_roles_follow_from_the_threads_index():
     kernels = module(OWNED).kernels
     found = roles.resolve(kernels["specialised"], None)

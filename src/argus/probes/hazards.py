@@ -77,7 +77,8 @@ def _where(instruction: Instruction, whose: str = "probe") -> str:
 
 def _control_flow(patched: Kernel, inserted: list[Instruction], ending: range) -> Iterator[str]:
     code = patched.instructions
-    if not ending or patched.flow.falls_through(ending[-1]) or patched.flow.falls_through(ending.start - 1):
+    falls_in = patched.flow.falls_through(ending.start - 1) and not code[ending.start - 1].text.startswith("BPT.TRAP")
+    if not ending or patched.flow.falls_through(ending[-1]) or falls_in:
         yield "execution can fall into or out of the record writer"
     for instruction in (instruction for instruction in inserted if instruction.mnemonic == "BRA"):
         if len(instruction.references) != 1 or instruction.references[0] not in ending:

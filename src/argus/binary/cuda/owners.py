@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,8 @@ from argus.markers.cuda.outline import outline_of
 from argus.markers.cuda.regionmap import Calls, RegionMap
 from argus.model.findings import Finding
 from argus.model.regions import UNMARKED, Owner, Region
-from argus.model.sources import Mark, Source
+from argus.model.sources import Frame, Mark, Source
+from argus.toolchain.demangle import label
 
 Resolved = tuple[list[Owner], list[Region], list[Source], list[Finding]]
 
@@ -40,13 +42,16 @@ def resolve(
         lines.setdefault(frame.file, set()).update([frame.line] if frame.line else [])
     located = locate(kernel, places.entry, lines, marks, loaded, folders)
     regions = RegionMap(located.files, marks, places.seen)
-    origins = _called(kernel, places.origins(regions))
+    origins = places.origins(regions)
+    if kernel.cubin.data(".debug_info"):
+        origins = [_rooted(origin, places.entry, regions) for origin in origins]
+    origins = _called(kernel, origins)
+    located.findings += _of_build(kernel)
     owners = {origin: _owner(origin, regions) for origin in set(origins)}
     sources = [outline.source for outline in located.files.values()]
     if places.entry.file in located.lost:
         return [Owner((), "none")] * len(origins), [], [], located.findings
-    reached = places.seen if not kernel.subroutines else set()
-    listed = regions.regions(reached | {place for origin in owners for place in origin.places})
+    listed = regions.regions({(places.entry,), *(place for origin in owners for place in origin.places)})
     return [owners[origin] for origin in origins], listed, sources, located.findings
 
 
@@ -72,6 +77,23 @@ def _owner(origin: Origin, regions: RegionMap) -> Owner:
     return Owner(
         tuple(sorted(candidates)), origin.method if candidates else "none", lines.pop() if len(lines) == 1 else None
     )
+
+
+def _of_build(kernel: Kernel) -> list[Finding]:
+    if kernel.cubin.data(".debug_info"):
+        message = "was compiled with -G, which turns off optimisation and names no callers. Use -lineinfo instead."
+        return [Finding("debug_build", "warning", f"{kernel.label} {message}")]
+    called = (re.search(r"`\((.*)\)", i.operands) for i in kernel.instructions if i.opcode.startswith("CALL.ABS"))
+    if names := sorted({label(name[1]) for name in called if name and f".text.{name[1]}" in kernel.cubin.sections}):
+        message = f"calls {', '.join(names)}, compiled separately. Their instructions and regions are left out."
+        return [Finding("separate_functions", "warning", f"{kernel.label} {message} To see them, let them be inlined.")]
+    return []
+
+
+def _rooted(origin: Origin, entry: Frame, regions: RegionMap) -> Origin:
+    """Without inline chains, only the kernel's own lines have a known region."""
+    is_own = all(regions.function(place[:1]) is regions.function((entry,)) for place in origin.places)
+    return origin if is_own else Origin((), "none")
 
 
 def _called(kernel: Kernel, origins: list[Origin]) -> list[Origin]:
