@@ -98,6 +98,9 @@ def _tensor_groups(flow: Flow, wait: Instruction, depth: int = _OLDER_GROUPS) ->
 
 
 def _copy_groups(flow: Flow, wait: Instruction, depth: int = _OLDER_GROUPS) -> set[int]:
+    # `DEPBAR {5,4}`, which follows the making of a TMA descriptor, drains whole scoreboards and counts no groups.
+    if not wait.operands.startswith("SB"):
+        return set()
     scoreboard = int(wait.operands[2])
 
     def commits(instruction: Instruction) -> bool:
