@@ -19,6 +19,7 @@ from native import (
 )
 
 from argus.binary import roles
+from argus.binary.elf import Cubin
 from argus.binary.sharing import communicates
 from argus.binary.variables import variables
 from argus.model.launches import Shape
@@ -249,6 +250,12 @@ def test_roles_follow_from_the_threads_index():
 def test_system_scope_is_seen_in_machine_code():
     kernels = module(OWNED).kernels
     assert {name for name in kernels if communicates(kernels[name])} == {n for n in kernels if n.startswith("system_")}
+
+
+def test_a_cubin_without_its_last_byte_is_whole():
+    """CuPy loads them so."""
+    image = module(DIVERGENT).cubin.image
+    assert Cubin(image[:-1]).image == image
 
 
 def test_variables_are_listed():

@@ -65,6 +65,9 @@ class Cubin:
         if elf["e_machine"] != "EM_CUDA" or elf.elfclass != 64:
             raise InputError(f"{origin} is not a cubin.")
         self._header = elf.header
+        # CuPy takes a cubin's last byte for a string's terminator, and drops it.
+        if len(self.image) + 1 == elf["e_phoff"] + elf["e_phnum"] * elf["e_phentsize"]:
+            self.image += b"\0"
         self.sections: dict[str, Section] = {}
         for index, section in enumerate(elf.iter_sections()):
             offset, size = section["sh_offset"], section["sh_size"]
