@@ -91,6 +91,16 @@ def prepare(
     return Prepared(build, kernel, ptx, ownership, chosen, makes_pointers, irs or {}, assembler)
 
 
+def as_closed(prepared: Prepared) -> Prepared:
+    """A library's kernel lacks line information through no fault of the user's."""
+    label, ownership = prepared.kernel.label, prepared.ownership
+    note = Finding(
+        "closed", "note", f"{label} is a library's closed kernel, so its evidence is of it as a whole.", label
+    )
+    findings = tuple(note if finding.kind == "no_line_info" else finding for finding in ownership.findings)
+    return replace(prepared, ownership=replace(ownership, findings=findings))
+
+
 def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | None) -> Work | None:
     """Stores a subject with its compiler evidence, unless the request asks nothing of it."""
     work = prepared.work(capture.manifest.request, "", host, shape or assumed_shape(prepared.kernel))

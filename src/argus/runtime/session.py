@@ -177,7 +177,7 @@ class Session:
             code = ask(site, p.Describe(), p.Code)
             kernel = kernel_named(Cubin(code.cubin), reached.symbol or name)
             request = self.capture.manifest.request
-            return preparing.prepare(
+            prepared = preparing.prepare(
                 reached.build,
                 kernel,
                 code.ptx,
@@ -187,6 +187,7 @@ class Session:
                 irs=code.irs,
                 assembler=code.assembler,
             )
+            return preparing.as_closed(prepared) if code.is_closed else prepared
         except InputError:
             raise
         except ArgusError as error:

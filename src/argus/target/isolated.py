@@ -9,6 +9,7 @@ import contextlib
 import mmap
 import os
 import struct
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -121,7 +122,8 @@ def main(folder: Path, tries: int) -> int:
             _reach(link, devices[launch.launch.key.device], folder, launch)
     except (ArgusError, OSError) as error:
         if isinstance(error, _AddressTaken) and tries < _TRIES:
-            os.execv(sys.executable, [*command(folder), str(tries + 1)])
+            print(f"argus: {error}. Trying again", file=sys.stderr)
+            return subprocess.call([*command(folder), str(tries + 1)])
         link.send(p.Broken(str(error), is_isolated=True))
     return 0
 

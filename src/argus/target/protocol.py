@@ -94,12 +94,15 @@ class Describe(Message, frozen=True):
 
 
 class Code(Message, frozen=True):
+    """One that `is_closed` comes from an installed library, which the user can't be asked to compile again."""
+
     cubin: bytes
     ptx: str | None
     sources: tuple[Source, ...]
     makes_pointers: bool
     assembler: tuple[str, ...] = ()
     irs: dict[str, str] = {}
+    is_closed: bool = False
 
 
 class Reserve(Message, frozen=True):

@@ -97,11 +97,12 @@ class Kernels:
             left_out("unreadable", f"is not measured: {error}.")
             return None
         programs = self._programs(label)
+        caller = self._driver.text(self._driver.word("argus_caller"))
+        is_closed = not programs and (not caller or is_installed(caller))
         if module is None:
-            caller = self._driver.text(self._driver.word("argus_caller"))
             if is_named:
                 left_out("unseen_code", "was loaded before Argus could see its code. Use `argus run`.")
-            elif programs or (caller and not is_installed(caller) and not self._settings.is_late):
+            elif not is_closed and not self._settings.is_late:
                 left_out(
                     "no_line_info", "has no line information, so only the timeline has it. Compile it with -lineinfo."
                 )
@@ -110,7 +111,7 @@ class Kernels:
             return None
         code = code_hash(module.cubin, symbol)
         build = hashlib.sha256(f"{code}{symbol}".encode() + module.cubin.data(".debug_line")).hexdigest()[:16]
-        described = self._code(module, programs)
+        described = self._code(module, programs, is_closed)
         return NativeKernel(symbol, function, code, build, lambda _: described)
 
     def _is_wanted(self, label: str, cubin: Cubin, programs: list[Source]) -> bool:
@@ -154,8 +155,10 @@ class Kernels:
         return next(iter(found.values()), None)
 
     @staticmethod
-    def _code(module: _Module, programs: list[Source]) -> p.Code:
+    def _code(module: _Module, programs: list[Source], is_closed: bool) -> p.Code:
         """Inductor loads a file of Triton's cache, which has the kernel's other forms beside it."""
         kinds = ("ptx", *IRS) if module.file else ()
         beside = {kind: text for kind in kinds if (text := _text(Path(module.file).with_suffix(f".{kind}")))}
-        return p.Code(module.cubin.image, beside.pop("ptx", None), tuple(programs), False, irs=beside)
+        return p.Code(
+            module.cubin.image, beside.pop("ptx", None), tuple(programs), False, irs=beside, is_closed=is_closed
+        )
