@@ -93,6 +93,15 @@ def test_numbers_that_differ_from_other_signals_are_pointed_out(tmp_path):
     assert not found(argus.load(folder), "launch_numbers")
 
 
+def test_long_names_are_shortened_unless_they_would_look_alike(tmp_path, cli):
+    script, names = Script(), [f"{'a' * 40}{middle}{'z' * 40}" for middle in "mn"] + ["b" * 90]
+    for n, name in enumerate(names):
+        script.launch(name, "", 10 * n, 10 * n + 3, 10 * n + 9)
+    stored(tmp_path, script)
+    out = cli("report", tmp_path)[1]
+    assert [name in out for name in names] == [True, True, False] and "bbb...bbb" in out
+
+
 def test_a_timeline_that_is_named_and_absent_is_missing(cli):
     assert cli("report", RECORDED / "gemm")[0] == 0
     status, out, _ = cli("report", RECORDED / "gemm", "--signals", "timeline")

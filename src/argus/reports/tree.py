@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from argus.analysis.join import Section
@@ -85,6 +85,13 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}...{name[2 - half :]}"
 
 
+def _labels(names: Iterable[str]) -> dict[str, str]:
+    """Shortened, unless two would then look alike."""
+    short = {name: shortened(name) for name in names}
+    uses = Counter(short.values())
+    return {name: label if uses[label] == 1 else name for name, label in short.items()}
+
+
 def _percentages(values: Sequence[float]) -> str:
     low, high = (f"{100 * value:.1f}" for value in (min(values), max(values)))
     return f"{low}%" if low == high else f"{low}-{high}%"
@@ -123,6 +130,7 @@ class _Drawing:
         is_small = len(nodes) <= most_rows + 1
         self.shown = {node for node in nodes[: most_rows + 1] if is_small or self._weight(node) >= _SMALLEST_SHARE}
         self.shown |= {node for node in nodes if any(is_within(path, node.path) for path in self._opened)}
+        self._labels = _labels(node.name for node in self.shown)
 
     def _weight(self, node: Node) -> float:
         """Its greatest share. Copies and idle time are weighed against all of the GPU's time."""
@@ -137,7 +145,7 @@ class _Drawing:
         kernels = f"{totals['gpu.kernels']:,}" + f" +{node.more:,}?" * bool(node.more)
         time_ns = totals["gpu.kernel_time"]
         return [
-            "  " * depth + shortened(node.name),
+            "  " * depth + self._labels.get(node.name, shortened(node.name)),
             kernels * bool(totals["gpu.kernels"] or node.more),
             *([duration(time_ns), f"{time_ns / whole_ns:.1%}"] if time_ns else ["", ""]),
             "",
@@ -185,7 +193,7 @@ def _kernels(root: Node) -> Table:
     for name, time_ns in heaviest if any(len(places[name]) > 1 for name, _ in heaviest) else ():
         count, share = sum(totals["gpu.kernels"] for totals in places[name]), f"{time_ns / times.total():.1%}"
         mean = duration(time_ns / count) if count else ""
-        rows.append([shortened(name), f"{count:,}" * bool(count), duration(time_ns), share, mean])
+        rows.append([_labels(dict(heaviest))[name], f"{count:,}" * bool(count), duration(time_ns), share, mean])
     title = f"The heaviest of {counted(len(times), 'kernel')}, over all regions"
     return without_empty_columns(title, ["kernel", "launches", "time", "share", "mean"], rows)
 
