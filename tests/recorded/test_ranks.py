@@ -10,6 +10,8 @@ import argus
 
 RANKS = Path(__file__).parent / "ranks"
 CASES = {
+    "cpu-even": None,
+    "cpu-host": ("step/prepare", None),
     "cuda-even": None,
     "cuda-host": ("step/prepare", None),
     "cuda-gpu": ("step/compute", "spin_kernel"),

@@ -32,6 +32,8 @@ def plain(name: str) -> str:
 @functools.lru_cache(maxsize=1 << 12)
 def kind_of(name: str) -> CallKind:
     """A "sync" blocks the host. `cudaStreamWaitEvent` holds up only a stream, and is "other"."""
+    if name.startswith("gloo:"):
+        return "collective"
     if prefix := _PREFIX.match(name):
         action = plain(name)[prefix.end() :]
         return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, action)), "other")

@@ -155,6 +155,10 @@ class _Reader:
 
     def _annotation(self, event: _Event, name: str, start: int, end: int) -> None:
         thread = _number(event.tid)
+        if name.startswith("gloo:"):  # it runs on a thread of Gloo's, for the one that asked
+            self.recording.calls.add(start, end, thread, self._call_named(name), 0, False)
+            self.recording.workers.add(thread)
+            return
         self.recording.ranges.add(start, end, thread, self.recording.region_names[region_name(name)], ANNOTATION)
         self._saw(thread, start, end, True)
         self.is_annotated = self.is_annotated or not _TORCHS_OWN.match(name)

@@ -169,7 +169,7 @@ class Recording:
             times = middles[its_calls]
             own = nested.at(times)
             call_paths[its_calls] = np.where(own == UNKNOWN, outer(thread, times), own)
-            if thread not in self.workers and (gives_work[its_calls].any() or not len(calls)):
+            if thread not in self.workers and (gives_work[its_calls].any() or not gives_work.any()):
                 edges = np.concatenate([start, end, times])
                 callers.append((nested, edges.min(), edges.max()))
         return range_paths, call_paths
