@@ -60,7 +60,7 @@ def make_step(model, graph):
         mask = (slots <= position)[None, None]
         logits = model(token, attention_mask=mask, position_ids=position, past_key_values=cache).logits
         with argus.region("sample"):
-            token.copy_(logits.argmax(-1))
+            torch.argmax(logits, -1, out=token)
             position.add_(1)
 
     for _ in range(3):

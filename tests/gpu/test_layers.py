@@ -44,6 +44,25 @@ def test_a_llama_step_is_one_tree_with_torch_profilers_totals(tmp_path, mode):
     assert ratio == pytest.approx(1, abs=0.02)
 
 
+def test_a_copy_in_a_graph_is_a_copy_though_a_profiler_that_comes_late_sees_a_kernel(tmp_path):
+    program = """
+        import sys, argus, torch
+        x, y = torch.zeros(2, 8, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            x.sin_(), y.copy_(x), y.sin_()
+        torch.cuda.synchronize()
+        argus.start()
+        if not sys.argv[1:]:
+            sys.exit(graph.replay())
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            graph.replay(), torch.cuda.synchronize()
+        print([event.name for event in profile.events() if event.device_type.name == "CUDA"])
+    """
+    ran = measured(tmp_path, "--signals timeline", program)
+    late = subprocess.check_output([sys.executable, tmp_path / "program.py", "late"], text=True)
+    assert (ran.total("gpu.kernels"), ran.total("gpu.copies")) == (2, 1) and "'memcpy" in late, late
+
+
 def test_a_planted_straggler_is_named_under_nccl(tmp_path):
     ran = two_ranks(tmp_path, late=1)
     (finding,) = ran.findings("straggler")

@@ -72,7 +72,7 @@ def test_a_cursor_needs_no_predicate(name):
     clean, (usual, columns, _) = output_of(held, held.run_clean), traced(held.traced())
     bare = replace(held.room, cursor=replace(held.room.cursor, predicate=None))
     recipe = recipes.spliced(held.kernel, held.region_windows.plan(), bare)
-    whole, short, some = (Tracer(held, recipe, **each) for each in ({}, {"capacity": 3}, {"ctas": range(3, 5)}))
+    whole, short, some = (Tracer(held, recipe, **each) for each in ({}, {"capacity": 2}, {"ctas": range(3, 5)}))
     assert all(torch.equal(output_of(held, tracer.run), clean) for tracer in (whole, short, some))
     assert np.array_equal(whole.slices().columns["site"], columns["site"])
     assert np.array_equal(some.slices().columns["site"], columns["site"][np.isin(columns["cta"], (3, 4))])

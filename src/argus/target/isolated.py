@@ -6,7 +6,6 @@ python -m argus.target.isolated FOLDER
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import struct
 import subprocess
@@ -27,8 +26,7 @@ from argus.toolchain import cuda
 from argus.toolchain.driver import WORD, Driver, local
 
 # The driver reserves the address that it is asked for only in steps of this size, and maps in pages.
-_RESERVATION_BYTES, _PAGE_BYTES = 32 << 20, 2 << 20
-_MAP_FIXED_NOREPLACE, _MAP_NORESERVE = 0x10_0000, 0x4000
+_RESERVATION_STEPS_BYTES, _PAGE_BYTES = (32 << 20, 1 << 30), 2 << 20
 _TRIES = 5
 _PINNED = _ON_DEVICE = 1
 _READ_WRITE = 3
@@ -54,21 +52,25 @@ def _ranges(launch: SavedLaunch) -> list[Range]:
     return [stretch.range for stretch in launch.memory if not stretch.variable]
 
 
-def _reserve(driver: Driver, launches: Sequence[SavedLaunch]) -> dict[int, Device]:
-    """The addresses are held while the driver starts, so that it takes others for itself."""
-    spans = covering((each for launch in launches for each in _ranges(launch)), _RESERVATION_BYTES)
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED_NOREPLACE | _MAP_NORESERVE
-    held = [(start, size) for start, size in spans if driver.word("mmap", start, size, 0, flags, 2**64 - 1, 0) == start]
+def _devices(driver: Driver, launches: Sequence[SavedLaunch]) -> dict[int, Device]:
     count, devices = len(cuda.gpus()), {}
     for wanted in {launch.launch.key.device for launch in launches}:
         driver.call("cuCtxSetCurrent", driver.call("cuDevicePrimaryCtxRetain", WORD, wanted % count))
         devices[wanted] = Device(wanted % count)
-    for start, size in spans:
-        if (start, size) in held:
-            driver.word("munmap", start, size)
-        if driver.call("cuMemAddressReserve", WORD, size, 0, start, 0) != start:
-            raise _AddressTaken(f"the launch's memory can't be put back at {start:#x}")
     return devices
+
+
+def _reserve(driver: Driver, launches: Sequence[SavedLaunch]) -> None:
+    ranges = [each for launch in launches for each in _ranges(launch)]
+    for step_bytes in _RESERVATION_STEPS_BYTES:
+        spans = covering(ranges, step_bytes)
+        got = [(driver.call("cuMemAddressReserve", WORD, size, 0, start, 0), size) for start, size in spans]
+        if got == spans:
+            return
+        print("DEBUG", [(hex(a), hex(b)) for a, b in spans + got], file=sys.stderr)
+        for span in got:
+            driver.call("cuMemAddressFree", *span)
+    raise _AddressTaken("the launch's memory can't be put back at its addresses")
 
 
 @contextlib.contextmanager
@@ -117,7 +119,8 @@ def main(folder: Path, tries: int) -> int:
     keys = link.settings.keys
     try:
         launches = [launch for launch in saved.read(folder) if keys is None or launch.launch.key in keys]
-        devices = _reserve(local(), launches)
+        devices = _devices(local(), launches)
+        _reserve(local(), launches)
         for launch in launches:
             _reach(link, devices[launch.launch.key.device], folder, launch)
     except (ArgusError, OSError) as error:
