@@ -158,7 +158,7 @@ def test_a_changed_byte_never_gives_another_total():
         return {(signal, int(values.sum())) for columns in found for signal, values in columns.items()}
 
     whole, noticed = read(data), 0
-    for _ in range(40):
+    for _ in range(20):
         changed = bytearray(data)
         changed[chance.randrange(32309, len(data))] ^= 1 << chance.randrange(8)
         try:

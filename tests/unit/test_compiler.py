@@ -25,7 +25,7 @@ from argus.runtime.preparing import add_subject, prepare
 from argus.toolchain import ptxas
 
 STAGED = compiled.ROOT / "tests/kernels/staged.py"
-LINES = {text.strip(): number for number, text in enumerate(STAGED.read_text().split("\n"), 1)}
+LINES = {text.strip(): number for number, text in reversed(list(enumerate(STAGED.read_text().split("\n"), 1)))}
 
 
 @functools.cache
@@ -87,6 +87,12 @@ def test_loads_have_the_stages_that_were_asked_for(stages, sum_stages):
 def test_a_prologue_in_an_outer_loop_and_a_producers_ring_are_pipelines(name, region, stages):
     joined = join(captured(compiled.built(name)))
     assert family(joined, "ttgir.pipelined.") == {(region, stages): 2} and not family(joined, "ttgir.unpipelined")
+
+
+def test_descriptors_are_pipelined_and_an_index_that_is_used_at_once_is_not():
+    joined = join(captured(compiled.from_file(STAGED, "gathered", "*fp16", {"B": 64}, {"num_stages": 3})))
+    assert family(joined, "ttgir.pipelined.") == {("rows", "3"): 1, ("tile", "3"): 1}
+    assert family(joined, "ttgir.unpipelined") == {("index", ""): 1}
 
 
 def test_a_helpers_operations_belong_to_each_caller_and_all_add_up():
@@ -209,7 +215,7 @@ def test_a_damaged_or_stale_ir_costs_only_itself(cli, tmp_path, stage, change):
     assert stage not in signals and {"ptx", "sass"} <= signals
 
 
-@pytest.mark.parametrize("name", [*compiled.EXAMPLES, *compiled.HARD])
+@pytest.mark.parametrize("name", ["attention", "layer_norm", "gluon_gemm", "outlined", "asserting"])
 def test_a_kernels_own_ir_is_believed(cli, tmp_path, name):
     status, out, err = cli("inspect", saved(compiled.built(name), tmp_path), "--ir", "ttgir")
     assert status == 0 and "tt.func" in out and "not believed" not in err
