@@ -61,12 +61,10 @@ def add_subject(capture: Capture, build: str, host: str, shape: Shape | None) ->
 
 
 def drop_subject(capture: Capture, subject: str) -> None:
-    """One that has no launch left. Its build goes with the last subject that has it."""
+    """One that has no launch left."""
     manifest = capture.manifest
     dropped = manifest.subjects.pop(subject)
     manifest.runs = {name: run for name, run in manifest.runs.items() if run.subject != subject}
-    if not any(other.build == dropped.build for other in manifest.subjects.values()):
-        del manifest.builds[dropped.build]
     if not any(other.kernel == dropped.kernel for other in manifest.subjects.values()):
         manifest.findings[:] = [finding for finding in manifest.findings if finding.kernel != dropped.kernel]
 

@@ -26,7 +26,7 @@ from argus.toolchain import cuda
 from argus.toolchain.driver import WORD, Driver, local
 
 # The driver reserves the address that it is asked for only in steps of this size, and maps in pages.
-_RESERVATION_STEPS_BYTES, _PAGE_BYTES = (32 << 20, 1 << 30), 2 << 20
+_RESERVATION_BYTES, _PAGE_BYTES = 32 << 20, 2 << 20
 _TRIES = 5
 _PINNED = _ON_DEVICE = 1
 _READ_WRITE = 3
@@ -61,16 +61,10 @@ def _devices(driver: Driver, launches: Sequence[SavedLaunch]) -> dict[int, Devic
 
 
 def _reserve(driver: Driver, launches: Sequence[SavedLaunch]) -> None:
-    ranges = [each for launch in launches for each in _ranges(launch)]
-    for step_bytes in _RESERVATION_STEPS_BYTES:
-        spans = covering(ranges, step_bytes)
-        got = [(driver.call("cuMemAddressReserve", WORD, size, 0, start, 0), size) for start, size in spans]
-        if got == spans:
-            return
-        print("DEBUG", [(hex(a), hex(b)) for a, b in spans + got], file=sys.stderr)
-        for span in got:
-            driver.call("cuMemAddressFree", *span)
-    raise _AddressTaken("the launch's memory can't be put back at its addresses")
+    """The addresses can't be held beforehand: the driver never gives out one that was mapped when it started."""
+    for start, size in covering((each for launch in launches for each in _ranges(launch)), _RESERVATION_BYTES):
+        if driver.call("cuMemAddressReserve", WORD, size, 0, start, 0) != start:
+            raise _AddressTaken(f"the launch's memory can't be put back at {start:#x}")
 
 
 @contextlib.contextmanager
@@ -125,7 +119,7 @@ def main(folder: Path, tries: int) -> int:
             _reach(link, devices[launch.launch.key.device], folder, launch)
     except (ArgusError, OSError) as error:
         if isinstance(error, _AddressTaken) and tries < _TRIES:
-            print(f"argus: {error}. Trying again", file=sys.stderr)
+            # In a child, since Nsight Compute hangs on an exec.
             return subprocess.call([*command(folder), str(tries + 1)])
         link.send(p.Broken(str(error), is_isolated=True))
     return 0

@@ -39,7 +39,7 @@ static Role role_of[MOST_CALLBACKS];
 static uint32_t name_of[MOST_CALLBACKS];
 static CUcontext contexts[MOST_CONTEXTS];
 static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
-static __thread bool made_node;
+static __thread bool made_node, loads_variant;
 static __thread uint32_t correlation;
 static uint32_t last_collected;
 
@@ -106,7 +106,7 @@ static void replace_context(CUcontext old, CUcontext new) {
 static void resource_changed(CUpti_CallbackId id, const CUpti_ResourceData *resource) {
     if (!resource) return;  // as at the end of cuInit
     const CUpti_GraphData *graph = resource->resourceDescriptor;
-    if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) module_loaded(resource->resourceDescriptor);
+    if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED && !loads_variant) module_loaded(resource->resourceDescriptor);
     if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) module_unloading(resource->resourceDescriptor);
     if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) replace_context(resource->context, NULL);
     if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) node_cloned(graph->node, graph->originalNode);
@@ -146,11 +146,19 @@ static void call_ends(CUpti_CallbackId id, Role role, const CUpti_CallbackData *
         module_call_ended(*(CUmodule *)parameters[0], role == LOADING_FILE ? parameters[1] : NULL);
 }
 
+// Argus's other calls may load one of the program's modules, which the driver had put off.
+static void own_call(Role role, const CUpti_CallbackData *call) {
+    bool begins = call->callbackSite == CUPTI_API_ENTER;
+    loads_variant = begins && role == LOADING;
+    if (begins && records_timeline && argus_collecting()) log_write((Record){OWN_CALL, .correlation = call->correlationId});
+}
+
 static void called_back(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
     const CUpti_CallbackData *call = data;
     if (domain == CUPTI_CB_DOMAIN_RESOURCE) resource_changed(id, data);
-    else if (!own_depth) call->callbackSite == CUPTI_API_ENTER ? call_begins(role_of[id], call) : call_ends(id, role_of[id], call);
-    else if (records_timeline && argus_collecting() && call->callbackSite == CUPTI_API_ENTER) log_write((Record){OWN_CALL, .correlation = call->correlationId});
+    else if (own_depth) own_call(role_of[id], call);
+    else if (call->callbackSite == CUPTI_API_ENTER) call_begins(role_of[id], call);
+    else call_ends(id, role_of[id], call);
 }
 
 static void follow(CUpti_CallbackId id, const char *name) {
