@@ -72,6 +72,32 @@ print("got", x[:2].tolist())
     assert outputs(ran, "probes") == {"equal", "not checked"}
 
 
+def test_a_replay_undoes_nothing_that_another_thread_writes_beside_it(tmp_path):
+    program = """
+import threading, time
+beside, added, is_over = torch.zeros(4, device="cuda"), 0, False
+assert abs(beside.data_ptr() - x.data_ptr()) < 2 << 20
+bump[(256,)](x)
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    bump[(256,)](x)
+def add():
+    global added
+    with torch.cuda.stream(torch.cuda.Stream()):
+        while not is_over:
+            beside.add_(1)
+            added += 1
+argus.start()
+(thread := threading.Thread(target=add)).start()
+for _ in range(4):
+    time.sleep(0.1), graph.replay()
+is_over = True
+thread.join(), torch.cuda.synchronize()
+print("kept", beside[0].item() == added > 100, x[0].item())
+"""
+    ran = measured(tmp_path, "--signals time --wait-for-start", BUMPS + program)
+    assert ran.status == 0 and "kept True 5.0" in ran.err and outputs(ran, "probes") == {"equal"}
+
+
 def test_torch_compile_is_measured_with_a_marked_kernel_inside(tmp_path):
     program = """
 @torch.compile(fullgraph=True)

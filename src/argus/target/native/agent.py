@@ -141,9 +141,11 @@ class NativeAgent:
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
         self._driver.word("argus_pause")
+        self._driver.word("argus_hold", self._driver.call("cuCtxGetCurrent", WORD))
         try:
             yield
         finally:
+            self._driver.word("argus_hold", 0)
             self._driver.word("argus_resume")
 
     def _reach(

@@ -19,8 +19,9 @@ class Kind(IntEnum):
     GRAPH_CHANGED = 5
     GRAPH_DESTROYED = 6
     MUTED = 7
-    START = 8
-    END = 9
+    HELD = 8
+    START = 9
+    END = 10
 
 
 class Verdict(IntFlag):

@@ -8,7 +8,7 @@
 // The library may be newer than the headers. Its records only grow at their ends, and calls are known by name.
 #define CUPTI(name, ...) ((__typeof__(&name))dlsym(library, #name))(__VA_ARGS__)
 
-typedef enum { PLAIN = 1, LAUNCHING, REPLAYING, INSTANTIATING, UPDATING, DESTROYING, CAPTURING, CAPTURED, LOADING, LOADING_FILE, STARTING, STOPPING } Role;
+typedef enum { PLAIN = 1, MOVING, LAUNCHING, REPLAYING, INSTANTIATING, UPDATING, DESTROYING, CAPTURING, CAPTURED, LOADING, LOADING_FILE, STARTING, STOPPING } Role;
 
 // The first prefix that fits holds. A role of 0 isn't followed.
 static const struct {
@@ -20,7 +20,7 @@ static const struct {
     {"cuGraphExecGet", 0}, {"cuGraphExec", UPDATING}, {"cuGraphNodeSetEnabled", UPDATING},
     {"cuStreamBeginCapture", CAPTURING}, {"cuStreamEndCapture", CAPTURED}, {"cuProfilerStart", STARTING},
     {"cuProfilerStop", STOPPING}, {"cuModuleLoadData", LOADING}, {"cuModuleLoadFat", LOADING}, {"cuModuleLoad", LOADING_FILE},
-    {"cuLibraryLoad", PLAIN}, {"cuLinkComplete", PLAIN}, {"cuMemcpy", PLAIN}, {"cuMemset", PLAIN}, {"cuMemAlloc", PLAIN},
+    {"cuLibraryLoad", PLAIN}, {"cuLinkComplete", PLAIN}, {"cuMemcpy", MOVING}, {"cuMemset", MOVING}, {"cuMemAlloc", PLAIN},
     {"cuMemFree", PLAIN}, {"cuMemCreate", PLAIN}, {"cuMemMap", PLAIN}, {"cuMemUnmap", PLAIN}, {"cuMemRelease", PLAIN},
     {"cuMemSetAccess", PLAIN}, {"cuMemHostAlloc", PLAIN}, {"cuMemHostRegister", PLAIN}, {"cuCtxSynchronize", PLAIN},
     {"cuStreamSynchronize", PLAIN}, {"cuEventSynchronize", PLAIN}, {"cuStreamWaitEvent", PLAIN},
@@ -118,6 +118,7 @@ static void call_begins(Role role, const CUpti_CallbackData *call) {
     if (call->context && call->context != contexts[0]) replace_context(NULL, call->context);
     made_node = false;
     correlation = call->correlationId;
+    if (role == LAUNCHING || role == REPLAYING || role == MOVING) wait_while_held(call->context);
     if (role == STARTING) argus_start();
     if (role == STOPPING) argus_stop();
     bool is_collected = argus_collecting();

@@ -11,6 +11,7 @@
 
 static Map known, muted, muted_counts, node_paths;
 static int captures;
+static CUcontext volatile held;
 static uint32_t capture_path;
 static __thread int autotuning;
 
@@ -27,6 +28,13 @@ EXPORT int argus_capturing(void) { return captures; }
 void launches_forget(void) {
     launches_unmute();
     map_clear(&known);
+}
+
+// A replay puts back whole allocations, which other threads' work may share. That work waits for the agent.
+EXPORT void argus_hold(CUcontext context) { held = context; }
+
+void wait_while_held(CUcontext context) {
+    if (context && context == held) ask_agent(&(Event){HELD});
 }
 
 // The file whose code made the call that is being reported.

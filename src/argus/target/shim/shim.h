@@ -93,6 +93,7 @@ void module_call_ended(CUmodule handle, const char *file);
 
 // launches.c
 void launch_begins(const CUpti_CallbackData *call);
+void wait_while_held(CUcontext context);
 void graph_launch_begins(const CUpti_CallbackData *call);
 void graph_instantiated(CUgraphExec exec, CUgraph graph);
 void graph_changed(CUgraphExec exec, bool destroyed);
@@ -105,7 +106,7 @@ void launches_forget(void);
 EXPORT void argus_report_muted(void);
 
 // agent.c. `Event` is in target/native/events.py too.
-typedef enum { FUNCTION = 1, LAUNCH, GRAPH, GRAPH_LAUNCH, GRAPH_CHANGED, GRAPH_DESTROYED, MUTED, START, END } EventKind;
+typedef enum { FUNCTION = 1, LAUNCH, GRAPH, GRAPH_LAUNCH, GRAPH_CHANGED, GRAPH_DESTROYED, MUTED, HELD, START, END } EventKind;
 typedef enum { WATCH = 1, MUTE = 2, SUBSTITUTE = 4 } Verdict;
 
 typedef struct {
