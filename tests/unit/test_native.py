@@ -10,6 +10,8 @@ from programs import ROOT, argus_run
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernels_of
 from argus.cli.include_dir import FOLDER
+from argus.model.request import Request
+from argus.runtime.offline import read_cubin
 from argus.target.isolated import covering
 from argus.target.pointers import boundaries
 from argus.toolchain import cupti
@@ -111,6 +113,17 @@ def test_another_subscriber_is_named(run, monkeypatch):
     monkeypatch.setenv("STANDIN_TAKEN", "1")
     ran = run("--signals timeline")
     assert ran.status == 3 and WHOLE in ran.err and "another profiler" in ran.findings("no_cupti")[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [("surf1Dwrite(1, handle, 0);", "surface"), ("*out = malloc(8);", "allocates"), ("*out = out;", None)],
+)
+def test_what_cannot_be_undone_is_not_replayed(built, tmp_path, body, reason):
+    (tmp_path / "k.cu").write_text(f"__global__ void k(cudaSurfaceObject_t handle, void **out) {{ {body} }}")
+    subprocess.run(["nvcc", "-cubin", "-arch=sm_90", "-lineinfo", "k.cu"], cwd=tmp_path, check=True)
+    (work,) = read_cubin(tmp_path / "k.cubin", Request())[1]
+    assert reason in work.no_replay if reason else work.no_replay is None
 
 
 def test_ranges_are_subtracted_and_covered():

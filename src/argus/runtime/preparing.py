@@ -30,6 +30,7 @@ from argus.planner.plan import Plan, plan
 from argus.probes import divergence, windows
 from argus.probes.windows import Windows
 
+_SURFACE_WRITES = ("SUST", "SUATOM", "SURED")
 _SYSTEM_SCOPE = re.compile(r"^[^/\n]*\b(?:(?:atom|red|ld|st|fence|membar)[\w.:]*\.sys\b|multimem\.)", re.MULTILINE)
 
 
@@ -61,6 +62,8 @@ class Prepared:
         reasons = {
             "it uses system-scope memory operations, so it may talk to another GPU": communicates,
             "it may reach memory that no argument names": self.makes_pointers,
+            "it writes to a surface": any(each.mnemonic in _SURFACE_WRITES for each in self.kernel.instructions),
+            "it allocates memory or launches kernels": bool(self.kernel.externals - {"vprintf", "__assertfail"}),
         }
         no_replay = next((reason for reason, holds in reasons.items() if holds), None)
         if "vprintf" in self.kernel.externals:

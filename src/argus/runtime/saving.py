@@ -19,6 +19,7 @@ from argus.target import saved
 # Beyond this, starting the program again is about as quick.
 UNASKED_BYTES = 8 << 30
 _DISK_SHARE = 0.8
+_BY_HANDLE = ("TEX", "TLD", "TXD", "TXQ", "TMML", "SULD", "SUST", "SUATOM", "SURED")
 
 
 class Saver:
@@ -34,6 +35,8 @@ class Saver:
         try:
             if work.communicates:
                 raise Unavailable("it may wait for another GPU")
+            if any(each.mnemonic.startswith(_BY_HANDLE) for each in work.kernel.instructions):
+                raise Unavailable("it uses textures or surfaces, which only its own process has")
             self.folder.mkdir(parents=True, exist_ok=True)
             room_bytes = int(shutil.disk_usage(self.folder).free * _DISK_SHARE)
             contents = ask(site, p.Save(str(self.folder), min(room_bytes, self._limit_bytes or room_bytes)), p.Saved)
