@@ -103,6 +103,11 @@ def test_a_count_of_launches_ends_a_program(run):
     assert ran.status == 0 and ran.by_region("gpu.kernels") == {"eager/chase": 1010}
 
 
+def test_the_time_limit_keeps_the_timeline(run):
+    ran = run("--signals timeline --timeout 2", "forever")
+    assert ran.status == 3 and "time limit" in ran.err and ran.total("gpu.kernels") > 1000
+
+
 def test_a_build_without_line_information_is_told_the_flag_and_measured_by_name(run):
     ran = run("--signals compiler,timeline --once", cubin="bare")
     assert ran.status == 3 and "-lineinfo" in ran.findings("no_line_info")[0]["message"] and not ran.runs("compiler")

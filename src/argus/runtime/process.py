@@ -61,6 +61,10 @@ def run_once(
             )
             if injection and not server.error:
                 _let_finish(injection)
+            if status is None and not server.error:
+                progress("time limit reached; the program's Python threads are here:")
+                _kill(server.python_pids or [-process.pid], signal.SIGUSR2)
+                time.sleep(_TRACEBACK_S)
         finally:
             _stop(process, server, injection)
     finally:
@@ -112,9 +116,6 @@ def _wait(
             return 0
         now = time.monotonic()
         if now - started > limit_s:
-            progress("time limit reached; the program's Python threads are here:")
-            _kill(server.python_pids or [-process.pid], signal.SIGUSR2)
-            time.sleep(_TRACEBACK_S)
             break
         if now - told > _PROGRESS_S:
             progress(f"the program has run for {now - started:.0f} s")

@@ -62,6 +62,7 @@ class Agent:
         self._identities: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
         self._captured: dict[int, Compiled] = {}
         self._muted: set[object] = set()
+        self._selector.on_restart = self._muted.clear
         self._devices: dict[int, Device] = {}
         self._launching = _Launching()
         self._lock = threading.RLock()
@@ -101,7 +102,6 @@ class Agent:
             with self._lock:
                 native.handle(event.contents)
 
-        self._selector.on_restart = self._muted.clear
         host.shim.argus_set_agent(callback := _CALLBACK(answer))
         try:
             yield
@@ -112,10 +112,14 @@ class Agent:
             with host.own():
                 native.close()
 
+    def forget_parent(self) -> None:
+        """In a forked child, which would otherwise report its parent's launches again."""
+        self._lock = threading.RLock()
+        self._selector.restart()
+
     def _started(self) -> None:
         with self._lock:
             self._selector.restart()
-            self._muted.clear()
             self._link.send(p.Started(self._host.rank))
 
     def pinned(self, problem: str) -> str | None:

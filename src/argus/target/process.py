@@ -71,8 +71,10 @@ def attach() -> None:
     except (OSError, KeyError):
         return
     stack, pid = contextlib.ExitStack(), os.getpid()
+    agent = Agent(link, link.link.settings, _host())
+    os.register_at_fork(after_in_child=agent.forget_parent)
     try:
-        stack.enter_context(Agent(link, link.link.settings, _host()).attached())
+        stack.enter_context(agent.attached())
     except ArgusError as error:
         link.send(Broken(str(error)))
 

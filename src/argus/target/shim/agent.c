@@ -70,6 +70,11 @@ static bool carried_out(const Request *request) {
     return is_whole;
 }
 
+static void disconnect(void) {
+    if (connection >= 0) close(connection);
+    connection = -1;
+}
+
 static bool is_connected(void) {
     struct sockaddr_un address = {AF_UNIX};
     if (connection >= 0) return true;
@@ -84,7 +89,7 @@ static void ask_remotely(Event *event) {
     bool is_whole = is_connected() && moved(event, sizeof *event, true);
     while (is_whole && (is_whole = moved(&request, sizeof request, false)) && request.name[0]) is_whole = carried_out(&request);
     if (!is_whole) {
-        agent_forget_parent();
+        disconnect();
         agent_socket = NULL;
         return;
     }
@@ -113,6 +118,6 @@ EXPORT void argus_set_agent(void (*agent)(Event *)) {
 }
 
 void agent_forget_parent(void) {
-    if (connection >= 0) close(connection);
-    connection = -1;
+    talking = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    disconnect();
 }

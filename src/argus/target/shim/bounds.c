@@ -121,6 +121,7 @@ static void in_child(void) {
     entries = first_ns = paused_ns = pausing = 0;
     cupti_forget_parent();
     agent_forget_parent();
+    launches_unmute();
 }
 
 // For a process that measures itself.
