@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 from programs import ROOT, argus_run, measured
@@ -115,6 +116,25 @@ print("right", all(torch.allclose(y, x.softmax(-1) + 1) for y in results))
     timed = set(ran.by_region("time.cycles"))
     assert ran.status == 0 and "right True" in ran.err and outputs(ran, "probes") == {"equal"}
     assert any(path.startswith("step/triton_") for path in timed) and any(path.endswith("/write") for path in timed)
+
+
+def test_measure_finds_an_extension_that_is_already_loaded(tmp_path):
+    pytest.importorskip("ninja", reason="PyTorch builds extensions with ninja")
+    program = """
+import argus, torch, torch_extension
+launch, (x, y) = torch_extension.build(), torch.randn(2, 64, 4096, device="cuda", dtype=torch.bfloat16)
+step = lambda: launch(x.data_ptr(), x.data_ptr(), y.data_ptr(), *x.shape, 0)
+step()
+report = argus.measure(step, argus.observe(signals="time,timeline"))
+print(sorted(m.region for m in report.measurements if m.signal in ("time.cycles", "gpu.kernels")), report.findings)
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    step(), torch.cuda.synchronize()
+print("afterwards", sum(event.device_type.name == "CUDA" for event in profile.events()))
+"""
+    out = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT / "examples/cuda", text=True)
+    assert (
+        "'rms_norm<__nv_bfloat16>'," in out and "'rms_norm<__nv_bfloat16>/squares'" in out and "afterwards 1" in out
+    ), out
 
 
 def test_a_library_kernel_is_looked_into_only_by_name(tmp_path, ncu):

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from argus.target import protocol as p
 from argus.target.host import PROGRAMS
 from argus.target.native.events import MODULE
 from argus.toolchain import demangle
+from argus.toolchain.cuda import describe
 from argus.toolchain.driver import WORD, Driver
 
 # Each takes seconds to measure, and torch.compile may write hundreds.
@@ -91,18 +92,21 @@ class Kernels:
             if is_named:
                 left_out("communicates", "waits for other GPUs, so it is never replayed. It has `timeline` only.")
             return None
-        try:
-            module = self._module(symbol, function)
-        except ArgusError as error:
-            left_out("unreadable", f"is not measured: {error}.")
-            return None
         programs = self._programs(label)
         caller = self._driver.text(self._driver.word("argus_caller"))
         is_closed = not programs and (not caller or is_installed(caller))
-        if module is None:
+        try:
+            modules = list(self._loaded(symbol, function))
+            if not modules and self._settings.is_late and not is_closed:
+                modules = [_Module(Cubin(image, caller), "") for image in self._embedded(Path(caller), symbol)]
+            module = self._only(modules, symbol, function)
+        except ArgusError as error:
+            left_out("unreadable", f"is not measured: {error}.")
+            return None
+        if module is None or not (module.cubin.has_lines or is_named):
             if is_named:
                 left_out("unseen_code", "was loaded before Argus could see its code. Use `argus run`.")
-            elif not is_closed and not self._settings.is_late:
+            elif not is_closed:
                 left_out(
                     "no_line_info", "has no line information, so only the timeline has it. Compile it with -lineinfo."
                 )
@@ -138,19 +142,33 @@ class Kernels:
         texts = ((path.name, _text(path) or "") for path in sorted(self._logs.glob(PROGRAMS)))
         return [Source(f"<nvrtc>/{file}", text) for file, text in texts if name.search(text)]
 
-    def _module(self, symbol: str, function: int) -> _Module | None:
-        """Several modules may have a kernel of one name, and CUPTI doesn't say which has this handle."""
-        driver, address, found = self._driver, 0, dict[str, _Module]()
+    def _loaded(self, symbol: str, function: int) -> Iterator[_Module]:
+        driver, address = self._driver, 0
         handle = driver.call("cuFuncGetModule", WORD, function)
         while address := driver.word("argus_module", f".text.{symbol}\0".encode(), handle, address):
             _, number, _, file, size_bytes = MODULE.unpack(driver.read(address, MODULE.size))
             if number not in self._modules:
                 cubin = Cubin(driver.read(address + MODULE.size, size_bytes), "its module")
                 self._modules[number] = _Module(cubin, driver.text(driver.word("argus_name", file)))
-            module = self._modules[number]
-            if _registers(module.cubin, symbol) == driver.call("cuFuncGetAttribute", WORD, _REGISTERS, function):
-                found.setdefault(code_hash(module.cubin, symbol), module)
-        if len(found) > 1:
+            yield self._modules[number]
+
+    def _embedded(self, path: Path, symbol: str) -> list[bytes]:
+        """CUPTI doesn't show a module that was loaded before it came. The file that launches the kernel has it."""
+        from argus.binary.fatbin import Fatbins
+
+        sm = describe(self._driver.call("cuCtxGetDevice", WORD), self._driver).sm
+        try:
+            fatbins = Fatbins(path.read_bytes(), str(path))
+        except OSError:
+            return []
+        images = (fatbins.read(entry) for entry in fatbins.entries if entry.sm == sm and not entry.is_ptx)
+        return [image for image in images if f".text.{symbol}\0".encode() in image]
+
+    def _only(self, modules: list[_Module], symbol: str, function: int) -> _Module | None:
+        """Several modules may have a kernel of one name, and CUPTI doesn't say which has this handle."""
+        registers = self._driver.call("cuFuncGetAttribute", WORD, _REGISTERS, function)
+        fitting = (module for module in reversed(modules) if _registers(module.cubin, symbol) == registers)
+        if len(found := {code_hash(module.cubin, symbol): module for module in fitting}) > 1:
             raise ArgusError(f"{len(found)} loaded modules have different code under its name")
         return next(iter(found.values()), None)
 
