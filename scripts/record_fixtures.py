@@ -1,6 +1,6 @@
 """Records, on a GPU with Nsight Compute, the captures that the demo shows and the tests replay.
 
-    python scripts/record_fixtures.py
+    python scripts/record_fixtures.py [NAME ...]
 
 Cubins and captures embed the paths of sources, Triton's included, so everything is run from one neutral folder.
 """
@@ -35,6 +35,7 @@ CAPTURES = {
     RECORDED / "gluon_gemm": ["--signals", "time,trace,waits,completion", "--", "python", "small_gluon_gemm.py"],
     RECORDED / "tiles": ["--signals", "time,trace", "--scope", "tag", "--", "python", "tiles.py"],
     ROOT / "src/argus/cli/tour/capture": ["--", "python", "attention.py"],
+    RECORDED / "llama": ["--wait-for-start", "--", "python", "llama_decode.py", "--graph", "--layers=2", "--steps=12"],
     RECORDED / "gemm": ["--", "python", "gemm.py"],
     RECORDED / "layer_norm": ["--max-overhead", "50%", "--max-buffer", "256K", "--", "python", "small_layer_norm.py"],
 }
@@ -56,16 +57,19 @@ def neutral_environment():
     return os.environ | {"TRITON_CACHE_DIR": str(NEUTRAL / "cache")}
 
 
-def main():
+def main(names):
     environment = neutral_environment()
     for destination, arguments in CAPTURES.items():
+        if names and destination.name not in names:
+            continue
         command = [sys.executable, "-m", "argus", "run", "-o", "capture", "--force", *arguments]
         subprocess.run(command, cwd=NEUTRAL, env=environment, check=True)
         shutil.rmtree(destination, ignore_errors=True)
         shutil.copytree(NEUTRAL / "capture", destination, ignore=shutil.ignore_patterns("raw"))
-    report = (NEUTRAL / "capture/raw/start-2.ncu-rep").read_bytes()
-    (RECORDED / "layer_norm.ncu-rep.gz").write_bytes(gzip.compress(report, mtime=0))
+        if destination.name == "layer_norm":
+            report = (NEUTRAL / "capture/raw/start-2.ncu-rep").read_bytes()
+            (RECORDED / "layer_norm.ncu-rep.gz").write_bytes(gzip.compress(report, mtime=0))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

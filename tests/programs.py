@@ -10,6 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
 
 
 @dataclass
@@ -76,12 +84,4 @@ def measured(folder, options, text, **keywords):
 
 
 def two_ranks(folder, late):
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    return argus_run(folder, ["--signals=timeline"], *torchrun, ROOT / "examples/ranks.py", f"--late={late}")
+    return argus_run(folder, ["--signals=timeline"], *TORCHRUN, ROOT / "examples/ranks.py", f"--late={late}")

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from programs import ROOT, argus_run, measured, two_ranks
+from programs import ROOT, TORCHRUN, argus_run, measured, two_ranks
 
 PROFILED = """
 import json, sys, torch, llama_decode as example
@@ -68,6 +68,20 @@ def test_a_planted_straggler_is_named_under_nccl(tmp_path):
     (finding,) = ran.findings("straggler")
     assert ran.status == 0 and "rank 1" in finding["message"] and "load_batch" in finding["message"]
     assert sum(m["value"] for m in ran.rows("gpu.kernels", "step/exchange") if m["kernel"].startswith("nccl")) == 20
+
+
+def test_ranks_are_probed_between_their_collectives_which_are_never_replayed(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import torch, torch.distributed as dist, ranks\n"
+        "from counting import bump\n"
+        "x = torch.zeros(256, device=ranks.join_the_group())\n"
+        "for _ in range(3):\n    bump[(1,)](x), dist.all_reduce(x)\n"
+        "print('got', x[0].item())\n"
+        "dist.destroy_process_group()\n"
+    )
+    ran = argus_run(tmp_path, ["--signals=time", "--scope=rank"], *TORCHRUN, "job.py")
+    assert ran.status == 0 and ran.err.count("got 14.0") == 2
+    assert {(m["kernel"], m["context"]["rank"]) for m in ran.rows("time.cycles")} == {("bump", 0), ("bump", 1)}
 
 
 def test_work_belongs_to_the_region_that_launched_it_on_any_thread_and_stream(tmp_path):

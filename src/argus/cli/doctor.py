@@ -51,6 +51,13 @@ def _probes() -> str:
     return f"sm_{SPLICED_SM}"
 
 
+def _library() -> str:
+    from argus.runtime.injection import Library
+
+    library = Library.find()
+    return f"built; CUPTI is {library.cupti}" if library.cupti else "built; without a GPU it records the host alone"
+
+
 def _ncu() -> str:
     from argus.toolchain import nsight
 
@@ -78,6 +85,7 @@ _CHECKS: tuple[tuple[str, Callable[[], str], str | None], ...] = (
     ("nvdisasm", _nvdisasm, None),
     ("GPU", _gpu, None),
     ("probes", _probes, "GPU"),
+    ("injected library", _library, None),
     ("Nsight Compute", _ncu, None),
     ("counter permission", _permission, "GPU"),
 )
@@ -85,7 +93,8 @@ _NEEDS = {
     "compiler": {"nvdisasm"},
     "time, trace": {"Triton", "nvdisasm", "GPU"},
     "waits, completion": {"Triton", "nvdisasm", "GPU", "probes"},
-    "stalls, instructions, memory": {"Triton", "nvdisasm", "GPU", "Nsight Compute", "counter permission"},
+    "timeline": {"GPU", "injected library"},
+    "stalls, instructions, memory, throughput": {"Triton", "nvdisasm", "GPU", "Nsight Compute", "counter permission"},
 }
 
 
