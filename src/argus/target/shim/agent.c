@@ -39,7 +39,8 @@ static Function function_named(const char *name) {
 static bool moved(void *data, size_t size_bytes, bool is_out) {
     for (size_t done = 0; done < size_bytes;) {
         char *at = (char *)data + done;
-        ssize_t more = is_out ? send(connection, at, size_bytes - done, MSG_NOSIGNAL) : recv(connection, at, size_bytes - done, 0);
+        ssize_t more =
+            is_out ? send(connection, at, size_bytes - done, MSG_NOSIGNAL) : recv(connection, at, size_bytes - done, 0);
         if (more <= 0 && !(more < 0 && errno == EINTR)) return false;
         done += more > 0 ? more : 0;
     }
@@ -60,8 +61,8 @@ static bool carried_out(const Request *request) {
     }
     Function function = is_whole ? function_named(request->name) : NULL;
     if (function)
-        result = function(words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7], words[8], words[9],
-                          words[10], words[11]);
+        result = function(words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7], words[8],
+                          words[9], words[10], words[11]);
     is_whole = is_whole && moved(&result, sizeof result, true);
     for (int at = 0; at < MOST_ARGUMENTS; at++) {
         is_whole = is_whole && moved(buffers[at], request->arguments[at].out_bytes, true);
@@ -87,7 +88,8 @@ static bool is_connected(void) {
 static void ask_remotely(Event *event) {
     Request request;
     bool is_whole = is_connected() && moved(event, sizeof *event, true);
-    while (is_whole && (is_whole = moved(&request, sizeof request, false)) && request.name[0]) is_whole = carried_out(&request);
+    while (is_whole && (is_whole = moved(&request, sizeof request, false)) && request.name[0])
+        is_whole = carried_out(&request);
     if (!is_whole) {
         disconnect();
         agent_socket = NULL;

@@ -8,27 +8,69 @@
 // The library may be newer than the headers. Its records only grow at their ends, and calls are known by name.
 #define CUPTI(name, ...) ((__typeof__(&name))dlsym(library, #name))(__VA_ARGS__)
 
-typedef enum { PLAIN = 1, MOVING, LAUNCHING, REPLAYING, INSTANTIATING, UPDATING, DESTROYING, CAPTURING, CAPTURED, LOADING, LOADING_FILE, STARTING, STOPPING } Role;
+typedef enum {
+    PLAIN = 1,
+    MOVING,
+    LAUNCHING,
+    REPLAYING,
+    INSTANTIATING,
+    UPDATING,
+    DESTROYING,
+    CAPTURING,
+    CAPTURED,
+    LOADING,
+    LOADING_FILE,
+    STARTING,
+    STOPPING
+} Role;
 
 // The first prefix that fits holds. A role of 0 isn't followed.
 static const struct {
     const char *prefix;
     Role role;
 } roles[] = {
-    {"cuLaunchCooperativeKernelMulti", PLAIN}, {"cuLaunchKernel", LAUNCHING}, {"cuLaunchCooperativeKernel", LAUNCHING},
-    {"cuGraphLaunch", REPLAYING}, {"cuGraphInstantiate", INSTANTIATING}, {"cuGraphExecDestroy", DESTROYING},
-    {"cuGraphExecGet", 0}, {"cuGraphExec", UPDATING}, {"cuGraphNodeSetEnabled", UPDATING},
-    {"cuStreamBeginCapture", CAPTURING}, {"cuStreamEndCapture", CAPTURED}, {"cuProfilerStart", STARTING},
-    {"cuProfilerStop", STOPPING}, {"cuModuleLoadData", LOADING}, {"cuModuleLoadFat", LOADING}, {"cuModuleLoad", LOADING_FILE},
-    {"cuLibraryLoad", PLAIN}, {"cuLinkComplete", PLAIN}, {"cuMemcpy", MOVING}, {"cuMemset", MOVING}, {"cuMemAlloc", PLAIN},
-    {"cuMemFree", PLAIN}, {"cuMemCreate", PLAIN}, {"cuMemMap", PLAIN}, {"cuMemUnmap", PLAIN}, {"cuMemRelease", PLAIN},
-    {"cuMemSetAccess", PLAIN}, {"cuMemHostAlloc", PLAIN}, {"cuMemHostRegister", PLAIN}, {"cuCtxSynchronize", PLAIN},
-    {"cuStreamSynchronize", PLAIN}, {"cuEventSynchronize", PLAIN}, {"cuStreamWaitEvent", PLAIN},
+    {"cuLaunchCooperativeKernelMulti", PLAIN},
+    {"cuLaunchKernel", LAUNCHING},
+    {"cuLaunchCooperativeKernel", LAUNCHING},
+    {"cuGraphLaunch", REPLAYING},
+    {"cuGraphInstantiate", INSTANTIATING},
+    {"cuGraphExecDestroy", DESTROYING},
+    {"cuGraphExecGet", 0},
+    {"cuGraphExec", UPDATING},
+    {"cuGraphNodeSetEnabled", UPDATING},
+    {"cuStreamBeginCapture", CAPTURING},
+    {"cuStreamEndCapture", CAPTURED},
+    {"cuProfilerStart", STARTING},
+    {"cuProfilerStop", STOPPING},
+    {"cuModuleLoadData", LOADING},
+    {"cuModuleLoadFat", LOADING},
+    {"cuModuleLoad", LOADING_FILE},
+    {"cuLibraryLoad", PLAIN},
+    {"cuLinkComplete", PLAIN},
+    {"cuMemcpy", MOVING},
+    {"cuMemset", MOVING},
+    {"cuMemAlloc", PLAIN},
+    {"cuMemFree", PLAIN},
+    {"cuMemCreate", PLAIN},
+    {"cuMemMap", PLAIN},
+    {"cuMemUnmap", PLAIN},
+    {"cuMemRelease", PLAIN},
+    {"cuMemSetAccess", PLAIN},
+    {"cuMemHostAlloc", PLAIN},
+    {"cuMemHostRegister", PLAIN},
+    {"cuCtxSynchronize", PLAIN},
+    {"cuStreamSynchronize", PLAIN},
+    {"cuEventSynchronize", PLAIN},
+    {"cuStreamWaitEvent", PLAIN},
 };
 static const CUpti_ActivityKind kinds[] = {
-    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET,
+    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+    CUPTI_ACTIVITY_KIND_MEMCPY,
+    CUPTI_ACTIVITY_KIND_MEMCPY2,
+    CUPTI_ACTIVITY_KIND_MEMSET,
 };
-static const char *const directions[] = {"unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"};
+static const char *const directions[] = {"unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA",
+                                         "AtoD",    "DtoA", "DtoD", "HtoH", "PtoP"};
 
 bool records_timeline;
 const char *cupti_path;
@@ -52,7 +94,8 @@ uint64_t node_id(CUgraphNode node) {
 // A call made inside a callback has the correlation of the call around it, so Argus's are told apart by their stream.
 EXPORT void argus_own_stream(CUcontext context, CUstream stream) {
     uint32_t id = 0;
-    if (subscriber && !CUPTI(cuptiGetStreamIdEx, context, stream, 0, &id)) log_write((Record){OWN_STREAM, .stream = id});
+    if (subscriber && !CUPTI(cuptiGetStreamIdEx, context, stream, 0, &id))
+        log_write((Record){OWN_STREAM, .stream = id});
 }
 
 // The next launch outside a graph stands in for a node with this path.
@@ -69,7 +112,7 @@ static void log_activity(Record record) {
     if (argus_collecting() || record.correlation <= last_collected) log_write(record);
 }
 
-#define LOG_ACTIVITY(kind, name, each, size)                                                                      \
+#define LOG_ACTIVITY(kind, name, each, size)                                                                           \
     log_activity((Record){kind, intern(name), path_of_node(each->graphNodeId), each->deviceId, each->start, each->end, \
                           each->correlationId, each->streamId, size, each->graphNodeId})
 
@@ -137,7 +180,8 @@ static void call_ends(CUpti_CallbackId id, Role role, const CUpti_CallbackData *
     bool failed = *(CUresult *)call->functionReturnValue;
     if (records_timeline && *call->correlationData) {
         RecordKind kind = failed || (made_node && role != INSTANTIATING) ? IDLE_CALL : CALL;
-        log_write((Record){kind, name_of[id], argus_path(), thread_id(), *call->correlationData, now_ns(), call->correlationId});
+        log_write((Record){kind, name_of[id], argus_path(), thread_id(), *call->correlationData, now_ns(),
+                           call->correlationId});
     }
     if (role == CAPTURED) capture_changed(-1);
     if (failed) return;
@@ -151,7 +195,8 @@ static void call_ends(CUpti_CallbackId id, Role role, const CUpti_CallbackData *
 static void own_call(Role role, const CUpti_CallbackData *call) {
     bool begins = call->callbackSite == CUPTI_API_ENTER;
     loads_variant = begins && role == LOADING;
-    if (begins && records_timeline && argus_collecting()) log_write((Record){OWN_CALL, .correlation = call->correlationId});
+    if (begins && records_timeline && argus_collecting())
+        log_write((Record){OWN_CALL, .correlation = call->correlationId});
 }
 
 static void called_back(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
@@ -201,8 +246,8 @@ int argus_subscribe(void) {
 static void *drain(void *unused) {
     own_depth++;
     for (int at = 0; at < MOST_CONTEXTS; at++)
-        if (contexts[at] && !((CUresult(*)(CUcontext))driver_function("cuCtxSetCurrent"))(contexts[at]))
-            ((CUresult(*)(void))driver_function("cuCtxSynchronize"))();
+        if (contexts[at] && !((CUresult (*)(CUcontext))driver_function("cuCtxSetCurrent"))(contexts[at]))
+            ((CUresult (*)(void))driver_function("cuCtxSynchronize"))();
     return NULL;
 }
 
@@ -221,7 +266,8 @@ void cupti_flush(bool everything) {
 void argus_unsubscribe(void) {
     pthread_mutex_lock(&flushing);
     if (subscriber) {
-        for (size_t at = 0; records_timeline && at < sizeof kinds / sizeof *kinds; at++) CUPTI(cuptiActivityDisable, kinds[at]);
+        for (size_t at = 0; records_timeline && at < sizeof kinds / sizeof *kinds; at++)
+            CUPTI(cuptiActivityDisable, kinds[at]);
         if (records_timeline) CUPTI(cuptiActivityRegisterTimestampCallback, NULL);
         CUPTI(cuptiUnsubscribe, subscriber);
         CUPTI(cuptiFinalize);  // until then another copy of CUPTI can't subscribe

@@ -88,18 +88,26 @@ static Event described(const CUpti_CallbackData *call, bool is_extended) {
     if (is_extended) {
         const CUlaunchConfig *config = extended->config;
         return (Event){
-            .handle = (uint64_t)extended->f, .stream = stream_of(call, config->hStream), .shared_bytes = config->sharedMemBytes,
+            .handle = (uint64_t)extended->f,
+            .stream = stream_of(call, config->hStream),
+            .shared_bytes = config->sharedMemBytes,
             .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
             .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
-            .parameters = (uint64_t)extended->kernelParams, .extra = (uint64_t)extended->extra,
-            .attributes = (uint64_t)config->attrs, .attribute_count = config->numAttrs,
+            .parameters = (uint64_t)extended->kernelParams,
+            .extra = (uint64_t)extended->extra,
+            .attributes = (uint64_t)config->attrs,
+            .attribute_count = config->numAttrs,
         };
     }
     bool is_cooperative = strstr(call->functionName, "Cooperative");  // it has no `extra`
     return (Event){
-        .handle = (uint64_t)plain->f, .stream = stream_of(call, plain->hStream), .shared_bytes = plain->sharedMemBytes,
-        .grid = {plain->gridDimX, plain->gridDimY, plain->gridDimZ}, .block = {plain->blockDimX, plain->blockDimY, plain->blockDimZ},
-        .parameters = (uint64_t)plain->kernelParams, .extra = is_cooperative ? 0 : (uint64_t)plain->extra,
+        .handle = (uint64_t)plain->f,
+        .stream = stream_of(call, plain->hStream),
+        .shared_bytes = plain->sharedMemBytes,
+        .grid = {plain->gridDimX, plain->gridDimY, plain->gridDimZ},
+        .block = {plain->blockDimX, plain->blockDimY, plain->blockDimZ},
+        .parameters = (uint64_t)plain->kernelParams,
+        .extra = is_cooperative ? 0 : (uint64_t)plain->extra,
         .cooperative = is_cooperative,
     };
 }
@@ -159,9 +167,11 @@ void graph_changed(CUgraphExec exec, bool destroyed) {
 
 void graph_launch_begins(const CUpti_CallbackData *call) {
     cuGraphLaunch_params *launch = (void *)call->functionParams;
-    Event event = {GRAPH_LAUNCH, .path = argus_path(), .handle = (uint64_t)launch->hGraph, .stream = stream_of(call, launch->hStream)};
+    Event event = {GRAPH_LAUNCH, .path = argus_path(), .handle = (uint64_t)launch->hGraph,
+                   .stream = stream_of(call, launch->hStream)};
     uint64_t entry = map_get(&known, event.handle);
-    if (entry & WATCH && !captures) tell(&event, mixed(mixed(mixed(event.handle, entry), event.path), event.stream), event.handle);
+    if (entry & WATCH && !captures)
+        tell(&event, mixed(mixed(mixed(event.handle, entry), event.path), event.stream), event.handle);
     if (event.verdict & SUBSTITUTE) launch->hGraph = (CUgraphExec)event.substitute;
     bounds_count_launches(entry ? entry >> LAUNCHES_AT : 1);
 }
@@ -178,6 +188,8 @@ void node_created(CUgraphNode node) {
     if (captures) map_put(&node_paths, node_id(node), path_below(argus_path(), capture_path));
 }
 
-void node_cloned(CUgraphNode node, CUgraphNode original) { map_put(&node_paths, node_id(node), path_of_node(node_id(original))); }
+void node_cloned(CUgraphNode node, CUgraphNode original) {
+    map_put(&node_paths, node_id(node), path_of_node(node_id(original)));
+}
 uint32_t path_of_node(uint64_t id) { return id ? map_get(&node_paths, id) : 0; }
 EXPORT uint32_t argus_node_path(CUgraphNode node) { return path_of_node(node_id(node)); }

@@ -40,7 +40,9 @@ static const char *kept_wide(const wchar_t *wide) {
 
 static const char *message_of(const Attributes *attributes) {
     int type = attributes ? attributes->message_type : 0;
-    return type == UNICODE ? kept_wide(attributes->message) : type == ASCII || type == REGISTERED ? attributes->message : NULL;
+    return type == UNICODE                       ? kept_wide(attributes->message)
+           : type == ASCII || type == REGISTERED ? attributes->message
+                                                 : NULL;
 }
 
 // These libraries put a range around each of their own calls, unasked.
@@ -49,7 +51,9 @@ static bool is_ignored(const char *domain) { return domain && (!strcmp(domain, "
 static uint64_t start(const char *name) { return range_open(name, &unscoped); }
 static uint64_t start_wide(const wchar_t *name) { return start(kept_wide(name)); }
 static uint64_t start_ex(const Attributes *attributes) { return start(message_of(attributes)); }
-static uint64_t domain_start(const char *domain, const Attributes *each) { return is_ignored(domain) ? 0 : start_ex(each); }
+static uint64_t domain_start(const char *domain, const Attributes *each) {
+    return is_ignored(domain) ? 0 : start_ex(each);
+}
 
 static void end(uint64_t serial) {
     if (serial) range_close(serial, NULL, 0);
@@ -72,11 +76,11 @@ static const char *register_wide(const char *domain, const wchar_t *text) { retu
 
 static const Function core[] = {
     [4] = (Function)start_ex, (Function)start, (Function)start_wide, (Function)end,
-    (Function)push_ex, (Function)push, (Function)push_wide, (Function)pop,
+    (Function)push_ex,        (Function)push,  (Function)push_wide,  (Function)pop,
 };
 static const Function core2[] = {
-    [2] = (Function)domain_start, (Function)domain_end, (Function)domain_push, (Function)domain_pop,
-    [10] = (Function)register_string, (Function)register_wide, (Function)kept, (Function)kept_wide,
+    [2] = (Function)domain_start,     (Function)domain_end,    (Function)domain_push, (Function)domain_pop,
+    [10] = (Function)register_string, (Function)register_wide, (Function)kept,        (Function)kept_wide,
 };
 
 static void install(const Callbacks *callbacks, int module, const Function *functions, unsigned count) {

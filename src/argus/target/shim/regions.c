@@ -93,7 +93,8 @@ void ranges_log_open(void) {
 uint64_t range_open(const char *given, const void *family) {
     Thread *thread = this_thread();
     lock();
-    if (thread->depth == thread->capacity && !(thread->open = realloc(thread->open, (thread->capacity += 16) * sizeof(Open))))
+    if (thread->depth == thread->capacity &&
+        !(thread->open = realloc(thread->open, (thread->capacity += 16) * sizeof(Open))))
         abort();
     uint32_t name = region_name(given), path = joined(path_at(thread, thread->depth), name);
     uint64_t serial = ++last_serial;

@@ -22,8 +22,23 @@
 
 // log.c. `Record` is RECORD, and `RecordKind` is `Kind`, in importers/shim_log.py.
 typedef enum {
-    ENTERED = 1, LEFT, CALL, IDLE_CALL, OWN_CALL, HOST_COLLECTIVE, KERNEL, COPY, MEMSET,
-    PAUSE, OWN_STREAM, ADOPTED, STARTED, STOPPED, DROPPED, PROBLEM, PROCESS,
+    ENTERED = 1,
+    LEFT,
+    CALL,
+    IDLE_CALL,
+    OWN_CALL,
+    HOST_COLLECTIVE,
+    KERNEL,
+    COPY,
+    MEMSET,
+    PAUSE,
+    OWN_STREAM,
+    ADOPTED,
+    STARTED,
+    STOPPED,
+    DROPPED,
+    PROBLEM,
+    PROCESS,
 } RecordKind;
 
 typedef struct {
@@ -106,7 +121,18 @@ void launches_forget(void);
 EXPORT void argus_report_muted(void);
 
 // agent.c. `Event` is in target/native/events.py too.
-typedef enum { FUNCTION = 1, LAUNCH, GRAPH, GRAPH_LAUNCH, GRAPH_CHANGED, GRAPH_DESTROYED, MUTED, HELD, START, END } EventKind;
+typedef enum {
+    FUNCTION = 1,
+    LAUNCH,
+    GRAPH,
+    GRAPH_LAUNCH,
+    GRAPH_CHANGED,
+    GRAPH_DESTROYED,
+    MUTED,
+    HELD,
+    START,
+    END
+} EventKind;
 typedef enum { WATCH = 1, MUTE = 2, SUBSTITUTE = 4 } Verdict;
 
 typedef struct {
