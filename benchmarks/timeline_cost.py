@@ -21,7 +21,8 @@ def each_us():
         x.neg_()
     torch.cuda.synchronize()
     return (time.perf_counter() - started) / 5000 * 1e6
-with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) if sys.argv[1:] else contextlib.nullcontext():
+profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+with profile if sys.argv[1:] else contextlib.nullcontext():
     print("us", statistics.median(each_us() for _ in range(9)), file=sys.stderr)
 """
 

@@ -184,11 +184,15 @@ def test_plan_says_why_each_two_runs_are_apart(cli, tmp_path):
         ("reference", 1),
         ("probes", 1),
         ("waits", 1),
+        ("timeline", 1),
         ("ncu", 2),
     ]
-    assert len(planned["apart"]) == 10 and "ncu needs the untouched binary" in planned["apart"][-1]["reasons"][0]
+    apart = {tuple(pair["runs"]): pair["reasons"] for pair in planned["apart"]}
+    assert len(apart) == 15 and "ncu needs the untouched binary" in apart[4, 6][0] and "subscription" in apart[5, 6][0]
     status, out, _ = cli("plan", cubin, "--once")
-    assert status == 3 and "The command runs once" in out and "no stalls, instructions, memory" in out
+    assert status == 0 and "The command runs once" in out and "Saved launches then run alone, for ncu" in out
+    out = cli("plan", cubin, "--signals", "time,timeline")[1]
+    assert "The command runs 2 times" in out and "timeline needs the program's own pace" in out
 
 
 def test_plan_gives_each_forced_wait_a_run(cli, tmp_path):

@@ -109,8 +109,6 @@ def test_a_search_that_is_cut_short_says_so():
 
 
 def test_nsight_compute_keeps_clear_of_probes_and_of_a_timeline():
-    needs = dict.fromkeys((Effect.SUBSCRIBES, Effect.REPLAYS, Effect.SERIALISES), "the program as it runs")
-    timeline = CollectorSpec("timeline", ("timeline",), Traits(frozenset({Effect.SUBSCRIBES}), needs))
-    starts = plan_starts([timeline, *(collector.spec for collector in COLLECTORS.values())])
+    starts = plan_starts([collector.spec for collector in COLLECTORS.values()])
     probing = ["reference", "probes", "trace", "waits", "completion"]
-    assert [[c.name for c in start] for start in starts] == [probing, ["timeline"], ["ncu"]]
+    assert [[c.name for c in start] for start in starts] == [probing, ["timeline"], ["ncu"], ["counters"], ["sampler"]]
