@@ -31,7 +31,7 @@ _CUTTING = Traits(
 )
 _HOPPER = 90
 # The passes of the counters that Nsight Compute gets by patching or sampling, which CUPTI doesn't count.
-_SOFTWARE_PASSES = {"inst_executed": 1, "memory_": 2, "pcsamp": 2}
+_SOFTWARE_PASSES = {"inst_executed": 1, "memory_": 1, "pcsamp": 2}
 _GUESSED_COUNTERS_A_PASS = 6
 # A cut's instructions may have run this much more or less often than in the whole kernel.
 _SAME_WORK = 0.01

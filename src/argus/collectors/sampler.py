@@ -35,8 +35,6 @@ from argus.toolchain import nsight
 _Ints = NDArray[np.int64]
 REFUSED = "throughput by PM samples is refused: {}."
 _SECTION = "ArgusSamples"
-# Nsight Compute times the kernel to choose an interval, and then samples it.
-_PASSES = 2
 _SHORTEST_INTERVAL_NS = 1500
 _FEWEST_SAMPLES = 10
 # Less of a launch than this in one region at a time is not worth a row.
@@ -124,7 +122,7 @@ class Sampler(Profiler, TraceCollector):
         if not is_needed(work) or refusal(work):
             return Demand(cls.spec, ())
         first, *others = work.regions(m.THROUGHPUT)
-        tasks = Task(first, PATCHING, {PASSES: _PASSES}, _PASSES * PASS_COST_S), *(Task(n, PATCHING) for n in others)
+        tasks = Task(first, PATCHING, {PASSES: 1}, PASS_COST_S), *(Task(n, PATCHING) for n in others)
         return Demand(cls.spec, tasks)
 
     def options(self) -> dict[str, str]:

@@ -14,6 +14,8 @@ WHOLE = "(whole kernel)"
 _PREFIX = f"{metrics.THROUGHPUT}."
 # Bounds that are nearer to the value than this aren't shown.
 _NEAR = 0.1
+# A value under this share of its upper bound says less than the bound.
+_NEGLIGIBLE = 0.01
 _PREFIXES = (1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")
 _AS_IT_IS = "1"
 _FIXED_SCALES = {"ns": (1000.0, " us"), "%": (0.01, "%"), _AS_IT_IS: (1.0, "")}
@@ -39,7 +41,7 @@ def _scaled(value: float, unit: str = "") -> str:
 def _bounded(found: Measurement | None, unit: str) -> str:
     if found is None:
         return ""
-    if not found.value:
+    if found.value <= _NEGLIGIBLE * found.high and found.value >= 0:
         return f"up to {_scaled(found.high, unit)}" if found.high else "0"
     factor, suffix = _scale(found.value, unit)
     low, value, high = (_digits(each / factor) for each in (found.low, found.value, found.high))
