@@ -10,15 +10,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import mean
 
 from results_file import write_result
 
 from argus.toolchain import nsight
 
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples/attention.py"
-ROUNDS = 3
+ROUNDS = 2
 PROTON = """
 import triton.profiler as proton, triton.profiler.language as pl
 pl.enable_semantic("triton")
@@ -31,9 +32,10 @@ proton.finalize()
 
 def seconds(command, folder):
     started = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
+    print(f"{time.perf_counter() - started:.1f} s: {command[:4]}", file=sys.stderr)
     return time.perf_counter() - started
 
 
@@ -59,13 +61,15 @@ def main(folder):
         ],
         "proton": [sys.executable, "-c", PROTON],
     }
-    for warm_up in (program, commands["proton"]):
-        seconds(warm_up, folder)
-    rounds = [{name: round(seconds(command, folder), 2) for name, command in commands.items()} for _ in range(ROUNDS)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(seconds, (program, commands["proton"]), (folder, folder)))
     assert "softmax" in (folder / "profile.hatchet").read_text(), "Proton recorded no scope"
-    medians = {f"{name}_s": median(each[name] for each in rounds) for name in commands}
-    ratio = medians["argus_s"] / (medians["ncu_s"] + medians["proton_s"])
-    write_result("time_to_answer", {"argus_over_peers": round(ratio, 3), **medians, "rounds": rounds})
+    rounds = []
+    for _ in range(ROUNDS):
+        rounds.append({name: round(seconds(command, folder), 2) for name, command in commands.items()})
+        means = {f"{name}_s": round(mean(each[name] for each in rounds), 2) for name in commands}
+        ratio = means["argus_s"] / (means["ncu_s"] + means["proton_s"])
+        write_result("time_to_answer", {"argus_over_peers": round(ratio, 3), **means, "rounds": rounds})
 
 
 if __name__ == "__main__":
