@@ -52,7 +52,7 @@ def boundaries(mapped: Iterable[Range], known: Sequence[Range]) -> list[int]:
 def _mapped(driver: Driver) -> list[Range]:
     """The driver reserves the GPU's addresses in the process's own address space."""
     try:
-        lines = Path(f"/proc/{driver.word('getpid') & 0xFFFF_FFFF}/maps").read_bytes().splitlines()
+        lines = Path(f"/proc/{driver.integer('getpid')}/maps").read_bytes().splitlines()
     except OSError as error:
         raise ArgusError(f"the process's address space can't be read: {error.strerror}") from error
     spans = ([int(part, 16) for part in line.split()[0].split(b"-")] for line in lines)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,13 +13,14 @@ from argus.model.launches import Launch
 from argus.target import protocol as p
 from argus.target.device import Device
 from argus.toolchain.cuda import Gpu
+from argus.toolchain.driver import Driver
 
 FORMAT = 1
 SUFFIX = ".launch.json"
 # Where a capture keeps the launch that was saved with it.
 IN_CAPTURE = "launch"
 _MEMORY = "memory"
-_CHUNK_BYTES = 32 << 20
+_CHUNK_BYTES = 8 << 20
 
 
 class _Header(msgspec.Struct):
@@ -42,6 +43,20 @@ def _file(folder: Path, stretch: p.Stretch) -> Path:
     return folder / _MEMORY / f"{stretch.digest:016x}-{stretch.size_bytes}.bin"
 
 
+def _chunks(driver: Driver, path: Path, flags: int, size_bytes: int) -> Iterator[tuple[int, int, int, int]]:
+    """The file, a buffer, and each chunk's offset and size. The measured process has both, so nothing is sent."""
+    file = driver.integer("open", os.fsencode(path) + b"\0", flags | os.O_CLOEXEC)
+    if file < 0:
+        raise ArgusError(f"{path} can't be opened")
+    chunk = driver.allocate(_CHUNK_BYTES)
+    try:
+        for at in range(0, size_bytes, _CHUNK_BYTES):
+            yield file, chunk, at, min(_CHUNK_BYTES, size_bytes - at)
+    finally:
+        driver.word("free", chunk)
+        driver.word("close", file)
+
+
 def write_memory(
     device: Device, stretches: Sequence[p.Stretch], folder: Path, limit_bytes: int
 ) -> tuple[p.Stretch, ...]:
@@ -57,9 +72,11 @@ def write_memory(
         if size_bytes + sum(file.stat().st_size for file in partial.parent.glob("*.bin")) > limit_bytes:
             raise ArgusError(f"its {size_bytes >> 20:,} MiB of memory go over the limit of {limit_bytes >> 20:,} MiB")
         for path, stretch in new.items():
-            with partial.open("wb") as file:
-                for at in range(0, stretch.size_bytes, _CHUNK_BYTES):
-                    file.write(device.read(stretch.address + at, min(_CHUNK_BYTES, stretch.size_bytes - at)))
+            partial.write_bytes(b"")
+            for file, chunk, at, size in _chunks(device.driver, partial, os.O_WRONLY, stretch.size_bytes):
+                device.driver.call("cuMemcpyDtoH_v2", chunk, stretch.address + at, size)
+                if device.driver.word("write", file, chunk, size) != size:
+                    raise ArgusError(f"its memory can't be written to {folder}: the disk may be full")
             partial.replace(path)
     except OSError as error:
         raise ArgusError(f"its memory can't be written to {folder}: {error.strerror}") from error
@@ -70,10 +87,9 @@ def write_memory(
 
 def read_memory(device: Device, folder: Path, stretch: p.Stretch, address: int) -> None:
     path = _file(folder, stretch)
-    with path.open("rb") as file:
-        for at in range(0, stretch.size_bytes, _CHUNK_BYTES):
-            chunk = file.read(min(_CHUNK_BYTES, stretch.size_bytes - at))
-            device.driver.call("cuMemcpyHtoD_v2", address + at, chunk, len(chunk))
+    for file, chunk, at, size in _chunks(device.driver, path, os.O_RDONLY, stretch.size_bytes):
+        device.driver.word("read", file, chunk, size)  # the digest shows a short one
+        device.driver.call("cuMemcpyHtoD_v2", address + at, chunk, size)
     device.driver.call("cuCtxSynchronize")
     if device.digests([(address, stretch.size_bytes)], device.side_stream) != (stretch.digest,):
         raise InputError(f"{path} is damaged. Save the launch again.")

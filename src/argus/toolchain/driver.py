@@ -57,6 +57,10 @@ class Driver:
         """The result of a function that isn't the driver's."""
         return self.invoke(name, *arguments)[0]
 
+    def integer(self, name: str, *arguments: Argument) -> int:
+        """The same for one that returns an `int`, and leaves the rest of the word undefined."""
+        return ctypes.c_int32(self.word(name, *arguments)).value
+
     def read(self, address: int, size_bytes: int) -> bytes:
         return self.invoke("memcpy", Out(size_bytes), address, size_bytes)[1][0] if size_bytes else b""
 

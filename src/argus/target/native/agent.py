@@ -104,7 +104,7 @@ class NativeAgent:
 
     @property
     def _rank(self) -> int:
-        return self._driver.word("argus_rank") & 0xFFFF_FFFF
+        return self._driver.integer("argus_rank")
 
     def _name(self, number: int) -> str:
         if number not in self._names:
@@ -186,7 +186,7 @@ class NativeAgent:
             symbol = driver.text(driver.call("cuFuncGetName", WORD, arguments.function_of(driver, given.handle)))
             event.launches += self._is_wanted(symbol)
             if kernel := self._kernel(given.handle, symbol):
-                found.append(_Node(node, kernel, given.shape, driver.word("argus_node_path", node) & 0xFFFF_FFFF))
+                found.append(_Node(node, kernel, given.shape, driver.integer("argus_node_path", node)))
         if not found:
             return
         try:
