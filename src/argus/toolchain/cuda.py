@@ -76,5 +76,5 @@ def gpus() -> list[Gpu]:
         cause = "the driver lists no device"
     raise ArgusError(
         f"no GPU: {cause}. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. "
-        "`argus inspect`, `argus plan FILE`, `argus report` and `argus demo` work without one."
+        "`argus inspect`, `plan FILE`, `import`, `report`, `demo` and `run --signals timeline` work without one."
     )
