@@ -99,20 +99,22 @@ print("kept", beside[0].item() == added > 100, x[0].item())
     assert ran.status == 0 and "kept True 5.0" in ran.err and outputs(ran, "probes") == {"equal"}
 
 
-def test_torch_compile_is_measured_with_a_marked_kernel_inside(tmp_path):
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_torch_compile_is_measured_with_a_marked_kernel_inside(tmp_path, mode):
     program = """
-@torch.compile(fullgraph=True)
+@torch.compile(fullgraph=True, mode=MODE)
 def model(x):
     y = (x + 1).softmax(-1)
     bump[(256,)](y)
     return y
-model(x)
+for _ in range(3):
+    model(x)
 argus.start()
 with argus.region("step"):
-    results = [model(x) for _ in range(3)]
+    results = [model(x).clone() for _ in range(3)]
 print("right", all(torch.allclose(y, x.softmax(-1) + 1) for y in results))
 """
-    ran = measured(tmp_path, "--signals time,compiler --wait-for-start", BUMPS + program)
+    ran = measured(tmp_path, "--signals time,compiler --wait-for-start", f"{BUMPS}MODE = {mode!r}{program}")
     timed = set(ran.by_region("time.cycles"))
     assert ran.status == 0 and "right True" in ran.err and outputs(ran, "probes") == {"equal"}
     assert any(path.startswith("step/triton_") for path in timed) and any(path.endswith("/write") for path in timed)
