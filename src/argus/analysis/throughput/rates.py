@@ -12,7 +12,7 @@ from argus.model import metrics as m
 CEILING = "throughput.ceiling."
 DRAM = "dram"
 # A divisor whose bounds are further apart than this factor gives no ratio.
-_WIDEST = 3.0
+_WIDEST_TIME, _WIDEST_BYTES = 2.0, 3.0
 
 
 def ceilings(whole: Counted) -> dict[str, Range]:
@@ -29,8 +29,8 @@ def ceilings(whole: Counted) -> dict[str, Range]:
     return found
 
 
-def _divides(amount: Range) -> bool:
-    return amount.low > 0 and amount.high <= _WIDEST * amount.low
+def _divides(amount: Range, widest: float = _WIDEST_TIME) -> bool:
+    return amount.low > 0 and amount.high <= widest * amount.low
 
 
 def rates(
@@ -54,7 +54,7 @@ def rates(
     done = Range.exactly(sum(ops.values()))
     beside = {name: shared.get(name, Range()) for name in (READ, WRITE, DURATION)}
     span_ns = duration_ns + Range(beside[DURATION].value, 0, beside[DURATION].high)
-    if dram and _divides(moved := dram + Range(0, 0, beside[READ].high + beside[WRITE].high)):
+    if dram and _divides(moved := dram + Range(0, 0, beside[READ].high + beside[WRITE].high), _WIDEST_BYTES):
         found["throughput.intensity"] = done / moved
     if _divides(span_ns):
         found["throughput.op_rate"] = done / span_ns * NS_PER_S

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from argus.analysis.counts import Values
 from argus.analysis.throughput import operations
 from argus.analysis.throughput.counted import BYTES, L2, READ, WRITE, Counted, Part
-from argus.analysis.throughput.ranges import Range
+from argus.analysis.throughput.ranges import Range, total
 from argus.capture.instructions import Listed
 from argus.model import metrics as m
 from argus.model.regions import AMBIGUOUS, is_within
@@ -106,8 +106,10 @@ class Shares:
             divide = self._bytes if signal in BYTES else self._other
             for region, amount in divide(part, holder, signal).items():
                 found.setdefault(region, []).append((amount, part.run))
+        counted = sum(part.amounts[signal].value for part in self.parts)
+        most = np.inf if signal == WRITE else counted + self._whole.noise(signal, counted)
         return {
-            region: (sum((amount for amount, _ in each), Range()), max(each, key=lambda pair: pair[0].value)[1])
+            region: (total(amount for amount, _ in each).within(0, most), max(each, key=lambda pair: pair[0].value)[1])
             for region, each in found.items()
         }
 
