@@ -24,7 +24,7 @@ from argus.model.findings import Finding
 from argus.model.request import Observation, Request
 from argus.model.runs import Build, Measurement, Run, Subject
 
-_SEVERITIES = ("missing", "warning", "note")
+_SEVERITIES = ("advice", "missing", "warning", "note")
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Joined:
     findings: Sequence[Finding]
     system: System | None = None
     summaries: Sequence[Summarised] = ()
+    capture: Capture | None = None
 
     @property
     def _parts(self) -> list[Section | System | Summarised]:
@@ -170,4 +171,4 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         findings += gaps.untagged(demanded, [m for section in sections for m in section.grouped])
         findings += [*gaps.unanswered(demanded, answered), *gaps.uncounted(observations, answered, present, withheld)]
     findings = sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity))
-    return Joined(sections, findings, system, summaries)
+    return Joined(sections, findings, system, summaries, capture)

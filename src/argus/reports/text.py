@@ -21,7 +21,7 @@ from argus.reports.table import Table
 _PIPED_WIDTH = 400
 _NUMBER = re.compile(r"[-+\d,.%MG? ]*(us|ms|s|[KMG]iB|B|GB/s)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_STYLES = {"missing": "bold red", "warning": "yellow", "note": "dim"}
+_STYLES = {"advice": "bold green", "missing": "bold red", "warning": "yellow", "note": "dim"}
 
 
 def _plain(text: str, style: str = "") -> Text:
