@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError
+from argus.model.printable import printable
 from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Bounds, Request, observe
 from argus.reports import formats
 
@@ -20,7 +21,7 @@ DEFAULT_TIMEOUT_S = 900.0
 
 
 def progress(message: str) -> None:
-    print(f"argus: {message}", file=sys.stderr, flush=True)
+    print("argus: " + printable(message, keep="\n"), file=sys.stderr, flush=True)
 
 
 def _number(text: str, what: str) -> float:
@@ -165,5 +166,5 @@ def show(joined: Joined, name: str, file: Path | None = None) -> int:
     if name != "text" or file:
         for finding in joined.findings:
             if finding.severity != "note":
-                progress(f"{finding.severity}: {finding.message}")
+                progress(printable(f"{finding.severity}: {finding.message}"))
     return EXIT_PARTIAL if joined.is_partial else EXIT_DONE

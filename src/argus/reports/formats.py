@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from argus.analysis.join import Joined
 
 FORMATS = ("text", "json", "csv", "trace")
+# Their `render` returns bytes, so only `argus report` offers them.
+BINARY_FORMATS = ("perfetto",)
 
 
 def render(joined: Joined, name: str, *, terminal: bool = False) -> str:
