@@ -8,7 +8,7 @@ from harness import ROOT
 
 import argus
 from argus.capture.store import Capture
-from argus.runtime import job
+from argus.runtime import starts
 
 PRELUDE = f"import sys; sys.path.insert(0, {str(ROOT / 'examples')!r})\nimport torch, gluon_softmax\n"
 
@@ -51,7 +51,7 @@ def test_once_gives_hardware_signals_from_saved_launches(cli, ncu, tmp_path):
 
 
 def test_other_inputs_are_noticed_where_launches_are_too_large_to_save(cli, ncu, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "UNASKED_BYTES", 1)
+    monkeypatch.setattr(starts, "UNASKED_BYTES", 1)
     command = script(tmp_path, "torch.seed(); gluon_softmax.launch(torch.randn(8192, 4096, device='cuda'))")
     status, out, err = cli("run", "-o", tmp_path / "capture", "--format", "json", "--", *command)
     assert status == 0, err

@@ -1,5 +1,7 @@
 """An executable under `argus run`, with a stand-in for the driver. Nothing here is a measurement."""
 
+import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,6 +19,13 @@ from argus.target.pointers import boundaries
 from argus.toolchain import cupti
 
 WHOLE = "sums 4084 4084, calls 1021\n"
+# It runs the program, and writes no report.
+NCU = """#!/bin/sh
+[ "$1" = --version ] && echo Version 2025.3.1 && exit
+[ -n "$NCU_DIES" ] && kill -9 $$
+while [ "$1" != --log-file ]; do shift || exit 1; done
+shift 2 && exec "$@"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +100,22 @@ def test_a_saved_launch_runs_alone_and_damage_is_refused(run, tmp_path):
     blob.write_bytes(b"")
     cut = argus_run(tmp_path, ["--from=saved"], capture="cut")
     assert cut.status == 2 and "cut short" in cut.err
+
+
+def test_a_profiler_gets_saved_launches_and_the_program_runs_once(run, tmp_path, monkeypatch):
+    (tmp_path / "ncu").write_text(NCU)
+    (tmp_path / "ncu").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    ran = run("--signals instructions --region eager")
+    assert ran.err.count(WHOLE) == 1 and re.findall(r"launch (\d+): ncu", ran.err) == ["1", "2", "3"]
+    monkeypatch.setenv("NCU_DIES", "1")
+    dead = run("--signals instructions --region eager", capture="dead")
+    assert dead.status == 3 and "alone, the program was killed by SIGKILL" in dead.findings("unavailable")[0]["message"]
+
+
+def test_a_misspelt_region_is_found_out_once_the_timeline_is_there(run):
+    ran = run("--signals compiler,timeline --region eagre")
+    assert ran.status == 2 and 'Did you mean "eager"?' in ran.err
 
 
 def test_a_graph_that_is_updated_runs_as_updated(run):

@@ -11,18 +11,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from argus.model.errors import ArgusError
-from argus.toolchain.tools import TOOL_LIMIT_S, _package_folders
+from argus.toolchain.tools import TOOL_LIMIT_S, package_folders
 
 _MAJORS = (13, 12)
 _FLAGS = ("-O2", "-std=gnu11", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-z,nodelete")
 
 
 def _folders() -> Iterator[Path]:
-    for folder in _package_folders("nvidia"):
+    for folder in package_folders("nvidia"):
         yield from sorted(folder.glob("*/lib"))
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     yield from (home / "extras/CUPTI/lib64", home / "lib64")
-    for folder in _package_folders("triton"):
+    for folder in package_folders("triton"):
         yield from sorted(folder.glob("backends/nvidia/lib/cupti*"))
 
 
@@ -35,7 +35,7 @@ def library(driver_major: int) -> Path:
 
 
 def headers() -> Path:
-    for folder in _package_folders("triton"):
+    for folder in package_folders("triton"):
         if (folder / "backends/nvidia/include/cupti.h").is_file():
             return folder / "backends/nvidia/include"
     raise ArgusError("CUPTI's headers were not found. Triton ships them: `pip install triton`.")

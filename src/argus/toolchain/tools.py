@@ -36,7 +36,7 @@ class Tool:
         return done.stdout.decode(errors="replace")
 
 
-def _package_folders(name: str) -> list[Path]:
+def package_folders(name: str) -> list[Path]:
     spec = importlib.util.find_spec(name)
     return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
 
@@ -44,9 +44,9 @@ def _package_folders(name: str) -> list[Path]:
 def _places(name: str) -> Iterator[Path]:
     if found := shutil.which(name):
         yield Path(found)
-    for folder in _package_folders("triton"):
+    for folder in package_folders("triton"):
         yield folder / "backends/nvidia/bin" / name
-    for folder in _package_folders("nvidia"):
+    for folder in package_folders("nvidia"):
         yield from folder.glob(f"*/bin/{name}")
     yield Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin" / name
     yield from sorted(Path("/opt/nvidia/nsight-compute").glob(f"*/{name}"), reverse=True)
