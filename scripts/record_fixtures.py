@@ -41,6 +41,13 @@ CAPTURES = {
 }
 
 
+def packed(report):
+    """A report holds the path of the Python that ran. One of the same length leaves its messages whole."""
+    prefix = os.fsencode(sys.prefix)
+    neutral = b"/tmp/".ljust(len(prefix), b"_")[: len(prefix)]
+    return gzip.compress(report if sys.prefix == sys.base_prefix else report.replace(prefix, neutral), mtime=0)
+
+
 def neutral_environment():
     """Fills the folder afresh."""
     shutil.rmtree(NEUTRAL, ignore_errors=True)
@@ -68,7 +75,7 @@ def main(names):
         shutil.copytree(NEUTRAL / "capture", destination, ignore=shutil.ignore_patterns("raw"))
         if destination.name == "layer_norm":
             report = (NEUTRAL / "capture/raw/start-2.ncu-rep").read_bytes()
-            (RECORDED / "layer_norm.ncu-rep.gz").write_bytes(gzip.compress(report, mtime=0))
+            (RECORDED / "layer_norm.ncu-rep.gz").write_bytes(packed(report))
 
 
 if __name__ == "__main__":

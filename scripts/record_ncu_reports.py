@@ -5,11 +5,12 @@
 Reports embed the paths of sources, so everything is run from one neutral folder.
 """
 
-import gzip
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from record_fixtures import packed
 
 ROOT = Path(__file__).resolve().parent.parent
 NEUTRAL = Path("/tmp/argus-fixtures/ncu")
@@ -61,7 +62,7 @@ def main():
         profile = ["ncu", "--clock-control", "none", "-o", name, *options.split(), "sh", "-c", command]
         subprocess.run(profile, cwd=NEUTRAL, check=True)
         report = (NEUTRAL / f"{name}.ncu-rep").read_bytes()
-        (destination / f"{name}.ncu-rep.gz").write_bytes(gzip.compress(report, mtime=0))
+        (destination / f"{name}.ncu-rep.gz").write_bytes(packed(report))
 
 
 if __name__ == "__main__":

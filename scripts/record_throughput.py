@@ -3,12 +3,11 @@
 python scripts/record_throughput.py
 """
 
-import gzip
 import shutil
 import subprocess
 import sys
 
-from record_fixtures import NEUTRAL, RECORDED, ROOT, neutral_environment
+from record_fixtures import NEUTRAL, RECORDED, ROOT, neutral_environment, packed
 
 # Saving and restoring memory takes most of the time, so the copy uses the buffers of the phases before it.
 PROGRAM = """import argus, gemm, gluon_softmax, phased, torch
@@ -33,7 +32,7 @@ def main():
     shutil.rmtree(RECORDED / "throughput", ignore_errors=True)
     shutil.copytree(NEUTRAL / "capture", RECORDED / "throughput", ignore=shutil.ignore_patterns("raw"))
     report = next((NEUTRAL / "capture/raw").glob("*-sampler.ncu-rep")).read_bytes()
-    (RECORDED / "samples.ncu-rep.gz").write_bytes(gzip.compress(report, mtime=0))
+    (RECORDED / "samples.ncu-rep.gz").write_bytes(packed(report))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -208,3 +209,10 @@ def test_fixtures_name_only_the_neutral_folder(folder):
             assert not any(
                 root in path.read_bytes() for root in (b"/home/", b"/root/", b"/opt/", b"/usr/", b"site-packages")
             ), path
+
+
+def test_packed_fixtures_name_no_environment():
+    packed = list(CAPTURES.parent.rglob("*.gz"))
+    assert packed and not [
+        path for path in packed if re.search(rb"/home/|/root/|\.venv|site-packages", gzip.decompress(path.read_bytes()))
+    ]
