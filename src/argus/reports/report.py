@@ -15,7 +15,7 @@ from argus.model.errors import ArgusError
 from argus.model.findings import Finding
 from argus.model.runs import Measurement, Run
 from argus.model.scopes import DIMENSIONS, ROLE, TAG
-from argus.reports import formats
+from argus.reports import brief, formats
 from argus.reports.document import document
 
 if TYPE_CHECKING:
@@ -68,6 +68,10 @@ class Report:
     def listing(self, stage: str, region: str | Sequence[str] = (), *, kernel: str = "*") -> list[Line]:
         """The lines of a kernel's "ttir", "ttgir", "ptx" or "sass" that may belong to a region, with their owners."""
         return of_kernel(self.listings, kernel).lines(stage, region)
+
+    def brief(self) -> str:
+        """The digest for agents: what is missing, the top findings and the heaviest regions, in at most 2,000 bytes."""
+        return brief.digest(self._joined)
 
     def __str__(self) -> str:
         return formats.render(self._joined, "text")

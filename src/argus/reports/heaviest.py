@@ -1,0 +1,145 @@
+"""A capture's heaviest kernels and regions, a line each, in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from argus.analysis.join import Joined, Section
+from argus.analysis.system.words import counted, duration
+from argus.model.runs import Measurement
+from argus.reports import cells
+from argus.reports.wording import name, total, with_bounds
+
+# The first of these that was measured ranks the regions of a kernel.
+_INSIDE = {
+    "time.share": "share of warp cycles",
+    "pc.samples": "PC samples",
+    "wait.blame": "blame for warp cycles",
+    "throughput.duration": "duration",
+    "trace.mean": "cycles an entry",
+    "completion.latency": "cycles from issue to finish",
+    "executed.instructions": "executed instructions",
+    "sass.instructions": "static instructions (not time)",
+}
+_TOTALS = {
+    "gpu.kernel_time": "kernels",
+    "gpu.graph_time": "graphs",
+    "gpu.idle_time": "GPU idle",
+    "comm.exposed_time": "exposed communication",
+}
+_SUMMED = ("gpu.kernel_time", "time.cycles", "pc.samples")
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`noun` is what a row is. The rows come heaviest first."""
+
+    title: str
+    noun: str
+    rows: Sequence[str]
+
+
+def _summed(
+    measurements: Iterable[Measurement], signal: str, keys: Callable[[Measurement], Iterable[str]]
+) -> dict[str, Measurement]:
+    parts = defaultdict(list)
+    for m in measurements:
+        for key in keys(m) if m.signal == signal and m.high else ():
+            parts[key].append(m)
+    return dict(sorted(((key, total(each)) for key, each in parts.items()), key=lambda item: -item[1].value))
+
+
+def _kernel(m: Measurement) -> list[str]:
+    return [m.kernel] if m.kernel else []
+
+
+def _hosts(m: Measurement) -> list[str]:
+    """The host region of a measurement, and those around it."""
+    path = m.region.removesuffix(m.kernel or "").rstrip("/")
+    parts = path.split("/") if path else []
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+
+
+def totals(joined: Joined) -> Ranking:
+    overview = joined.system.overview if joined.system else ()
+    found = {word: [m for m in overview if m.signal == signal] for signal, word in _TOTALS.items()}
+    parts = [f"{word} {with_bounds(total(each))}" for word, each in found.items() if any(m.high for m in each)]
+    processes = len({m.run for m in overview})
+    title = f"Timeline{f', summed over {processes} processes' * (processes > 1)}:"
+    return Ranking(title, "total", ["; ".join(parts)] if parts else [])
+
+
+def of_timeline(joined: Joined) -> Iterator[Ranking]:
+    overview = joined.system.overview if joined.system else ()
+    times, launches = (_summed(overview, signal, _kernel) for signal in ("gpu.kernel_time", "gpu.kernels"))
+    whole_ns = sum(m.value for m in times.values()) or 1
+    rows = [
+        f"{name(kernel)} {with_bounds(m)}, {m.value / whole_ns:.0%}"
+        + (f", x{launches[kernel].value:.0f}" if kernel in launches else "")
+        for kernel, m in times.items()
+    ]
+    yield Ranking("Kernels by total time, share, launches:", "kernel", rows)
+    what, hosts = "kernel time", _summed(overview, "gpu.kernel_time", _hosts)
+    if not hosts:
+        what, hosts = "host time", _summed(overview, "host.time", _hosts)
+    rows = [f"{name(path)} {with_bounds(m)}" for path, m in hosts.items()]
+    yield Ranking(f"Host regions by {what}, with those inside:", "host region", rows)
+    for summary in joined.summaries:
+        for signal in _SUMMED:
+            if places := _summed(summary.grouped, signal, lambda m: [m.region]):
+                rows = [f"{name(path)} {with_bounds(m)}" for path, m in places.items()]
+                yield Ranking(f"From {name(summary.run.source)}, by {signal}:", "imported region", rows)
+                break
+
+
+def _duration_ns(section: Section) -> float | None:
+    """Only a clean run gives the kernel's own."""
+    return next((run.duration_ns for run in section.runs if run.collector == "reference"), None)
+
+
+def _inside(section: Section) -> Ranking:
+    by_path: dict[str, dict[str, Measurement]] = defaultdict(dict)
+    for m in section.overview:
+        by_path[m.region][m.signal] = m
+    present = {m.signal for m in section.overview}
+    signal = next((each for each in _INSIDE if each in present), min(present, default=""))
+    locations = {region.path: region.location for region in section.build.regions}
+    rows = []
+    ranked = sorted((each for each in by_path.values() if signal in each), key=lambda each: -each[signal].value)
+    for signals in ranked:
+        region = signals[signal].region.removeprefix(section.subject.path("")).lstrip("/")
+        words = [name(region or "(whole kernel)"), with_bounds(signals[signal]), name(locations.get(region, ""))]
+        if (stalls := cells.stalls(signals)).endswith("%"):
+            words.append(f"stall {name(stalls.partition(',')[0])}")
+        if (spills := signals.get("sass.spills")) and spills.value:
+            words.append(f"local accesses {with_bounds(spills)}")
+        rows.append(" ".join(filter(None, words)))
+    subject = section.subject
+    facts = [f"rank {rank}"] if subject.launches and (rank := subject.launches[0].key.rank) else []
+    facts += [f"grid {'x'.join(map(str, subject.shape.grid))}"] if subject.shape else []
+    facts += [f"{duration(time_ns)} a launch"] if (time_ns := _duration_ns(section)) else []
+    if section.launches and section.coverage:
+        facts.append(f"{len(section.launches)} of {counted(section.coverage.launches, 'launch', 'launches')} measured")
+    if section.listing:
+        facts.append(f"{section.build.registers} registers")
+    origins = {each[signal].run for each in ranked}
+    title = (
+        f"In {name(section.subject.path(''))} ({', '.join(facts) or 'no code'}), {_INSIDE.get(signal, name(signal))}"
+    )
+    return Ranking(f"{title}, run {name(','.join(sorted(origins)))}:", "kernel region", rows)
+
+
+def of_kernels(joined: Joined) -> list[Ranking]:
+    """Each kernel where it took the most time, and then its other places."""
+    times = _summed(joined.system.overview if joined.system else (), "gpu.kernel_time", lambda m: [m.region])
+
+    def weight(section: Section) -> tuple[float, ...]:
+        time = times.get(section.subject.path(""))
+        samples = sum(m.value for m in section.overview if m.signal == "pc.samples")
+        return time.value if time else 0, _duration_ns(section) or 0, samples, len(section.listing)
+
+    ordered = sorted(joined.sections, key=weight, reverse=True)
+    first = {section.subject.kernel: section for section in reversed(ordered)}
+    return [_inside(section) for section in sorted(ordered, key=lambda each: first[each.subject.kernel] is not each)]

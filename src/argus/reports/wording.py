@@ -1,0 +1,53 @@
+"""Names and measurements in few bytes, for readers that pay by the token."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from argus.analysis.system.words import duration, size
+from argus.model.runs import Measurement
+from argus.reports.cells import count
+
+_NAME_BYTES = 72
+# OpenEvolve takes a word of 32 letters and digits for a key, and blanks it.
+_LONG_WORD = re.compile(r"([A-Za-z0-9]{20})[A-Za-z0-9]{4,}([A-Za-z0-9]{8})")
+
+
+def one_line(text: str) -> str:
+    """A name can't start a line of its own, or reach the terminal as an escape."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def clipped(text: str, most_bytes: int, mark: str = "...") -> str:
+    """Without its middle, since names differ at both ends."""
+    if len(data := one_line(text).encode()) <= most_bytes:
+        return data.decode()
+    tail = (most_bytes - len(mark)) // 3
+    head = most_bytes - len(mark) - tail
+    return data[:head].decode(errors="ignore") + mark + data[len(data) - tail :].decode(errors="ignore")
+
+
+def name(text: str) -> str:
+    """A `*` stands for what is cut, so that the rest still selects it."""
+    return clipped(_LONG_WORD.sub(r"\1*\2", text), _NAME_BYTES, "*")
+
+
+def quantity(value: float, unit: str) -> str:
+    if unit == "fraction":
+        return f"{value:.1%}"
+    if unit in ("ns", "bytes"):
+        return (duration if unit == "ns" else size)(value)
+    return count(value) if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def with_bounds(m: Measurement) -> str:
+    value, low, high = (quantity(each, m.unit) for each in (m.value, m.low, m.high))
+    return value if low == value == high else f"{value} [{low}, {high}]"
+
+
+def total(parts: Sequence[Measurement]) -> Measurement:
+    """For signals whose rows add up."""
+    value, low, high = (sum(getattr(m, field) for m in parts) for field in ("value", "low", "high"))
+    return replace(parts[0], value=value, low=low, high=high)
