@@ -93,6 +93,23 @@ def test_a_killed_process_keeps_its_regions_and_a_fork_has_its_own(tmp_path):
     assert len(ran.runs("cupti")) == 2
 
 
+def test_markers_break_no_graph_of_torch_compile_while_it_is_measured(tmp_path):
+    program = """
+        import argus, torch
+        double = argus.region("decorated")(lambda x: x * 2)
+        @torch.compile(fullgraph=True, backend="eager")
+        def whole(x):
+            with argus.region("traced"), torch.profiler.record_function("also"):
+                argus.tag("layer", 1)
+                return double(x) + 1
+        for _ in range(3):
+            with argus.region("step"):
+                assert whole(torch.ones(1)) == 3
+    """
+    ran = measured(tmp_path, "--signals timeline", program)
+    assert ran.status == 0 and entries(ran) == {"step": 3}
+
+
 def test_a_planted_straggler_is_named_among_cpu_ranks(tmp_path):
     ran = two_ranks(tmp_path, late=1)
     (finding,) = ran.findings("straggler")

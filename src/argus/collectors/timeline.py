@@ -35,7 +35,7 @@ class Timeline(Collector):
 
     @staticmethod
     def store(capture: Capture, logs: Iterable[Log], start: int, gpu: str | None, tools: dict[str, str]) -> None:
-        for log in logs:
+        for log in sorted(logs, key=lambda log: log.rank):
             tables = log.tables()
             if (
                 tables.ranges.num_rows

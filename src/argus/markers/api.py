@@ -77,7 +77,14 @@ def _in_kernel() -> None:
         inductor.keep_markers()
 
 
+def _is_traced() -> bool:
+    """TorchDynamo reads a function once, and what it makes of it never calls the markers."""
+    return "torch._dynamo" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
 def _enter(name: str) -> None:
+    if _is_traced():
+        return
     _host.open.append(name)
     _host.tags.append({})
     for listener in listeners:
@@ -85,6 +92,8 @@ def _enter(name: str) -> None:
 
 
 def _leave(name: str) -> None:
+    if _is_traced():
+        return
     names = _host.open
     if name not in names:
         # Only while measuring: Triton's interpreter runs a kernel's markers here, in whatever order its loops give.
@@ -125,10 +134,15 @@ class region:
                 f'Put `with argus.region("{self.name}"):` inside the kernel, or around its launch.'
             )
 
+        name = self.name
+
         @functools.wraps(function)
         def marked(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-            with self:
+            _enter(name)  # TorchDynamo can't follow a `with` on an object that was made outside what it traces
+            try:
                 return function(*args, **kwargs)
+            finally:
+                _leave(name)
 
         return marked
 
@@ -189,6 +203,8 @@ def tag(name: str, value: object, _semantic: object = None) -> None:
     In a kernel it holds for the rest of the warp's life, and on the host until the region around it ends.
     """
     text = _tag_name(name)
+    if _semantic is None and _is_traced():
+        return
     if _semantic is None and not _is_interpreted():
         _host.tags[-1][text] = _signed_word(text, value)
         return
