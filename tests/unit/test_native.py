@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from programs import ROOT, argus_run
 
+import argus
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernels_of
 from argus.cli.include_dir import FOLDER
@@ -126,6 +127,12 @@ def test_a_graph_that_is_updated_runs_as_updated(run):
 def test_a_count_of_launches_ends_a_program(run):
     ran = run("--signals timeline --stop-after 1010", "forever")
     assert ran.status == 0 and ran.by_region("gpu.kernels") == {"eager/chase": 1010}
+
+
+def test_an_interrupt_keeps_the_timeline(run, built, tmp_path):
+    script = f"{built}/program {built}/lines.cubin forever & sleep 2; kill -INT $PPID; wait"
+    assert argus_run(tmp_path, ["--signals=timeline"], "sh", "-c", script).status == 130
+    assert sum(m.value for m in argus.load(tmp_path / "capture").measurements if m.signal == "gpu.kernels") > 1000
 
 
 def test_the_time_limit_keeps_the_timeline(run):

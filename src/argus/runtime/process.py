@@ -65,6 +65,10 @@ def run_once(
                 progress("time limit reached; the program's Python threads are here:")
                 _kill(server.python_pids or [-process.pid], signal.SIGUSR2)
                 time.sleep(_TRACEBACK_S)
+        except KeyboardInterrupt:
+            if injection:
+                _let_finish(injection)
+            raise
         finally:
             _stop(process, server, injection)
     finally:

@@ -100,17 +100,21 @@ class Job:
             for collector in collectors:
                 command = collector.command(command, scratch)
             ends_early = self.request.bounds.ends_the_program and is_program and not injection
-            failure = run_once(
-                command,
-                self.session,
-                self.settings,
-                scratch,
-                self._limit_s,
-                self._progress,
-                injection=injection,
-                waits=self.request.bounds.waits or self.session.was_started,
-                until=lambda: ends_early and self.session.is_satisfied,
-            )
+            try:
+                failure = run_once(
+                    command,
+                    self.session,
+                    self.settings,
+                    scratch,
+                    self._limit_s,
+                    self._progress,
+                    injection=injection,
+                    waits=self.request.bounds.waits or self.session.was_started,
+                    until=lambda: ends_early and self.session.is_satisfied,
+                )
+            except KeyboardInterrupt:  # the usual way to end a server
+                self.finish([], injection)
+                raise
             explained = len(findings)
             self.finish(collectors, injection)
         # A profiler that fails exits for the program, and has said why.
