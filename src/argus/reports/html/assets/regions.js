@@ -1,0 +1,91 @@
+// The tables of one kernel's regions, and of imported totals. A column is a title and a signal, or a family's prefix.
+const OVERVIEW = [
+  ["share", "time.share"], ["cycles/warp", "time.mean"], ["blame", "wait.blame"], ["samples", "pc.samples"],
+  ["waits for", "wait.for."], ["global eff.", "memory.global.efficiency"], ["shared eff.", "memory.shared.efficiency"],
+  ["duration", "throughput.duration"], ["roofline", "throughput.roofline"], ["SASS", "sass.instructions"],
+];
+const DETAILED = new Map([
+  ["Spread and occurrences", [
+    ["warp p5", "time.p5"], ["median", "time.median"], ["p95", "time.p95"], ["slowest CTA", "time.imbalance"],
+    ["entries", "trace.entries"], ["cycles an entry", "trace.mean"], ["longest", "trace.max"],
+  ]],
+  ["Waits and completion", [
+    ["waiting", "wait.share"], ["at", "wait.kind."], ["under wgmma", "wait.under_wgmma"], ["batches", "completion.batches"],
+    ["latency, cycles", "completion.latency"], ["exposed", "completion.exposed"], ["hidden", "completion.hidden"],
+  ]],
+  ["Instructions", [
+    ["executed", "executed.instructions"], ["live registers", "sass.live_registers"], ["spills", "sass.spills"],
+    ["barriers", "sass.barriers"], ["mix", "sass.opcode."],
+  ]],
+]);
+const WHOLE = "(whole kernel)";
+
+const hasAny = (section, region, columns) =>
+  columns.some(([, signal]) => (signal.endsWith(".") ? family(section.signals(region), signal).length : section.signals(region).has(signal)));
+const regionsWith = (section, columns) => [...section.regions, ""].filter((region) => hasAny(section, region, columns));
+const regionName = (section, region) => (region ? [swatch(regionColour(section, region)), clipped(region)] : WHOLE);
+
+function leaders(signals, prefix) {
+  const leading = family(signals, prefix).filter(([, m]) => m.unit !== "fraction" || m.value >= 0.05).slice(0, 2);
+  return leading.length ? leading.map(([name, m]) => h("span.pair", null, clipped(name.replaceAll("|", " or ")), number(m))) : null;
+}
+
+function regionTable(section, columns, further = []) {
+  const regions = regionsWith(section, columns);
+  const most = Math.max(...regions.map((region) => section.signals(region).get("time.share")?.high ?? 0));
+  const drawn = columns.flatMap(([title, signal]) => {
+    if (signal.endsWith(".")) return [[title, (region) => leaders(section.signals(region), signal)]];
+    const of = (region) => section.signals(region).get(signal);
+    const bars = signal === "time.share" ? [["", (region) => bar(of(region), most, regionColour(section, region))]] : [];
+    return [[title, (region) => number(of(region)), "number"], ...bars];
+  });
+  return regions.length > 0 && table([["region", (region) => regionName(section, region)], ...drawn, ...further], regions);
+}
+
+function regionsCard(section, columns) {
+  const source = (region) => {
+    const mark = section.marks.find((each) => each.path === region), line = mark && `${mark.file}:${mark.first_line}`;
+    return mark && link(() => go("code", { section, line }), line);
+  };
+  const { launches, coverage } = section;
+  const which = launches.length > 6 ? `${launches[0]} to ${launches.at(-1)} (${launches.length})` : launches.join(", ");
+  const measured = launches.length ? [`measured launch ${which}${coverage ? ` of the kernel's ${whole(coverage.launches)}` : ""}`] : [];
+  return card(section.path, h("p.note", null, [...section.facts, ...measured].join(DOT)),
+    regionTable(section, columns, [["source", source]]),
+    note("Click a number for its run and bounds. A dotted one has a bound over 25% away, and the line on a bar spans its bounds."));
+}
+
+const MOST_IMPORTED_ROWS = 200;
+
+function importedCard({ run, rows }) {
+  const signals = distinct(rows.map((m) => m.signal)).filter((name) => name.split(".").length < 3);
+  const weight = (own) => (own.get("gpu.kernel_time") ?? own.get(signals[0]))?.value ?? 0;
+  const places = [...indexed(rows)].sort((a, b) => weight(b[1]) - weight(a[1]));
+  const columns = signals.map((name) => [name, ([, own]) => number(own.get(name)), "number"]);
+  return card(`Totals from ${report.runById.get(run).source}`,
+    table([["region", ([path]) => clipped(path)], ...columns], places.slice(0, MOST_IMPORTED_ROWS)),
+    places.length > MOST_IMPORTED_ROWS && note(`The heaviest ${MOST_IMPORTED_ROWS} of ${whole(places.length)}. Data has them all.`));
+}
+
+function idleCard() {
+  const causes = [...groupBy(report.system.filter((m) => m.signal.startsWith("gpu.idle.") && m.value), (m) => m.signal).values()]
+    .map((rows) => ({ total: summed(rows, "(all)"), worst: rows.reduce((a, b) => (b.value > a.value ? b : a)) }))
+    .sort((a, b) => b.total.value - a.total.value);
+  return causes.length > 0 && card("Why the GPU was idle", table([
+    ["cause", ({ total }) => total.signal.slice("gpu.idle.".length)], ["time", ({ total }) => number(total), "number"],
+    ["", ({ total }) => bar(total, causes[0].total.value, "var(--accent)")],
+    ["most in", ({ worst }) => h("span.pair", null, clipped(worst.region), number(worst))],
+  ], causes));
+}
+
+function regionsPanel() {
+  const section = chosen();
+  const detailed = [...DETAILED].filter(([, columns]) => section && regionsWith(section, columns).length);
+  return [
+    (report.system.length > 0 || section) && treeCard(),
+    idleCard(),
+    report.summaries.map(importedCard),
+    section ? regionsCard(section, OVERVIEW) : lacking("Inside a kernel", "No kernel's regions were measured.", "--kernel NAME --signals time"),
+    detailed.map(([title, columns]) => card(title, regionTable(section, columns))),
+  ];
+}

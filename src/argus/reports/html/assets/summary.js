@@ -1,0 +1,64 @@
+// The first panel: totals, findings, the chosen kernel, and what to keep in mind.
+const MOST_NOTES = 6;
+
+function tiles() {
+  const total = (signal) => summed(report.system.filter((m) => m.signal === signal), "(all)");
+  const measured = report.runs.filter((run) => run.start !== null);
+  const totals = [
+    ["kernels", "gpu.kernels"], ["kernel time", "gpu.kernel_time"], ["GPU busy", "gpu.busy_time"],
+    ["GPU idle", "gpu.idle_time"], ["exposed communication", "comm.exposed_time"],
+  ].map(([name, signal]) => [name, number(total(signal))]);
+  const clean = chosen()?.runs.map((id) => report.runById.get(id)).find((run) => run.collector === "reference" && run.duration_ns);
+  const all = [
+    ...totals,
+    ["one launch of the chosen kernel", clean && link(() => showDetails("The clean kernel", runFacts(clean.id)), formatted(clean.duration_ns, "ns"))],
+    [measured.length ? `runs, in ${counted(distinct(measured.map((run) => run.start)).length, "start")}` : "runs", link(() => go("plan"), report.runs.length)],
+    ["GPU", distinct(report.runs.map((run) => run.gpu).filter(Boolean)).join(", ") || "none recorded"],
+  ];
+  return h("div.tiles", null, all.filter(([, value]) => value).map(([name, value]) => h("div", null, h("b", null, value), h("span.note", null, name))));
+}
+
+function adviceItem(finding, rank) {
+  const { advice } = finding;
+  const owns = (s) => s.kernel === finding.kernel && `${finding.region}/`.startsWith(`${s.path}/`);
+  const section = report.sections.find(owns) ?? report.sections.find((s) => s.kernel === finding.kernel);
+  const source = advice.source && (section ? link(() => go("code", { section, line: advice.source }), advice.source) : advice.source);
+  const evidence = (m) => h("span.chip", { title: m.region }, `${m.signal} `, number(m));
+  const explain = () => showDetails(
+    "The most that a fix could save",
+    h("p.big", null, formatted(advice.saving_ns, "ns")),
+    note("An upper bound, derived from the measurements beside the finding. It is no prediction."),
+    distinct(advice.evidence.map((m) => m.run)).map(runFacts),
+  );
+  return h("article", null,
+    h("button.saving", { onclick: explain },
+      h("b", null, `\u2264 ${formatted(advice.saving_share, "fraction")}`), h("span.note", null, `saves up to ${formatted(advice.saving_ns, "ns")}`)),
+    h("div", null,
+      h("h3", null, `${rank + 1}. ${finding.kind.replaceAll("_", " ")} `, h(`span.chip.${advice.confidence}`, null, advice.confidence)),
+      h("p.note", null, finding.region, finding.region && source && DOT, source),
+      h("p", null, prose(advice.cause)),
+      h("p", null, h("b", null, "Try: "), prose(advice.suggestion)),
+      advice.command && h("p", null, h("b", null, "To decide: "), h("code", null, advice.command)),
+      h("div.legend", null, advice.evidence.map(evidence))));
+}
+
+function caveatItem({ severity, message, run }) {
+  const origin = report.runById.has(run) && link(() => showDetails("The finding's run", runFacts(run)), run);
+  return h("p", null, h(`span.chip.${severity}`, null, severity), " ", prose(message), " ", origin);
+}
+
+function summaryPanel() {
+  const advice = report.findings.filter((finding) => finding.advice);
+  const caveats = report.findings.filter((finding) => !finding.advice);
+  const missing = caveats.filter((finding) => finding.severity === "missing");
+  const others = caveats.filter((finding) => finding.severity !== "missing").map(caveatItem);
+  const more = others.splice(MOST_NOTES);
+  return [
+    tiles(),
+    missing.length > 0 && card("This result is partial", missing.map(caveatItem)),
+    card("Findings", advice.length ? advice.map(adviceItem) : note("The evidence in this capture points to none of the causes that Argus looks for.")),
+    chosen() ? regionsCard(chosen(), OVERVIEW) : report.system.length ? treeCard() : report.summaries.map(importedCard),
+    others.length > 0 && card("About the evidence", others, more.length > 0 && h("details", null, h("summary", null, `${more.length} more`), more)),
+    card("Left out of this page", report.leftOut.length ? report.leftOut.map((text) => h("p", null, text)) : note("Nothing was cut to keep the page small.")),
+  ];
+}

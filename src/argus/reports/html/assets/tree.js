@@ -1,0 +1,100 @@
+// One tree, from the host's regions through their kernels to the regions in those.
+const TREE_COLUMNS = [
+  ["kernels", "gpu.kernels"], ["graphs", "gpu.graph_time"], ["copies", "gpu.copy_time"], ["GPU idle", "gpu.idle_time"],
+  ["exposed comm.", "comm.exposed_time"], ["critical", "critical.time"], ["host", "host.time"],
+];
+const OPEN_ROWS = 30, CHILDREN_AT_ONCE = 40;
+let treeRoot = null;
+
+function grownTree() {
+  const make = (name, path, parent) =>
+    ({ name, path, parent, depth: parent ? parent.depth + 1 : 0, children: new Map(), rows: new Map(), limit: CHILDREN_AT_ONCE });
+  const root = make("all", "", null);
+  const descend = (from, names) => names.reduce((node, name) => {
+    if (!node.children.has(name)) node.children.set(name, make(name, node.path ? `${node.path}/${name}` : name, node));
+    return node.children.get(name);
+  }, from);
+  const count = (leaf, m, above) => {
+    const signal = m.signal.split(".").slice(0, 2).join(".");
+    for (let node = leaf; node !== above; node = node.parent) {
+      if (!node.rows.has(signal)) node.rows.set(signal, []);
+      node.rows.get(signal).push(m);
+    }
+  };
+  for (const m of report.system) count(descend(root, m.region.split("/")), m, null);
+  for (const [path, sections] of groupBy(report.sections, (section) => section.path)) {
+    for (const [n, section] of sections.entries()) {
+      const variant = sections.length > 1 ? [`${n + 1}: ${section.facts.join(DOT)}`] : [];
+      const kernel = Object.assign(descend(root, [...path.split("/"), ...variant]), { section });
+      for (const region of section.regions.filter((name) => section.signals(name).size)) {
+        const node = Object.assign(descend(kernel, region.split("/")), { colour: regionColour(section, region) });
+        for (const signal of ["time.share", "pc.samples", "sass.instructions"]) {
+          if (section.signals(region).has(signal)) count(node, section.signals(region).get(signal), kernel);
+        }
+      }
+      for (let node = kernel; node && section === report.sections[0]; node = node.parent) node.isOpen = true;
+    }
+  }
+  for (let node = root, rows = 0; node && rows < OPEN_ROWS; node = childrenOf(node)[0]) {
+    node.isOpen = true;
+    rows += node.children.size;
+  }
+  return root;
+}
+
+function totalOf(node, signal) {
+  node.totals ??= new Map();
+  if (!node.totals.has(signal)) node.totals.set(signal, summed(node.rows.get(signal) ?? [], node.path || "(all)"));
+  return node.totals.get(signal);
+}
+
+function childrenOf(node) {
+  const more = (a, b, signal) => (totalOf(b, signal)?.value ?? 0) - (totalOf(a, signal)?.value ?? 0);
+  return [...node.children.values()].sort((a, b) => more(a, b, "gpu.kernel_time") || more(a, b, "host.time"));
+}
+
+function visibleNodes(node) {
+  const children = node.isOpen ? childrenOf(node) : [];
+  const rest = children.length > node.limit ? [{ of: node, depth: node.depth + 1, rows: new Map() }] : [];
+  return [node, ...children.slice(0, node.limit).flatMap(visibleNodes), ...rest];
+}
+
+function treeCard() {
+  const root = (treeRoot ??= grownTree()), holder = h("div");
+  const update = (node, changes) => {
+    Object.assign(node, changes);
+    draw();
+    node.toggle.focus({ preventScroll: true });
+  };
+  const name = (node) => {
+    const indent = { style: { paddingLeft: `${16 * node.depth}px` } };
+    if (node.of) {
+      const more = () => update(node.of, { limit: node.of.limit * 4 });
+      return h("div", indent, link(more, `${whole(node.of.children.size - node.of.limit)} more`));
+    }
+    const onkeydown = (event) => {
+      const toggles = [...holder.querySelectorAll(".toggle")], step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+      if (step) toggles[toggles.indexOf(node.toggle) + step]?.focus();
+      else if (event.key === "ArrowLeft" || event.key === "ArrowRight") update(node, { isOpen: event.key === "ArrowRight" });
+      else return;
+      event.preventDefault();
+    };
+    const expanded = node.children.size ? String(Boolean(node.isOpen)) : null;
+    const attributes = { "aria-expanded": expanded, onkeydown, onclick: () => update(node, { isOpen: !node.isOpen }) };
+    node.toggle = h("button.toggle", attributes, node.colour && swatch(node.colour), clipped(node.name));
+    const { section } = node;
+    return h("div", indent, node.toggle, section && section !== chosen() && link(() => go("regions", { section }), "choose"));
+  };
+  const cell = (signal) => (node) => (totalOf(node, signal)?.high ? number(totalOf(node, signal)) : null);
+  const share = (node) =>
+    bar(totalOf(node, "gpu.kernel_time"), totalOf(root, "gpu.kernel_time")?.value, "var(--accent)") ??
+    bar(totalOf(node, "time.share"), 1, node.colour ?? PALETTE[0]);
+  const draw = () => fill(holder, table([
+    ["region", name], ["kernel time", cell("gpu.kernel_time"), "number"], ["of kernel", cell("time.share"), "number"], ["", share],
+    ...[...TREE_COLUMNS, ["samples", "pc.samples"], ["SASS", "sass.instructions"]].map(([title, signal]) => [title, cell(signal), "number"]),
+  ], visibleNodes(root)));
+  draw();
+  return card("Region tree", holder, note(
+    "Rows include those below them, summed over ranks. Of kernel: the share of its warps' cycles, from other runs than the times above it." +
+    (report.system.length ? "" : " `argus run --signals timeline` adds host regions and kernel times.")));
+}

@@ -1,0 +1,54 @@
+// Reads what packing.py and lanes.py wrote. A block is inflated when a panel first needs it.
+async function inflated(id) {
+  const text = atob(byId(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let n = 0; n < text.length; n++) bytes[n] = text.charCodeAt(n);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
+}
+
+const unpackJson = async (id) => (await inflated(id)).json();
+
+// Gives the view its columns, with `start` and `end`, and each lane its `first` row.
+async function unpackLanes(view) {
+  if (view.columns) return;
+  const bytes = new Uint8Array(await (await inflated(view.block)).arrayBuffer());
+  const columns = {};
+  let at = 0;
+  for (const [name, width] of Object.entries(view.widths)) {
+    const column = (columns[name] = new Float64Array(view.count));
+    for (let scale = 1; scale < 256 ** width; scale *= 256) {
+      for (let n = 0; n < column.length; n++) column[n] += bytes[at++] * scale;
+    }
+    for (let n = 0; n < column.length; n++) column[n] = column[n] % 2 ? -(column[n] + 1) / 2 : column[n] / 2;
+  }
+  const { gap: start, length: end, ...others } = columns;
+  for (let n = 0, time = 0; n < view.count; n++) {
+    start[n] = time += start[n];
+    end[n] = time += end[n];
+  }
+  view.lanes.reduce((first, lane) => (lane.first = first) + lane.count, 0);
+  view.columns = { start, end, ...others };
+}
+
+const measurement = ([region, kernel, signal, value, unit, low, high, attribution, context, run]) =>
+  ({ region, kernel, signal, value, unit, low, high, attribution, context, run });
+
+// For each region path, its measurement of each signal. Only counts come more than once, by rank or by scope.
+function indexed(rows) {
+  const bySignal = (own) => new Map([...groupBy(own, (m) => m.signal)].map(([name, each]) => [name, summed(each)]));
+  return new Map([...groupBy(rows, (m) => m.region)].map(([region, own]) => [region, bySignal(own)]));
+}
+
+async function unpackReport() {
+  const report = await unpackJson("data");
+  report.system = report.system.map(measurement);
+  report.scoped = report.scoped.map(measurement);
+  report.runById = new Map(report.runs.map((run) => [run.id, run]));
+  for (const part of [...report.sections, ...report.summaries]) part.rows = part.rows.map(measurement);
+  for (const section of report.sections) {
+    const index = indexed(section.rows);
+    section.bySm = section.bySm.map(measurement);
+    section.signals = (region) => index.get(region ? `${section.path}/${region}` : section.path) ?? new Map();
+  }
+  return report;
+}

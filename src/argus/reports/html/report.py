@@ -1,0 +1,157 @@
+"""Gathers what the page shows, within limits that keep it small, and notes what those leave out."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from argus.analysis.join import Joined, Section
+from argus.analysis.subject import SubjectJoin
+from argus.analysis.system.join import System
+from argus.capture.manifest import Manifest
+from argus.capture.store import Capture
+from argus.model import signals
+from argus.model.request import Observation
+from argus.model.runs import Measurement
+from argus.model.scopes import Dimension
+from argus.reports import tables
+from argus.reports.html import code, packing, program, traces
+from argus.reports.html.apart import apart
+from argus.reports.html.packing import Json
+from argus.reports.html.page import asset, page
+
+MOST_SECTIONS, MOST_HEAT_MAPS, MOST_PLACES, MOST_SCOPED, MOST_LINES = 100, 12, 4000, 30_000, 200_000
+_OTHER_PLACES = "(other places)"
+_SCRIPTS = "dom unpack numbers details summary tree regions lanes timeline heat stalls roofline code plan data app"
+_BODY = (
+    '<nav id="tabs"></nav><div id="panel"><p class="note">This report needs JavaScript.</p></div>'
+    '<aside id="details" aria-live="polite" hidden></aside><div id="tip" hidden></div>'
+)
+
+
+def _rows(measurements: Iterable[Measurement]) -> list[tuple[object, ...]]:
+    """In the order of the fields."""
+    return [tuple(vars(measurement).values()) for measurement in measurements]
+
+
+def _heaviest_first(joined: Joined) -> list[Section]:
+    time_ns: Counter[str] = Counter()
+    for m in joined.system.overview if joined.system else ():
+        time_ns[m.region] += int(m.value) * (m.signal == "gpu.kernel_time")
+
+    def weight(section: Section) -> tuple[float, float]:
+        return time_ns[section.subject.path("")], next((r.duration_ns for r in section.runs if r.duration_ns), 0)
+
+    return sorted(joined.sections, key=weight, reverse=True)
+
+
+def _by_sm(capture: Capture, section: Section) -> list[Measurement]:
+    regions = {m.region for m in section.overview if m.signal.startswith("time.")}
+    if not regions or not section.launches:
+        return []
+    scope = Dimension("launch", min(section.launches), max(section.launches) + 1)
+    joined = SubjectJoin(capture, section.subject)
+    joined.stored = [replace(r, visits=tuple(v for v in r.visits if scope.holds(v.launch))) for r in joined.stored]
+    found = joined.measurements(Observation(signals=("time.mean", "time.warps"), scope=(Dimension("sm"),)))
+    return [m for m in found if m.region in regions]
+
+
+def _places(system: System, left_out: list[str]) -> Sequence[Measurement]:
+    """The lightest places of a huge tree become one, so that its totals stay true."""
+    time_ns: Counter[str] = Counter()
+    for m in system.overview:
+        time_ns[m.region] += int(m.value) * (m.unit == "ns")
+    if len(time_ns) <= MOST_PLACES:
+        return system.overview
+    kept = dict(time_ns.most_common(MOST_PLACES))
+    sums: dict[tuple[str, str], Measurement] = {}
+    for m in (m for m in system.overview if m.region not in kept):
+        nothing = replace(m, region=_OTHER_PLACES, kernel=None, value=0, low=0, high=0, attribution="derived")
+        before = sums.get((m.signal, m.run), nothing)
+        ends = before.value + m.value, before.low + m.low, before.high + m.high
+        sums[m.signal, m.run] = replace(before, value=ends[0], low=ends[1], high=ends[2])
+    left_out.append(f"The tree sums its {len(time_ns) - MOST_PLACES:,} lightest places as {_OTHER_PLACES}.")
+    return [*(m for m in system.overview if m.region in kept), *sums.values()]
+
+
+def _section(section: Section, joined: Joined, manifest: Manifest) -> Json:
+    timelines = joined.system.runs[:1] if joined.system else ()
+    return {
+        "path": section.subject.path(""),
+        "kernel": section.subject.kernel,
+        "facts": tables.title(section).removeprefix(section.subject.path("")).split("  |  ")[1:],
+        "regions": section.regions,
+        "marks": section.build.regions,
+        "build": section.build.id,
+        "launches": section.launches,
+        "coverage": section.coverage,
+        "runs": [run.id for run in section.runs],
+        "apart": apart([*section.runs, *timelines], manifest.request),
+        "rows": _rows(section.overview),
+        "bySm": [],
+    }
+
+
+def _code(sections: Sequence[Section], left_out: list[str]) -> dict[str, str]:
+    """The block of each build that there is room for."""
+    blocks: dict[str, str] = {}
+    room, missed = MOST_LINES, 0
+    for section in {s.build.id: s for s in sections if s.listings}.values():
+        if room > 0 and (lines := code.size(described := code.code(section))) <= room:
+            room -= lines
+            blocks[section.build.id] = packing.block(f"code-{len(blocks)}", msgspec.json.encode(described))
+        else:
+            missed += 1
+    if missed:
+        left_out.append(f"The code of {missed:,} builds is over {MOST_LINES:,} lines in all. --kernel selects one.")
+    return blocks
+
+
+def _scoped(joined: Joined, left_out: list[str]) -> list[Measurement]:
+    parts: list[Section | System] = [*joined.sections, *([joined.system] if joined.system else [])]
+    scoped = [m for part in parts for m in part.grouped if set(m.context) - {"kernel"}]
+    if len(scoped) > MOST_SCOPED:
+        left_out.append(f"Data has the first {MOST_SCOPED:,} of {len(scoped):,} rows by scope. --format csv has all.")
+    return scoped[:MOST_SCOPED]
+
+
+def report(joined: Joined) -> str:
+    capture, system = joined.capture, joined.system
+    manifest = capture.manifest if capture else Manifest()
+    left_out: list[str] = []
+    sections = _heaviest_first(joined)[:MOST_SECTIONS]
+    if more := len(joined.sections) - len(sections):
+        left_out.append(f"The {more:,} lightest kernel tables are left out. --kernel and --region select them.")
+    described = [_section(section, joined, manifest) for section in sections]
+    timed = [n for n, section in enumerate(sections) if any(m.signal.startswith("time.") for m in section.overview)]
+    for number in timed[:MOST_HEAT_MAPS]:
+        described[number]["bySm"] = _rows(_by_sm(capture, sections[number])) if capture else []
+    if len(timed) > MOST_HEAT_MAPS:
+        left_out.append(f"Only the {MOST_HEAT_MAPS} heaviest kernel tables have a heat map. --kernel selects others.")
+    programs = list(program.views(capture, system.runs, left_out)) if capture and system else []
+    traced, builds = list(traces.views(sections, left_out)), _code(sections, left_out)
+    data = {
+        "argus": manifest.argus,
+        "command": shlex.join(manifest.command),
+        "runs": joined.runs,
+        "findings": joined.findings,
+        "signals": [(s.stem, s.stem != s.name, s.meaning) for g in signals.GROUPS.values() for s in g.signals],
+        "sections": described,
+        "system": _rows(_places(system, left_out)) if system else [],
+        "summaries": [{"run": each.run.id, "rows": _rows(each.grouped)} for each in joined.summaries],
+        "scoped": _rows(_scoped(joined, left_out)),
+        "programs": [view for view, _ in programs],
+        "traces": [view for view, _ in traced],
+        "builds": list(builds),
+        "leftOut": left_out,
+    }
+    blocks = [packing.block("data", msgspec.json.encode(data)), *builds.values()]
+    blocks += [block for _, block in (*programs, *traced)]
+    names = [run.source for run in joined.runs if run.source] or [section.subject.kernel for section in sections]
+    title = shlex.join(manifest.command) or ", ".join(dict.fromkeys(names)) or "capture"
+    script = "".join(asset(f"{name}.js") for name in _SCRIPTS.split())
+    return page(title, _BODY + "\n".join(blocks), css=asset("report.css"), script=script)
