@@ -130,7 +130,11 @@ def add_running(parser: argparse.ArgumentParser) -> None:
 
 
 def add_format(parser: argparse.ArgumentParser, choices: tuple[str, ...] = formats.FORMATS) -> None:
-    parser.add_argument("--format", choices=choices, default="text")
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--format", choices=choices, default="text")
+    if "brief" in choices:
+        what = "a digest of at most 2 KB, for agents"
+        group.add_argument("--brief", dest="format", action="store_const", const="brief", default="text", help=what)
 
 
 def request_from(arguments: argparse.Namespace) -> Request:
@@ -155,6 +159,9 @@ def request_from(arguments: argparse.Namespace) -> Request:
 
 def show(joined: Joined, name: str, file: Path | None = None) -> int:
     """Renders a report, and returns the exit status. Findings that it has no place for go to stderr."""
+    if name == "html" and file is None and sys.stdout.isatty() and joined.capture and joined.capture.folder:
+        file = joined.capture.folder / "report.html"
+        progress(f"a page is no use in a terminal, so it goes to {file}")
     text = formats.render(joined, name, terminal=file is None and sys.stdout.isatty())
     if file is None:
         sys.stdout.write(text)
@@ -163,7 +170,7 @@ def show(joined: Joined, name: str, file: Path | None = None) -> int:
             file.write_text(text, encoding="utf-8")
         except OSError as error:
             raise ArgusError(f"{file} can't be written: {error.strerror}.") from error
-    if name != "text" or file:
+    if name not in ("text", "brief") or file:
         for finding in joined.findings:
             if finding.severity != "note":
                 progress(printable(f"{finding.severity}: {finding.message}"))

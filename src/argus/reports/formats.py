@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from argus.analysis.join import Joined
 
-FORMATS = ("text", "json", "csv", "html", "trace")
+FORMATS = ("text", "json", "csv", "html", "trace", "brief")
 # Their `render` returns bytes, so only `argus report` offers them.
 BINARY_FORMATS = ("perfetto",)
 
