@@ -1,0 +1,29 @@
+"""Serve coding agents over stdio, by the Model Context Protocol. Its `measure` runs any command that it is given."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+
+from argus.model.errors import EXIT_DONE, ArgusError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--read-only", action="store_true", help="offer only the tools that run no command")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    try:
+        import mcp.server.mcpserver  # noqa: F401
+    except ImportError as error:
+        raise ArgusError(
+            f"argus mcp needs version 2 of the MCP SDK ({error}): `pip install 'argus-gpu[mcp]'`."
+        ) from error
+
+    from argus.cli.serving.server import build
+
+    # Unwinding would wait for the thread that reads stdin. A job's keeper ends the job when this process is gone.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    build(read_only=arguments.read_only).run("stdio")
+    return EXIT_DONE
