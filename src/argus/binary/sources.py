@@ -63,7 +63,8 @@ def locate(cubin: Cubin | None, frames: Iterable[Frame], loaded: Sequence[Source
     live = [Outline(source) for source in loaded]
     # Marked helpers that left no instruction are named nowhere in the cubin.
     located = Located({outline.source.path: [outline] for outline in live})
-    full_names = [name for name in by_file if os.path.dirname(name)]
+    # IPython's terminal names a cell `<ipython-input-...>`, with no folder.
+    full_names = [name for name in by_file if os.path.dirname(name) or name.startswith("<")]
     for name in full_names + [name for name in by_file if name and name not in full_names]:
         if name in located.files:
             continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
@@ -15,8 +14,7 @@ from argus.model.errors import ArgusError
 from argus.model.findings import Finding
 from argus.model.runs import Measurement, Run
 from argus.model.scopes import DIMENSIONS, ROLE, TAG
-from argus.reports import brief, formats
-from argus.reports.document import document
+from argus.reports import brief, formats, notebook
 
 if TYPE_CHECKING:
     import pandas
@@ -80,20 +78,4 @@ class Report:
         return str(self)
 
     def _repr_html_(self) -> str:
-        def tag(name: str, text: str) -> str:
-            indent = len(text) - len(text.lstrip(" "))
-            return f"<{name}>{'&nbsp;' * 2 * indent}{html.escape(text[indent:])}</{name}>"
-
-        parts = ["<style>table.argus tr > :first-child { text-align: left }</style>"]
-        for table in document(self._joined):
-            rows = [
-                [tag("th", cell) for cell in table.header],
-                *([tag("td", cell) for cell in row] for row in table.rows),
-            ]
-            body = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
-            parts += [
-                tag("h4", table.title),
-                f'<table class="argus">{body}</table>',
-                *(tag("p", note) for note in table.notes),
-            ]
-        return "\n".join(parts + [tag("p", f"{finding.severity}: {finding.message}") for finding in self.findings])
+        return notebook.render(self._joined)
