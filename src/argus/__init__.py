@@ -10,15 +10,18 @@ from argus.model.errors import ArgusError
 from argus.model.version import __version__
 
 if TYPE_CHECKING:
-    from argus.api import load, measure
+    from argus.api import diff, load, measure
     from argus.model.request import observe
+    from argus.reports.diff import Diff
     from argus.reports.report import Report
 
 __all__ = [
     "ArgusError",
+    "Diff",
     "Report",
     "__version__",
     "begin",
+    "diff",
     "end",
     "load",
     "measure",
@@ -31,6 +34,8 @@ __all__ = [
 
 # A program that only has markers shouldn't pay for the rest.
 _LAZY = {
+    "diff": "argus.api",
+    "Diff": "argus.reports.diff",
     "load": "argus.api",
     "measure": "argus.api",
     "observe": "argus.model.request",

@@ -10,8 +10,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from argus.cli import demo, doctor, import_, include_dir, inspect, plan, report, run, signals
+from argus.cli import demo, diff, doctor, import_, include_dir, inspect, plan, report, run, signals
 from argus.model.errors import EXIT_BAD_INPUT, EXIT_DONE, ArgusError, suggestion
+from argus.model.printable import printable
 from argus.model.version import __version__
 
 VERBS = {
@@ -20,6 +21,7 @@ VERBS = {
     "inspect": inspect,
     "import": import_,
     "report": report,
+    "diff": diff,
     "doctor": doctor,
     "signals": signals,
     "demo": demo,
@@ -62,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = VERBS[arguments.verb].execute(arguments)
         sys.stdout.flush()
     except ArgusError as error:
-        print(f"argus: {error}", file=sys.stderr)
+        print("argus:", printable(str(error), keep="\n\t"), file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print("argus: interrupted. A capture keeps the runs that had finished.", file=sys.stderr)

@@ -27,9 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("stray", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
+def numbers() -> list[str]:
+    """The names of the numbered captures, oldest first."""
+    return sorted((entry.name for entry in CAPTURES.glob("*") if entry.name.isdecimal()), key=int)
+
+
 def _numbered() -> Path:
-    taken = [int(entry.name) for entry in CAPTURES.glob("*") if entry.name.isdecimal()]
-    return CAPTURES / str(max(taken, default=0) + 1)
+    return CAPTURES / str(max(map(int, numbers()), default=0) + 1)
 
 
 def _check_isolated(arguments: argparse.Namespace, request: Request, command: tuple[str, ...]) -> None:

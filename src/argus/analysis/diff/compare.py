@@ -1,0 +1,115 @@
+"""Compares two captures, or two sets of captures from separate processes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from argus.analysis.diff import conditions, entries, kernels, matching, timelines
+from argus.analysis.diff.measured import Measured
+from argus.analysis.diff.noise import FEWEST_REPEATS, Estimate
+from argus.analysis.diff.trials import Trial, across_processes, judge
+from argus.analysis.summaries import summarised
+from argus.analysis.system.join import SystemJoin
+from argus.capture.store import Capture
+from argus.model.changes import CYCLES, KERNEL_TIME, Change, Comparison
+from argus.model.errors import InputError, suggestion
+from argus.model.findings import Finding
+from argus.model.request import Observation
+from argus.model.runs import Measurement
+
+
+class _Side:
+    """`missing` says what the capture should have, and hasn't."""
+
+    def __init__(self, capture: Capture) -> None:
+        self.manifest = manifest = capture.manifest
+        self.kernels = [Measured(capture, subject) for subject in manifest.subjects.values()]
+        system = SystemJoin(capture)
+        self.timeline = entries.repeats(system.processes)
+        self.ranks = {each.rank for each in self.kernels} | {each.rank for each in self.timeline}
+        found = [*manifest.findings, *system.findings(is_demanded=True)]
+        files = summarised(capture, [Observation(signals=(KERNEL_TIME, CYCLES))], found)
+        self.totals = [measurement for file in files for measurement in file.grouped]
+        self.missing = [finding.message for finding in found if finding.severity == "missing"]
+        self.missing += ["its job didn't finish."] * (not manifest.finished)
+
+
+def _totals(before: Sequence[Measurement], after: Sequence[Measurement]) -> Iterator[Trial]:
+    for old, new in matching.pairs(before, after, lambda each: (each.region, each.signal)):
+        either = new or old
+        assert either
+        runs = old.run if old else None, new.run if new else None
+        row = Change(either.region, either.kernel, either.signal, either.unit, per="(all)", runs=runs)
+        if old and new:
+            yield Trial(row, Estimate(old.value, 1), Estimate(new.value, 1))
+        else:
+            yield Trial(
+                replace(row, verdict="added", after=new.value)
+                if new
+                else replace(row, verdict="removed", before=either.value)
+            )
+
+
+def _trials(old: _Side, new: _Side, view: Observation, findings: list[Finding]) -> Iterator[Trial]:
+    by_rank = max(len(old.ranks), len(new.ranks)) > 1
+    findings += conditions.of_captures(old.manifest, new.manifest)
+    for name, side in zip(conditions.SIDES, (old, new), strict=True):
+        findings += [Finding("partial", "missing", f"{name} is partial: {message}") for message in side.missing]
+    for was, now in kernels.pairs(old.kernels, new.kernels, by_rank=by_rank):
+        found = list(kernels.trials(was, now, by_rank=by_rank))
+        if was and now and any(_is_wanted(trial.row, view) for trial in found):
+            findings += conditions.of_kernels(was, now)
+        if not (was and now) and found[0].row.kernel in (old if now else new).manifest.coverage:
+            note = "the other program launches a kernel of this name too, which wasn't measured or can't be matched"
+            found[0] = Trial(replace(found[0].row, note=note))
+        yield from found
+    if old.manifest.timelines and new.manifest.timelines:
+        yield from timelines.trials(old.timeline, new.timeline, by_rank=by_rank)
+    yield from _totals(old.totals, new.totals)
+
+
+def _is_wanted(row: Change, view: Observation) -> bool:
+    paths = [row.region, *(str(detail.before) for detail in row.details if detail.signal == "name")]
+    is_kernel = view.wants_kernel(row.kernel) if row.kernel else not view.kernels
+    return is_kernel and any(map(view.wants_region, paths))
+
+
+def _check(rows: Sequence[Change], view: Observation) -> None:
+    """Each pattern must match: a mistyped one would let a gate pass."""
+    for pattern in view.kernels:
+        if not any(_is_wanted(row, Observation(kernels=(pattern,))) for row in rows):
+            known = (row.kernel for row in rows if row.kernel)
+            raise InputError(f'no kernel of either capture matches "{pattern}". {suggestion(pattern, known)}')
+    for pattern in view.regions:
+        if not any(_is_wanted(row, replace(view, regions=(pattern,))) for row in rows):
+            known = (part for row in rows for part in row.region.split("/"))
+            raise InputError(f'no region of either capture matches "{pattern}". {suggestion(pattern, known)}')
+
+
+def compare(
+    before: Sequence[Capture], after: Sequence[Capture], names: tuple[str, str], view: Observation, drift: float | None
+) -> Comparison:
+    """`view` selects regions and kernels. `drift` replaces the share that is assumed between processes."""
+    findings: list[Finding] = []
+    if max(len(before), len(after)) > 1 and min(len(before), len(after)) < FEWEST_REPEATS:
+        message = f"drift is measured from {FEWEST_REPEATS} captures a side or more, so only the first of each is used."
+        findings.append(Finding("few_processes", "warning", message))
+        before, after = before[:1], after[:1]
+    old, new = [*map(_Side, before)], [*map(_Side, after)]
+    rows: dict[tuple[object, ...], list[Trial]] = {}
+    for turn in range(max(len(old), len(new))):
+        seen = Counter[tuple[object, ...]]()
+        for trial in _trials(old[turn % len(old)], new[turn % len(new)], view, findings):
+            seen[key := (trial.row.rank, trial.row.region, trial.row.signal, trial.row.per)] += 1
+            rows.setdefault((*key, seen[key]), []).append(trial)
+    trials = [across_processes(each, (len(old), len(new))) for each in rows.values()]
+    _check([trial.row for trial in trials], view)
+    changes = judge([trial for trial in trials if _is_wanted(trial.row, view)], drift)
+    if not changes:
+        findings.append(Finding("nothing_compared", "missing", "the captures have nothing that can be compared."))
+    ordered = sorted(
+        dict.fromkeys(findings), key=lambda finding: ("missing", "warning", "note").index(finding.severity)
+    )
+    return Comparison(*names, tuple(changes), tuple(ordered))

@@ -1,0 +1,151 @@
+"""The repeats that a capture has of one kernel."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from argus.analysis import bounds
+from argus.analysis.counts import Values
+from argus.analysis.diff import noise
+from argus.analysis.diff.noise import Estimate
+from argus.analysis.subject import SubjectJoin
+from argus.capture.instructions import Listed
+from argus.model.regions import AMBIGUOUS
+from argus.model.request import Observation
+from argus.model.runs import Measurement, StoredRun, Variant
+
+_EXPLAINING = Observation(signals=("compiler", "stalls", "instructions", "memory"))
+_FEWEST_SAMPLES = 100
+Tally = Counter[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A region's windows. `replays` has their cycles in each replay of each launch, and `lives` those of all windows.
+
+    `foreign` and `stray` count, by owner and mnemonic, others' instructions in them and the region's own outside.
+    `excess` is the share of `lives` by which they exceed the region's own cycles, by PC samples, and its standard
+    error. `factors` are the report's bounds over its value. `exposure` is their share that may wait for memory.
+    """
+
+    run: StoredRun
+    variant: Variant
+    replays: list[NDArray[np.float64]]
+    lives: list[NDArray[np.float64]]
+    is_whole: bool
+    slowdown: float
+    foreign: Tally
+    stray: Tally
+    excess: tuple[float, float] | None
+    factors: tuple[float, float]
+    exposure: float
+
+    @cached_property
+    def cycles(self) -> Estimate:
+        return noise.of_launches(self.replays)
+
+    @cached_property
+    def life(self) -> Estimate:
+        return noise.of_launches(self.lives)
+
+
+def _tally(rows: list[Listed], chosen: NDArray[np.bool_]) -> Tally:
+    return Counter((rows[at].owner.region, rows[at].instruction.mnemonic) for at in chosen.nonzero()[0].tolist())
+
+
+def _excess(
+    shares: NDArray[np.float64], inside: NDArray[np.bool_], column: int, own: NDArray[np.bool_], samples: Values
+) -> tuple[float, float]:
+    taken, owned = inside @ samples, (inside & own) @ samples
+    # One sample more on each side keeps the error honest where a window has few. Without a mixture there is none.
+    eased = (owned + 1) / (taken + 2)
+    is_mixed = (inside & own).any(axis=1) & (inside & ~own).any(axis=1)
+    parts = np.where(is_mixed, owned / np.maximum(taken, 1), (inside & own).any(axis=1))
+    variance = (shares**2 * eased * (1 - eased) / (taken + 1) * is_mixed).sum()
+    return float(shares[column] - shares @ parts), float(np.sqrt(variance))
+
+
+class Measured(SubjectJoin):
+    @property
+    def rank(self) -> int:
+        return self.subject.launches[0].key.rank if self.subject.launches else 0
+
+    @cached_property
+    def clock(self) -> tuple[StoredRun, Estimate] | None:
+        """The untouched kernel's duration: from clean replays, or else as Nsight Compute timed its launches."""
+        if self._reference and any(visit.durations_ns for visit in self._reference.visits):
+            return self._reference, noise.of_launches(visit.durations_ns for visit in self._reference.visits)
+        for run in self.stored:
+            durations = [visit.facts["duration_ns"] for visit in run.visits if "duration_ns" in visit.facts]
+            if durations and not run.variant and not run.cut:
+                return run, noise.of_repeats(durations)
+        return None
+
+    @cached_property
+    def signals_of(self) -> dict[str, dict[str, Measurement]]:
+        """By region below the kernel."""
+        found: dict[str, dict[str, Measurement]] = {region: {} for region in self.regions}
+        names = {self.subject.path(region): region for region in self.regions}
+        for measurement in self.measurements(_EXPLAINING):
+            found[names[measurement.region]][measurement.signal] = measurement
+        return found
+
+    @cached_property
+    def instructions(self) -> Tally:
+        return Counter((row.owner.region, row.instruction.mnemonic) for row in self.listing if row.windows)
+
+    @cached_property
+    def _exposed(self) -> NDArray[np.bool_]:
+        """The instructions at which a warp may wait for memory, or for a warp that does."""
+        waits = (bool(row.waits_for) or row.instruction.reaches_global_memory for row in self.listing)
+        return np.logical_and(list(waits), [row.instruction.mnemonic != "WARPGROUP" for row in self.listing])
+
+    def _exposure(self, chosen: NDArray[np.bool_]) -> float:
+        samples = self._evidence(self.counted).samples if self.counted else None
+        if samples is not None and (count := samples[:-1][chosen].sum()) >= _FEWEST_SAMPLES:
+            return float(samples[:-1][chosen & self._exposed].sum() / count)
+        return float((chosen & self._exposed).any())
+
+    @cached_property
+    def exposure(self) -> float:
+        """The share of its warps' time that may be a wait for memory."""
+        whole = self._exposure(np.ones(len(self.listing), bool))
+        calm = sum((1 - w.exposure) * w.cycles.value / (w.life.value or 1) for w in self.windows.values())
+        return max(min(whole, 1 - calm), 0.0)
+
+    @cached_property
+    def windows(self) -> dict[str, Window]:
+        """Of the regions that probes timed."""
+        found = {}
+        for region in self.regions:
+            name = self._timed_by(region, traced=False)
+            run = self._capture.manifest.runs[name] if name else None
+            if run and run.variant and region in run.variant.columns and all(visit.totals for visit in run.visits):
+                found[region] = self._window(region, run, run.variant)
+        return found
+
+    def _window(self, region: str, run: StoredRun, variant: Variant) -> Window:
+        timing, listing, column = self.timings[run.id], list(self._listing_of(run)), variant.columns.index(region)
+        totals = [np.array(visit.totals, np.float64)[:, : len(variant.columns)] for visit in run.visits]
+        inside = bounds.membership(listing, variant.columns)
+        own = np.array([row.owner.region == region != AMBIGUOUS for row in listing])
+        samples, verdict = self._evidence(run).samples, self.runs[run.id].disturbance
+        ctas = self.subject.shape.ctas if self.subject.shape else 0
+        return Window(
+            run,
+            variant,
+            [each[:, column] for each in totals],
+            [each.sum(axis=1) for each in totals],
+            run.id not in self._slices or self._slices[run.id].stack(run.visits).holds_all((), ctas, False),
+            (verdict and verdict.slowdown) or 1.0,
+            _tally(listing, inside[column] & ~own),
+            _tally(listing, inside.any(axis=0) & ~inside[column] & own),
+            None if samples is None else _excess(timing.shares, inside, column, own, samples[:-1]),
+            timing.factors(region),
+            self._exposure(inside[column]),
+        )

@@ -1,0 +1,82 @@
+"""Compare two captures region by region, against their noise. Needs no GPU."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from argus.cli import options
+from argus.cli.run import CAPTURES, numbers
+from argus.model.errors import EXIT_DONE, EXIT_FAILED, EXIT_PARTIAL, InputError
+from argus.model.printable import printable
+
+_STATUSES = {"passed": EXIT_DONE, "failed": EXIT_FAILED, "undecided": EXIT_PARTIAL}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "argus diff [options] [A B]"
+    parser.add_argument(
+        "captures",
+        nargs="*",
+        metavar="A B",
+        help=f"each a capture, its number in {CAPTURES}, or a folder of captures of one program (the last two numbers)",
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write here instead of to stdout")
+    parser.add_argument("--region", action="append", metavar="GLOB", help="only these regions, and those inside them")
+    parser.add_argument("--kernel", action="append", metavar="GLOB", help="only these kernels")
+    parser.add_argument(
+        "--fail-if-slower",
+        type=options._fraction,
+        metavar="P%",
+        help="exit with 1 on a significant slowdown above this, and with 3 if that can't be told",
+    )
+    parser.add_argument(
+        "--drift", type=options._fraction, metavar="P%", help="how far two processes may differ, if you know better"
+    )
+    parser.add_argument("--brief", action="store_true", help="a digest as text, in at most 2 KB")
+    options.add_format(parser, ("text", "json", "html"))
+
+
+def _folders(words: list[str]) -> list[Path]:
+    if not words:
+        if len(last := numbers()[-2:]) < 2:
+            found = "only one numbered capture" if last else "no numbered captures"
+            raise InputError(f"{CAPTURES} has {found}. Use `argus run` twice without -o, or name two: argus diff A B.")
+        return [CAPTURES / name for name in last]
+    if len(words) != 2:
+        raise InputError(f"argus diff takes two captures, or none for the last two, and got {len(words)}.")
+    return [CAPTURES / word if word.isdecimal() and not Path(word).exists() else Path(word) for word in words]
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.brief and arguments.format != "text":
+        raise InputError(f"--brief is text, so it can't have --format {arguments.format}.")
+    before, after = _folders(arguments.captures)
+
+    from argus.api import diff
+
+    result = diff(before, after, region=arguments.region, kernel=arguments.kernel, drift=arguments.drift)
+    gate = None if arguments.fail_if_slower is None else result.gate(arguments.fail_if_slower)
+    file, is_terminal = arguments.output, arguments.output is None and sys.stdout.isatty()
+    text = result.brief(gate) if arguments.brief else result.render(arguments.format, gate, terminal=is_terminal)
+    status = _STATUSES[gate.outcome] if gate else EXIT_PARTIAL if result.partial else EXIT_DONE
+    try:
+        if file:
+            file.write_text(text, encoding="utf-8")
+        else:
+            print(text, end="", flush=True)
+    except BrokenPipeError:  # `| head` mustn't turn a failure into a pass
+        if status == EXIT_DONE:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        raise InputError(f"{file or 'the output'} can't be written: {error.strerror}.") from error
+    if file or arguments.format != "text":
+        for finding in result.findings:
+            if finding.severity != "note":
+                options.progress(printable(f"{finding.severity}: {finding.message}"))
+    if gate and (file or arguments.format != "text" or status != EXIT_DONE):
+        options.progress(printable(f"{gate.outcome}: {gate.message}"))
+    return status

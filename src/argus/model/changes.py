@@ -1,0 +1,85 @@
+"""What a comparison of two captures finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from argus.model.findings import Finding
+
+# "more" and "fewer" are for what is neither good nor bad by itself. An "ambiguous" change is real, but may not be the
+# region's. Of an "unknown" one there is too little evidence.
+Verdict = Literal["slower", "faster", "more", "fewer", "same", "ambiguous", "unknown", "added", "removed"]
+
+DURATION, CYCLES, PART, INSTRUCTIONS = "kernel.duration", "time.cycles", "time.duration", "sass.instructions"
+KERNEL_TIME, KERNELS, COPY_TIME = "gpu.kernel_time", "gpu.kernels", "gpu.copy_time"
+IDLE_TIME, HOST_TIME = "gpu.idle_time", "host.duration"
+TIMES = (DURATION, CYCLES, PART, KERNEL_TIME, COPY_TIME, HOST_TIME)
+
+
+@dataclass(frozen=True)
+class Detail:
+    """Something else that differs in a region, and may explain a change. It isn't tested."""
+
+    signal: str
+    before: float | str
+    after: float | str
+
+
+@dataclass(frozen=True)
+class Change:
+    """One signal of one region. `before` and `after` are for one launch, or one entry of the host region `per`.
+
+    `change`, `low` and `high` are fractions of `before`. The bounds hold the noise of the repeats, and the `drift`
+    that is allowed between processes. `rank` is None in a program of one process. `runs` has each capture's run.
+    """
+
+    region: str
+    kernel: str | None
+    signal: str
+    unit: str
+    verdict: Verdict = "unknown"
+    before: float | None = None
+    after: float | None = None
+    change: float | None = None
+    low: float | None = None
+    high: float | None = None
+    drift: float | None = None
+    repeats: tuple[int, int] = (0, 0)
+    per: str | None = None
+    rank: int | None = None
+    note: str = ""
+    details: tuple[Detail, ...] = ()
+    runs: tuple[str | None, str | None] = (None, None)
+
+    @property
+    def differs(self) -> bool:
+        return self.verdict not in ("same", "unknown")
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it is a time that was tested."""
+        return self.signal in TIMES and self.verdict in ("slower", "faster", "same", "ambiguous")
+
+    @property
+    def place(self) -> str:
+        return self.region + (f" (rank {self.rank})" if self.rank is not None else "")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`before` and `after` name the captures. The `findings` say how their conditions differed."""
+
+    before: str
+    after: str
+    changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The answer to "is it slower by more than `threshold`?"."""
+
+    threshold: float
+    outcome: Literal["passed", "failed", "undecided"]
+    message: str

@@ -1,0 +1,80 @@
+"""The result that `argus.diff` returns."""
+
+from __future__ import annotations
+
+import math
+
+import msgspec
+
+from argus.analysis.diff.gate import gate
+from argus.model.changes import Change, Comparison, Gate
+from argus.model.errors import InputError
+from argus.model.findings import Finding
+from argus.model.printable import printable
+from argus.reports import diff_page, diff_tables
+from argus.reports.html.page import escaped, tables
+from argus.reports.json import FORMAT
+from argus.reports.text import layout
+
+BRIEF_BYTES = 2000
+_LONGEST_LINE = 300
+
+
+def _line(row: Change) -> str:
+    _, signal, before, after, _, change, bounds, verdict, _, beside = diff_tables.cells_of(row)
+    amounts = " -> ".join(filter(None, (before, after)))
+    size = f", {change}" * bool(change) + f" ({bounds})" * bool(bounds)
+    return f"{verdict}: {row.place} {signal} {amounts}{size}" + f"; {beside}" * bool(beside)
+
+
+class Diff:
+    """Two captures, region by region. `changes` has every row, and `differences` those beyond noise, worst first."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        self.changes: list[Change] = list(comparison.changes)
+        self.differences: list[Change] = diff_tables.ranked([row for row in self.changes if row.differs])
+        self.findings: list[Finding] = list(comparison.findings)
+        self.partial: bool = any(finding.severity == "missing" for finding in self.findings)
+
+    def gate(self, threshold: float) -> Gate:
+        """Whether anything is significantly slower, by more than a fraction such as 0.03."""
+        if not isinstance(threshold, int | float) or not 0 <= threshold < math.inf:
+            raise InputError(f"the threshold must be a fraction such as 0.03, and is {threshold!r}.")
+        return gate(self._comparison, threshold)
+
+    def brief(self, gate: Gate | None = None, most_bytes: int = BRIEF_BYTES) -> str:
+        """A digest: the verdict, what casts doubt on it, and the largest differences."""
+        lines = [diff_tables.summary(self._comparison), *([diff_tables.verdict(gate)] if gate else [])]
+        doubts = [f"{each.severity}: {each.message}" for each in self.findings if each.severity != "note"]
+        wholes = [row for row in self.changes if not row.differs and row.region.endswith(row.kernel or "")]
+        lines += [*doubts[:2], *map(_line, self.differences), *doubts[2:], *map(_line, wholes[:3])]
+        text = ""
+        for number, line in enumerate(map(printable, lines)):
+            line = line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE - 3]}..."
+            rest = f"{len(lines) - number} more lines: select a region or a kernel.\n"
+            if len(f"{text}{line}\n{rest}".encode()) > most_bytes:
+                return text + rest
+            text += f"{line}\n"
+        return text
+
+    def render(self, name: str = "text", gate: Gate | None = None, *, terminal: bool = False) -> str:
+        """As "text", "json" or "html"."""
+        if name == "text":
+            return layout(diff_tables.tables(self._comparison, gate), self.findings, terminal=terminal)
+        if name == "html":
+            return diff_page.render(self._comparison, gate)
+        if name != "json":
+            raise InputError(f'a comparison has the formats "text", "json" and "html", and not {name!r}.')
+        encoded = msgspec.json.encode({"format": FORMAT, **vars(self._comparison), "gate": gate})
+        return (msgspec.json.format(encoded) if terminal else encoded).decode() + "\n"
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        notes = (f"<p>{escaped(f'{finding.severity}: {finding.message}')}</p>" for finding in self.findings)
+        return tables(diff_tables.tables(self._comparison, None)) + "".join(notes)
