@@ -66,7 +66,8 @@ def _trials(old: _Side, new: _Side, view: Observation, findings: list[Finding]) 
             found[0] = Trial(replace(found[0].row, note=note))
         yield from found
     if old.manifest.timelines and new.manifest.timelines:
-        yield from timelines.trials(old.timeline, new.timeline, by_rank=by_rank)
+        exposures = {each.subject.kernel: each.exposure for each in sorted(old.kernels, key=lambda each: each.exposure)}
+        yield from timelines.trials(old.timeline, new.timeline, exposures, by_rank=by_rank)
     yield from _totals(old.totals, new.totals)
 
 

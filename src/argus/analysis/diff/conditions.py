@@ -11,6 +11,8 @@ from argus.model.findings import Finding
 from argus.model.runs import Visit
 
 OTHER_GPU = "other_gpu"
+# What a launch through the driver has, where scalars can't be told from pointers.
+_UNTYPED = "(untyped)"
 SIDES = ("the first capture", "the second capture")
 
 
@@ -67,7 +69,8 @@ def _inputs(old: Measured, new: Measured) -> Iterator[str]:
     if old.subject.shape and new.subject.shape and old.subject.shape.grid != new.subject.shape.grid:
         yield f"another grid ({old.subject.shape.grid}, then {new.subject.shape.grid})"
     launches = zip(old.subject.launches, new.subject.launches, strict=False)
-    if other := next(((a.key.scalars, b.key.scalars) for a, b in launches if a.key.scalars != b.key.scalars), None):
+    scalars = ((a.key.scalars, b.key.scalars) for a, b in launches)
+    if other := next((pair for pair in scalars if pair[0] != pair[1] and _UNTYPED not in pair), None):
         yield f"other scalar arguments ({other[0] or 'none'}, then {other[1] or 'none'})"
     visits = list(zip(_visits(old), _visits(new), strict=False))
     if any([x.size_bytes for x in a.allocations] != [x.size_bytes for x in b.allocations] for a, b in visits):
@@ -87,7 +90,7 @@ def of_kernels(old: Measured, new: Measured) -> Iterator[Finding]:
     was, now = ({window.variant.name for window in each.windows.values()} for each in (old, new))
     if was and now and was != now:
         yield finding("other_probes", f"it was timed with {_listed(was)}, then with {_listed(now)}")
-    isolated = [any(run.isolated for run in each.stored) for each in (old, new)]
+    isolated = [bool(each.clock and each.clock[0].isolated) for each in (old, new)]
     if isolated[0] != isolated[1]:
         yield finding("isolated", f"{SIDES[isolated[1]]} measured a saved launch, without the program around it")
     for side, each in zip(SIDES, (old, new), strict=True):

@@ -8,14 +8,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 # Of cycles, whatever the region does.
-CYCLES = 0.015
+CYCLES = 0.01
 # Of a time on the GPU: the clock follows temperature and power.
 CLOCK = 0.025
-# Of the share of a time that is spent waiting for memory, whose pages lie elsewhere in each process.
+# Of the cycles that a region waits for memory, whose pages lie elsewhere in each process.
 MEMORY = 0.10
+# Likewise of a whole kernel's time, in which other warps hide much of each wait.
+KERNEL_MEMORY = 0.05
 # Of all a kernel's cycles, for each region: a few cycles of a short window say nothing.
 OF_KERNEL = 0.002
-# The most by which a change common to all kernels is put down to the clock: an H100's boost over its base rate.
+# The most by which a change of time without one of cycles is put down to the clock.
 MOST_CLOCK = 0.15
 # Of a time that depends on the host or on another rank.
 HOST = 0.30

@@ -22,7 +22,8 @@ class Repeats:
     """One signal of a kernel, or of a host region with all that is in it.
 
     `per` has its sum in each entry of the host regions that its work was issued in, from the innermost outwards. The
-    regions recorded in a CUDA graph aren't entered at its replays, so they have only those further out.
+    regions recorded in a CUDA graph aren't entered at its replays, so they have only those further out. `parts`
+    has the total and the launches of each of its kernels.
     """
 
     rank: int
@@ -33,6 +34,7 @@ class Repeats:
     total: float = 0.0
     records: int = 0
     communicates: bool = False
+    parts: dict[str, tuple[float, int]] = field(default_factory=dict)
     per: dict[str, NDArray[np.float64]] = field(default_factory=dict)
 
 
@@ -62,6 +64,11 @@ class _Entries:
                     found.per[path] = sums[self._is_calm[rows]] if is_fragile else sums
         return found
 
+    def _parts(self, rows: Ints) -> dict[str, tuple[float, int]]:
+        work, names = self._records.activities, self._records.names
+        totals, counts = np.bincount(work.name[rows], work.end[rows] - work.start[rows]), np.bincount(work.name[rows])
+        return {names[name]: (float(totals[name]), int(counts[name])) for name in counts.nonzero()[0].tolist()}
+
     def _within(self, regions: Ints) -> Iterator[tuple[str, Ints]]:
         """Each host region, with the rows in it or in those below."""
         parts: dict[str, list[Ints]] = {}
@@ -77,6 +84,7 @@ class _Entries:
                 durations = work.end[rows] - work.start[rows]
                 found = self._new(self._names[work.region[rows[0]]], records.names[name], KERNEL_TIME, durations)
                 found.communicates = bool(records.is_collective[rows[0]])
+                found.parts = self._parts(rows)
                 self._summed(found, records.issued[rows], durations)
                 kept = durations[self._process.calm[rows]] if found.communicates else durations
                 found.per[LAUNCH] = kept.astype(np.float64)
@@ -90,7 +98,9 @@ class _Entries:
             for signal, chosen in ((KERNEL_TIME, computing), (COPY_TIME, rows[work.kind[rows] == COPY])):
                 if len(chosen):
                     durations = work.end[chosen] - work.start[chosen]
-                    yield self._summed(self._new(path, None, signal, durations), records.issued[chosen], durations)
+                    found = self._new(path, None, signal, durations)
+                    found.parts = self._parts(chosen)
+                    yield self._summed(found, records.issued[chosen], durations)
             if len(launched := rows[records.is_kernel[rows]]):
                 ones = np.ones(len(launched))
                 yield self._summed(self._new(path, None, KERNELS, ones), records.issued[launched], ones)
@@ -119,5 +129,8 @@ def repeats(processes: Sequence[Process]) -> list[Repeats]:
             first = found.setdefault((each.rank, each.host, each.kernel or "", each.signal), each)
             if first is not each:
                 first.total, first.records = first.total + each.total, first.records + each.records
+                for name, (total, count) in each.parts.items():
+                    known = first.parts.get(name, (0.0, 0))
+                    first.parts[name] = known[0] + total, known[1] + count
                 first.per = {path: np.append(v, each.per[path]) for path, v in first.per.items() if path in each.per}
     return [found[key] for key in sorted(found, key=lambda key: (key[0], key[1].split("/"), key[2:]))]

@@ -22,25 +22,34 @@ def _is_under(row: Change, wholes: Sequence[Change]) -> bool:
     return any(whole.rank == row.rank and is_within(row.region, whole.region) for whole in wholes)
 
 
+def _total_ns(row: Change, side: int) -> float:
+    """A timeline's repeats all ran in the program, and replays didn't."""
+    value = (row.before, row.after)[side] or 0
+    return value * (max(row.repeats[side], 1) if row.signal == KERNEL_TIME else 1)
+
+
 def _doubts(rows: Sequence[Change], threshold: float) -> Iterator[str]:
     """What may hide a slowdown of the GPU's work, and lies in no kernel or host region that was judged as a whole."""
     wholes = [row for row in rows if row.is_judged and row.signal in (DURATION, KERNEL_TIME)]
-    open_rows = [
-        row
-        for row in rows
-        if row.signal in (DURATION, KERNEL_TIME, CYCLES, PART, INSTRUCTIONS)
-        if row.verdict in ("unknown", "ambiguous", "added") or (row.signal == INSTRUCTIONS and row.note)
-        if not _is_under(row, wholes)
-    ]
-    if new := [row for row in open_rows if row.verdict == "added" and row.signal != INSTRUCTIONS]:
-        yield f"there is nothing to compare with for {_named(new)}"
-    if untimed := [row for row in open_rows if row.verdict != "added" and row.note and row.drift is None]:
-        yield f"there are no times that compare for {_named(untimed)}"
-    if untimed := [row for row in open_rows if row.verdict != "added" and row.signal == INSTRUCTIONS]:
-        yield f"only one capture timed {_named(untimed)}"
-    unsure = (row for row in open_rows if row.signal != INSTRUCTIONS)
-    if seeming := [row for row in unsure if (row.change or 0) > max(threshold, row.drift or 0)]:
-        yield f"the evidence can't settle {_named(seeming)}"
+    least_ns = threshold * max((_total_ns(row, 0) for row in wholes), default=0)
+    doubted: dict[str, list[Change]] = {}
+    for row in rows:
+        if row.signal not in (DURATION, KERNEL_TIME, CYCLES, PART, INSTRUCTIONS):
+            continue
+        is_large = row.unit != "ns" or _total_ns(row, 1) - _total_ns(row, 0) > least_ns
+        if row.verdict == "added" and row.signal != INSTRUCTIONS and is_large:
+            reason = "there is nothing to compare with for"
+        elif row.note and (row.change is None or row.signal == INSTRUCTIONS) and row.verdict != "added":
+            reason = "there are no two times that compare for"
+        elif (
+            row.verdict in ("unknown", "ambiguous") and is_large and (row.change or 0) > max(threshold, row.drift or 0)
+        ):
+            reason = "the evidence can't settle"
+        else:
+            continue
+        if not _is_under(row, wholes):
+            doubted.setdefault(reason, []).append(row)
+    yield from (f"{reason} {_named(found)}" for reason, found in doubted.items())
 
 
 def gate(comparison: Comparison, threshold: float) -> Gate:

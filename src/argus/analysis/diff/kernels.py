@@ -34,6 +34,7 @@ def pairs(before: Sequence[Measured], after: Sequence[Measured], *, by_rank: boo
         lambda each: (place(each), grid(each)),
         lambda each: (place(each), each.build.code_hash),
         lambda each: (place(each), str(first(each))),
+        lambda each: (place(each), str([launch.index for launch in each.subject.launches[:1]])),
         place,
         lambda each: (place(each)[:2], matching.stem(each.subject.kernel), grid(each)),
         lambda each: (place(each)[:2], matching.stem(each.subject.kernel)),
@@ -78,7 +79,7 @@ def _clock_drift(old: Measured, new: Measured) -> Drift:
     if is_same and was and now and old.clock and new.clock and now.life.value and old.clock[1].value:
         period = new.clock[1].value / old.clock[1].value * was.life.value / now.life.value
         clock += min(abs(period - 1), drift.MOST_CLOCK)
-    return Drift(clock + drift.MEMORY * min(old.exposure, new.exposure), drift.EVENTS_NS)
+    return Drift(clock + drift.KERNEL_MEMORY * min(old.exposure, new.exposure), drift.EVENTS_NS)
 
 
 def _counted(old: Measured, new: Measured, region: str, row: Change, is_timed: tuple[bool, bool]) -> Trial:

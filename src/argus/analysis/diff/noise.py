@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 FEWEST_REPEATS = 3
 _TRIMMED = 0.2
+# Replays are warm already, and trimming five would leave two degrees of freedom.
+_FEWEST_TRIMMED_REPLAYS = 10
 _MOST_BATCHES = 20
 _MOST_DEGREES = 120
 
@@ -27,7 +29,7 @@ class Estimate:
     launches: tuple[float, ...] = ()
 
 
-def of_repeats(repeats: ArrayLike) -> Estimate:
+def of_repeats(repeats: ArrayLike, trimmed: float = _TRIMMED) -> Estimate:
     """Of values in the order of time.
 
     Neighbours share the GPU's state, so many values are first averaged in batches. That also keeps a rare slow one
@@ -39,7 +41,7 @@ def of_repeats(repeats: ArrayLike) -> Estimate:
         return Estimate(float(values.sum()), count)
     if count >= 2 * _MOST_BATCHES:
         values = np.array([batch.mean() for batch in np.array_split(values, _MOST_BATCHES)])
-    ordered, cut = np.sort(values), int(_TRIMMED * len(values))
+    ordered, cut = np.sort(values), int(trimmed * len(values))
     kept = ordered[cut : len(ordered) - cut]
     squares = float(np.clip(ordered, kept[0], kept[-1]).var()) * len(ordered)
     return Estimate(float(kept.mean()), count, squares / (len(kept) * (len(kept) - 1)), len(kept) - 1)
@@ -47,7 +49,8 @@ def of_repeats(repeats: ArrayLike) -> Estimate:
 
 def of_launches(replays: Iterable[ArrayLike]) -> Estimate:
     """The mean launch, from the replays of each. Without enough replays, the launches are the repeats."""
-    each = [estimate for estimate in map(of_repeats, replays) if estimate.repeats]
+    arrays = (values for values in map(np.asarray, replays) if len(values))
+    each = [of_repeats(values, _TRIMMED * (len(values) >= _FEWEST_TRIMMED_REPLAYS)) for values in arrays]
     values = tuple(estimate.value for estimate in each)
     if not each or any(estimate.repeats < FEWEST_REPEATS for estimate in each):
         return of_repeats(values)

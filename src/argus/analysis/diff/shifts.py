@@ -35,6 +35,10 @@ def _share(window: Window) -> float:
     return window.cycles.value / (window.life.value or 1)
 
 
+def _own(region: str, each: Measured) -> list[bool]:
+    return [row.owner.region == region for row in each.listing]
+
+
 def same_warps(old: Measured, new: Measured) -> bool:
     """Whether sums over warps compare: twice the warps on an SM live twice the cycles in the same time."""
 
@@ -54,11 +58,21 @@ def shifted(region: str, old: Measured, new: Measured, wholes: tuple[float, floa
         least = after * (1 - now.factors[1]) - before * (1 - was.factors[0])
         most = after * (1 - now.factors[0]) - before * (1 - was.factors[1])
         return (least, most), "the probes differ, and the two reports' bounds overlap"
-    least = most = 0.0
+    least, most, doubt = 0.0, 0.0, "the probes slowed the two kernels unequally"
     if not is_same_code or was.variant.columns != now.variant.columns:
         least, most = sorted((0.0, (now.slowdown - was.slowdown) * before))
+    if is_same_code and _own(region, old) != _own(region, new):
+        return (-before, after), "the code is the same, and its markers moved"
+    # What a new or a former region holds was, or is now, some other's.
+    taken, left_over = (
+        whole * sum(_share(window) for name, window in one.windows.items() if name not in other.regions)
+        for whole, one, other in ((wholes[1], new, old), (wholes[0], old, new))
+    )
+    if taken or left_over:
+        least, most = least - taken, most + left_over
+        doubt = "a region was added or removed, and its code may be this one's"
     if (was.foreign, was.stray) == (now.foreign, now.stray):
-        return (least, most), "the probes slowed the two kernels unequally"
+        return (least, most), doubt
     if was.excess and now.excess:
         moved = now.excess[0] * wholes[1] - was.excess[0] * wholes[0]
         error = _SIGMAS * math.hypot(now.excess[1] * wholes[1], was.excess[1] * wholes[0])

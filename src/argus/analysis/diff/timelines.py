@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from argus.analysis.diff import drift, matching, noise
 from argus.analysis.diff.drift import Drift
@@ -13,6 +16,8 @@ from argus.analysis.diff.trials import Trial
 from argus.analysis.system.facts import path_of
 from argus.model.changes import HOST_TIME, IDLE_TIME, KERNEL_TIME, KERNELS, Change, Detail
 
+# Trimming would drop work that comes in a smaller share of the entries.
+_USUAL = 0.8
 _Pair = tuple[Repeats | None, Repeats | None]
 
 
@@ -31,15 +36,25 @@ def _row(each: Repeats, by_rank: bool) -> Change:
     return Change(path_of(each.host, each.kernel), each.kernel, each.signal, unit, rank=each.rank if by_rank else None)
 
 
+def _count(each: Repeats, path: str) -> int:
+    """The repeats that hold any of it. An entry without a gap does tell of idle time."""
+    values = each.per.get(path, np.zeros(0))
+    return len(values) if each.signal == IDLE_TIME else int(np.count_nonzero(values))
+
+
 def _unit(*sides: Repeats) -> str | None:
     """The innermost host region that all entered often enough, or else what they repeated most."""
-    counts = {path: min(len(side.per.get(path, ())) for side in sides) for path in sides[-1].per}
+    counts = {path: min(_count(side, path) for side in sides) for path in sides[-1].per}
     enough = (path for path, count in counts.items() if count >= FEWEST_REPEATS)
     return next(enough, max(filter(counts.get, counts), key=counts.__getitem__, default=None))
 
 
 def _estimate(each: Repeats, unit: str | None) -> Estimate:
-    return Estimate(each.total, 1) if unit is None else noise.of_repeats(each.per[unit])
+    if unit is None:
+        return Estimate(each.total, 1)
+    values = each.per[unit]
+    is_usual = np.count_nonzero(values) >= _USUAL * len(values)
+    return replace(noise.of_repeats(values) if is_usual else noise.of_repeats(values, 0), repeats=_count(each, unit))
 
 
 def _launches(each: Repeats, unit: str | None) -> float:
@@ -47,17 +62,19 @@ def _launches(each: Repeats, unit: str | None) -> float:
     return each.records / (1 if unit is None else len(each.per[unit]))
 
 
-def _drift(old: Repeats, unit: str | None) -> Drift:
+def _drift(old: Repeats, unit: str | None, exposures: Mapping[str, float]) -> Drift:
     if old.signal == KERNELS:
         return Drift()
     if old.signal in (HOST_TIME, IDLE_TIME) or old.communicates:
         return Drift(drift.HOST, drift.ENTRY_NS)
-    # A timeline doesn't say what a kernel waits for.
-    share = drift.CLOCK + drift.MEMORY if old.signal == KERNEL_TIME else drift.HOST
-    return Drift(share, drift.LAUNCH_NS * _launches(old, unit))
+    # All kernels share the clock, but each has its own luck with memory, so those parts add as squares.
+    exposed = math.hypot(*(total * exposures.get(name, 1.0) for name, (total, _) in old.parts.items()))
+    launches = math.hypot(*(count for _, count in old.parts.values())) / old.records * _launches(old, unit)
+    share = drift.CLOCK + drift.KERNEL_MEMORY * exposed / (old.total or 1)
+    return Drift(share if old.signal == KERNEL_TIME else drift.HOST, drift.LAUNCH_NS * launches)
 
 
-def _both(old: Repeats, new: Repeats, by_rank: bool) -> Trial:
+def _both(old: Repeats, new: Repeats, exposures: Mapping[str, float], by_rank: bool) -> Trial:
     unit, row = _unit(old, new), _row(new, by_rank)
     found = []
     if (old.host, old.kernel) != (new.host, new.kernel):
@@ -70,23 +87,30 @@ def _both(old: Repeats, new: Repeats, by_rank: bool) -> Trial:
     row = replace(row, per="(all)" if unit is None else unit or None, details=tuple(found), runs=(old.run, new.run))
     if new.signal in (HOST_TIME, IDLE_TIME) and unit is None:
         return Trial(replace(row, note="no undisturbed entries to compare"))
-    return Trial(row, _estimate(old, unit), _estimate(new, unit), _drift(old, unit))
+    return Trial(row, _estimate(old, unit), _estimate(new, unit), _drift(old, unit, exposures))
 
 
 def _alone(each: Repeats, by_rank: bool, *, is_new: bool) -> Trial:
     unit = _unit(each)
-    value = _estimate(each, unit).value
+    estimate = _estimate(each, unit)
     row = replace(_row(each, by_rank), per="(all)" if unit is None else unit or None)
     if is_new:
-        return Trial(replace(row, verdict="added", after=value, runs=(None, each.run)))
-    return Trial(replace(row, verdict="removed", before=value, runs=(each.run, None)))
+        return Trial(
+            replace(row, verdict="added", after=estimate.value, repeats=(0, estimate.repeats), runs=(None, each.run))
+        )
+    return Trial(
+        replace(row, verdict="removed", before=estimate.value, repeats=(estimate.repeats, 0), runs=(each.run, None))
+    )
 
 
-def trials(before: Sequence[Repeats], after: Sequence[Repeats], *, by_rank: bool) -> Iterator[Trial]:
+def trials(
+    before: Sequence[Repeats], after: Sequence[Repeats], exposures: Mapping[str, float], *, by_rank: bool
+) -> Iterator[Trial]:
+    """`exposures` has the share of a kernel's time that may be a wait for memory, where that is known."""
     for old, new in _pairs(before, after, by_rank):
         either = new or old
         assert either
         if old and new:
-            yield _both(old, new, by_rank)
+            yield _both(old, new, exposures, by_rank)
         elif either.signal != IDLE_TIME:  # a region that happens to hold no gap is neither new nor gone
             yield _alone(either, by_rank, is_new=not old)
