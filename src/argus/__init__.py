@@ -11,6 +11,7 @@ from argus.model.version import __version__
 
 if TYPE_CHECKING:
     from argus.api import diff, load, measure
+    from argus.inspection import inspect
     from argus.model.request import observe
     from argus.reports.diff import Diff
     from argus.reports.report import Report
@@ -23,6 +24,7 @@ __all__ = [
     "begin",
     "diff",
     "end",
+    "inspect",
     "load",
     "measure",
     "observe",
@@ -36,6 +38,7 @@ __all__ = [
 _LAZY = {
     "diff": "argus.api",
     "Diff": "argus.reports.diff",
+    "inspect": "argus.inspection",
     "load": "argus.api",
     "measure": "argus.api",
     "observe": "argus.model.request",

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from argus.cli import demo, diff, doctor, import_, include_dir, inspect, plan, report, run, signals
+from argus.cli import demo, diff, doctor, import_, include_dir, inspect, mcp, plan, report, run, signals
 from argus.model.errors import EXIT_BAD_INPUT, EXIT_DONE, ArgusError, suggestion
 from argus.model.printable import printable
 from argus.model.version import __version__
@@ -22,6 +22,7 @@ VERBS = {
     "import": import_,
     "report": report,
     "diff": diff,
+    "mcp": mcp,
     "doctor": doctor,
     "signals": signals,
     "demo": demo,
