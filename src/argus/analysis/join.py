@@ -10,6 +10,7 @@ from itertools import chain
 import pyarrow as pa
 
 from argus.analysis import gaps
+from argus.analysis.advice.ranking import Adviser
 from argus.analysis.caveats import caveats, held_up
 from argus.analysis.events import SCHEMA, events
 from argus.analysis.listings import Listings
@@ -105,6 +106,16 @@ def _system(joined: SystemJoin, observations: Sequence[Observation]) -> System:
     )
 
 
+def _whole(
+    capture: Capture, joined: SystemJoin | None, system: System | None, asked: Sequence[Observation]
+) -> tuple[SystemJoin, Sequence[Measurement]]:
+    """The timelines, and all of their rows. A view that selects nothing already has those."""
+    joined = joined or SystemJoin(capture)
+    if system and not any(o.regions or o.kernels or any(d.selects for d in o.scope) for o in asked):
+        return joined, system.overview
+    return joined, joined.measurements([(Observation(signals=(GROUP,)), False)])[0]
+
+
 def join(capture: Capture, view: Request | None = None) -> Joined:
     """`view` selects and groups what the capture holds. By default it is the request that made it."""
     manifest = capture.manifest
@@ -114,8 +125,9 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
     answered: set[str] = set()
     present: set[str] = set()
     withheld: dict[str, str] = {}
-    for subject in manifest.subjects.values():
-        joined = SubjectJoin(capture, subject)
+    subjects = [SubjectJoin(capture, subject) for subject in manifest.subjects.values()]
+    for joined in subjects:
+        subject = joined.subject
         grouped = _distinct(m for observation in observations for m in joined.measurements(observation))
         left_out = {name: why for run in joined.traced.values() for name, why in run.withheld.items()}
         present |= {m.signal for m in grouped} | joined.signals.difference(left_out)
@@ -149,7 +161,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
             )
         if grouped or view is None or any(joined.is_wanted_by(observation) for observation in observations):
             findings += [*caveats(joined, manifest.request), *held_up(overview)]
-    system = None
+    system, timelines = None, None
     if manifest.timelines and (asked := [observation for observation in observations if GROUP in observation.groups]):
         timelines = SystemJoin(capture)
         system = _system(timelines, asked)
@@ -170,5 +182,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         demanded = [observation for observation in observations if not observation.is_optional]
         findings += gaps.untagged(demanded, [m for section in sections for m in section.grouped])
         findings += [*gaps.unanswered(demanded, answered), *gaps.uncounted(observations, answered, present, withheld)]
-    findings = sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity))
+    adviser = Adviser(manifest, subjects, partial(_whole, capture, timelines, system, observations))
+    findings = adviser.advised(list(dict.fromkeys(findings)), observations)
+    findings = sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
     return Joined(sections, findings, system, summaries, capture)

@@ -164,6 +164,21 @@ class SubjectJoin:
         names = [f"cycles_{column}" for column in range(len(run.variant.columns))]
         return np.concatenate([np.stack([self._table(run, visit)[name] for name in names], axis=1) for visit in visits])
 
+    def hardware_counts(self) -> dict[str, Values]:
+        """For each instruction, over all the launches that Nsight Compute counted."""
+        return self._summed(self.counted, self.counted.visits) if self.counted else {}
+
+    def cta_lives(self) -> Iterator[tuple[Values, Values]]:
+        """For each launch of a run with totals: the SM of each CTA, and the cycles of its longest warp."""
+        run = next((run for run, _ in self._believed if run.id not in self._slices), None)
+        for visit in run.visits if run else ():
+            assert run
+            table = self._table(run, visit)
+            _, first, cta = np.unique(table["cta"], return_index=True, return_inverse=True)
+            lives = np.zeros(len(first), np.int64)
+            np.maximum.at(lives, cta, self._cycles(run, [visit]).sum(axis=1))
+            yield table["sm"][first], lives
+
     def is_wanted_by(self, observation: Observation) -> bool:
         paths = map(self.subject.path, self.regions)
         return observation.wants_kernel(self.subject.kernel) and any(map(observation.wants_region, paths))

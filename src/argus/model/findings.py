@@ -9,23 +9,32 @@ from argus.model.runs import Measurement
 
 # "advice" is about the program, and the rest about the evidence. "missing" makes a result partial.
 Severity = Literal["advice", "missing", "warning", "note"]
+Confidence = Literal["sure", "likely", "undecided"]
+_TITLES = {"load_latency": "exposed load latency", "launch_bound": "launch-bound host code"}
 
 
 @dataclass(frozen=True)
 class Advice:
     """Fixing the cause saves `saving_ns` at most, which is `saving_share` of the time that was measured.
 
-    Where the `evidence` can't decide, `command` is the run that would.
+    Where the `evidence` can't decide, `command` is the run that would, with the signals that it `needs`. A capture
+    without a command has only those. `kernel_share` is the saving as a part of the kernel's own time.
     """
 
     cause: str
     source: str | None
     saving_ns: float
     saving_share: float
-    confidence: Literal["sure", "likely", "undecided"]
+    confidence: Confidence
     evidence: tuple[Measurement, ...]
     suggestion: str
     command: str | None = None
+    kernel_share: float | None = None
+    needs: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return _TITLES.get(self.cause) or self.cause.replace("_", " ")
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,7 @@ class SystemJoin:
             pa.default_memory_pool().release_unused()
         self._starts = [_Start(members) for members in _side_by_side(read)]
         self.processes = [process for start in self._starts for process in start.processes.values()]
+        self.matched = {name for start in self._starts if start.arrivals for name in start.processes}
         self.signals: set[str] = set()
         self.is_selected = False
 

@@ -1,0 +1,123 @@
+"""Takes what the rules read from all of a subject's runs, whatever a view selects."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+
+import numpy as np
+
+from argus.analysis import counts
+from argus.analysis.advice.evidence import Kernel, Lead, Waited
+from argus.analysis.advice.limits import HOPPER
+from argus.analysis.subject import SubjectJoin
+from argus.analysis.throughput.counted import Counted
+from argus.analysis.throughput.ranges import Range
+from argus.binary.occupancy import ctas_per_sm
+from argus.model import metrics, signals
+from argus.model.request import Observation
+from argus.model.runs import Measurement
+from argus.planner.plan import REFERENCE
+
+_DOT = "ttir.op.tt.dot"
+
+
+def duration_ns(join: SubjectJoin) -> float:
+    """Of the untouched kernel: in the clean run, or else under Nsight Compute. 0 if it never ran."""
+    runs = [run for run in join.runs.values() if run.variant == "untouched" and run.duration_ns]
+    return min(runs, key=lambda run: run.collector != REFERENCE).duration_ns or 0 if runs else 0
+
+
+def _rows(join: SubjectJoin, *names: str) -> list[Measurement]:
+    return list(join.measurements(Observation(signals=names), grouped=False))
+
+
+def _dram_share(join: SubjectJoin) -> Range | None:
+    """The counters start with empty caches. In the program, L2 may hold some of those bytes."""
+    for run in (run for run in join.stored if run.collector == metrics.COUNTERS and not run.cut):
+        counted = Counted(run, run.visits, {})
+        names = metrics.DRAM_READ, metrics.DRAM_WRITE, metrics.DURATION, metrics.DRAM_CEILING
+        read, written, time_ns, ceiling = map(counted.mean, names)
+        if read is not None and written is not None and time_ns and ceiling:
+            moved, possible = read + written, ceiling * time_ns / 1e9
+            cached = counted.cache_bytes / len(run.visits)
+            return Range(moved / possible, (moved - cached) / possible, moved / possible).within(0, 1)
+    return None
+
+
+def _unused(join: SubjectJoin, sms: int, resident: int) -> float | None:
+    """From each CTA's life, and the SM that it had. A slot is a place for one CTA."""
+    found = []
+    for sm, life in join.cta_lives():
+        slots = min(resident, -(-len(life) // sms))
+        if span := max(float(life.max()), float(np.bincount(sm, life).max()) / slots):
+            found.append(max(1 - float(life.sum()) / (sms * slots * span), 0))
+    return median(found) if found else None
+
+
+def _waited(join: SubjectJoin) -> dict[str, Waited]:
+    rows, prefix = _rows(join, "waits"), join.subject.path("") + "/"
+    cycles: Counter[str] = Counter()
+    for m in (m for m in rows if m.signal in ("wait.cycles", "wait.issue_cycles")):
+        cycles[m.region] += int(m.value)
+    found = {}
+    for kind in ("scoreboard", "copy") if cycles.total() else ():
+        if own := [m for m in rows if m.signal == f"wait.kind.{kind}"]:
+            parts = (Range(m.value, m.low, m.high) * (cycles[m.region] / cycles.total()) for m in own)
+            region = max(own, key=lambda m: m.value * cycles[m.region]).region
+            causes = [m for m in rows if m.region == region and m.signal.startswith("wait.for.")]
+            awaited = max(causes, key=lambda m: m.value).signal.removeprefix("wait.for.") if causes else ""
+            region = region.removeprefix(prefix)
+            found[kind] = Waited(sum(parts, Range()), region, awaited if awaited in join.regions else region)
+    return found
+
+
+def kernel_of(join: SubjectJoin, *, has_spills: bool) -> Kernel:
+    shape, counted, build = join.subject.shape, join.counted, join.build
+    visits = [visit for run in join.stored for visit in run.visits]
+    sms = next((run.sms for run in join.stored if run.sms), None)
+    resident = next((run.variant.clean_ctas_per_sm for run in join.stored if run.variant), None)
+    if not resident and shape and build.sm == HOPPER:
+        resident = ctas_per_sm(build.registers, shape)
+    clocks_hz = [visit.tracing.frequency_mhz * 1e6 for visit in visits if visit.tracing and visit.tracing.frequency_mhz]
+    clocks_hz = clocks_hz or [visit.facts[metrics.CLOCK] for visit in visits if metrics.CLOCK in visit.facts]
+    columns = join.hardware_counts()
+    may_hide_a_dot = bool(columns) and not any(row.instruction.is_tensor for row in join.listing)
+    return Kernel(
+        join.listing,
+        (counted and join.runs[counted.id].duration_ns) or duration_ns(join),
+        shape,
+        columns,
+        len(counted.visits) if counted else 1,
+        next((run.gpu for run in join.stored if run.gpu), ""),
+        build.sm,
+        sms,
+        resident,
+        median(clocks_hz) if clocks_hz else None,
+        max((sum(each.size_bytes for each in visit.allocations) for visit in visits), default=0) or None,
+        _dram_share(join),
+        _unused(join, sms, resident) if sms and resident else None,
+        may_hide_a_dot and "ttir" in build.listings and bool(_rows(join, _DOT)),
+        has_spills,
+        {} if "pc.samples" in columns else _waited(join),
+    )
+
+
+def support(join: SubjectJoin, kernel: Kernel, lead: Lead) -> Sequence[Measurement]:
+    """The lead's signals, as a report of the whole capture has them."""
+    regions = list(dict.fromkeys([lead.region, *lead.also])) if lead.region else join.regions
+    found = []
+    if join.counted:
+        columns = {name: kernel.columns[name] for name in lead.signals if name in kernel.columns}
+        for row in counts.tally(join.listing, regions, columns):
+            path, unit = join.subject.path(row.region), signals.unit_of(row.signal)
+            bounded = row.value, unit, row.low, row.high, row.attribution
+            found.append(Measurement(path, join.subject.kernel, row.signal, *bounded, {}, join.counted.id))
+    if others := [name for name in lead.signals if name.startswith(("time.", "wait.", "sass."))]:
+        paths = set(map(join.subject.path, regions))
+        rows = [m for m in _rows(join, *others) if m.region in paths]
+        if not lead.region and (slowest := [m for m in rows if m.signal == "time.slowest_cta"]):
+            rows = [m for m in rows if m.region == max(slowest, key=lambda m: m.value).region]
+        found += rows
+    return found

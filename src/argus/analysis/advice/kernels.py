@@ -1,0 +1,37 @@
+"""Runs the rules about one kernel, and keeps causes ahead of their symptoms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from argus.analysis.advice import barriers, latency, memory, tensor, waves
+from argus.analysis.advice.evidence import NOTABLE, Kernel, Lead
+from argus.analysis.advice.limits import limits
+
+RULES = (
+    memory.uncoalesced,
+    memory.bank_conflicts,
+    memory.spills,
+    waves.tail_waves,
+    latency.load_latency,
+    latency.starved_consumer,
+    barriers.barrier_imbalance,
+    tensor.idle_tensor_cores,
+)
+# A shorter kernel is mostly its own start and end, whatever its warps seem to wait for.
+SHORTEST_NS = 5000
+
+
+def _is_explained(lead: Lead, others: Sequence[Lead]) -> bool:
+    """By a cause that it would outrank, and that accounts for half of it. One that is only a guess explains no fact."""
+    causes = (other for other in others if other.cause in lead.symptom_of)
+    believed = (cause for cause in causes if cause.confidence != "undecided" or lead.confidence == "undecided")
+    return any(lead.share / 2 <= cause.share <= lead.share for cause in believed)
+
+
+def leads(kernel: Kernel) -> list[Lead]:
+    if kernel.duration_ns < SHORTEST_NS:
+        return []
+    busy = limits(kernel)
+    found = [lead for rule in RULES for lead in rule(kernel, busy) if lead.share >= NOTABLE]
+    return sorted((lead for lead in found if not _is_explained(lead, found)), key=lambda lead: -lead.share)

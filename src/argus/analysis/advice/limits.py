@@ -1,0 +1,108 @@
+"""How much of a kernel's time each unit of the GPU needs for its work. No fix that leaves the work gets below that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from argus.analysis.advice.evidence import EXECUTED, Kernel
+from argus.analysis.throughput.operations import per_thread
+from argus.analysis.throughput.ranges import Range
+from argus.model.launches import WARP_THREADS
+from argus.model.metrics import SECTOR_BYTES
+
+DRAM, L2, SHARED, ISSUE, TENSOR = "DRAM", "L2", "shared memory", "instruction issue", "the tensor cores"
+SECTORS, IDEAL_SECTORS = "memory.global.sectors", "memory.global.ideal_sectors"
+WAVEFRONTS, IDEAL_WAVEFRONTS = "memory.shared.wavefronts", "memory.shared.ideal_wavefronts"
+# A unit that is this busy sets the pace, and warps queue behind it whatever they seem to wait for.
+NEAR = 2 / 3
+# The best GEMMs keep the tensor cores only about 80% busy, and their warps wait while products run.
+NEAR_TENSOR = 0.6
+HOPPER = 90
+_SCHEDULERS = 4
+# Dense operations of one sm_90 SM in a cycle.
+TENSOR_OPS = {"tensor_fp16": 4096, "tensor_tf32": 2048, "tensor_fp8": 8192, "tensor_int8": 8192, "tensor_fp64": 256}
+# Where no trace measured the clock. It sinks under load.
+_HOPPER_CLOCK_HZ, _ANY_CLOCK_HZ = Range(1.75e9, 1.35e9, 1.98e9), Range(1.75e9, 0.9e9, 3e9)
+_CLOCK_DRIFT = 0.1
+# From the data sheets. A streaming kernel gets about nine tenths.
+_DRAM_BYTES_PER_S = {"H100 PCIe": 2.0e12, "H100 NVL": 3.9e12, "H100": 3.35e12, "GH200": 4.0e12, "H200": 4.8e12}
+_STREAMING = 0.9
+_UNKNOWN = Range(0, 0, 1)
+
+
+def _near(unit: str) -> float:
+    return NEAR_TENSOR if unit == TENSOR else NEAR
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each unit's `busy` share of the kernel's time."""
+
+    busy: Mapping[str, Range]
+
+    def headroom(self, *without: str) -> float:
+        return max(1 - max((each.low for unit, each in self.busy.items() if unit not in without), default=0), 0)
+
+    def bound_by(self, *without: str) -> str | None:
+        units = [unit for unit, each in self.busy.items() if each.value >= _near(unit) and unit not in without]
+        return max(units, key=lambda unit: self.busy[unit].value, default=None)
+
+    @property
+    def doubts(self) -> list[str]:
+        """The units that may set the pace."""
+        return [unit for unit, each in self.busy.items() if each.high >= _near(unit)]
+
+
+def sm_share(kernel: Kernel, cycles: float) -> Range:
+    """The share of its time that so many cycles of a unit are, over the SMs that have work."""
+    if not kernel.sms or not kernel.shape:
+        return _UNKNOWN
+    clock = _HOPPER_CLOCK_HZ if kernel.sm == HOPPER else _ANY_CLOCK_HZ
+    if hz := kernel.clock_hz:
+        clock = Range.around(hz, _CLOCK_DRIFT * hz, _CLOCK_DRIFT * hz)
+    sms = min(kernel.sms, kernel.shape.ctas)
+    fewest = min(sms, max(kernel.sms * (1 - (kernel.unused or 0)), 1))
+    rate = cycles / kernel.launches / kernel.duration_ns * 1e9
+    return Range(rate / sms / clock.value, rate / sms / clock.high, rate / fewest / clock.low).within(0, 1)
+
+
+def dram_share(kernel: Kernel, sectors: str = SECTORS) -> Range:
+    """Unless it was measured: no more than what the kernel asks for, and probably each byte that it reaches once."""
+    if kernel.dram_share and sectors == SECTORS:
+        return kernel.dram_share
+    rate = next((rate for name, rate in _DRAM_BYTES_PER_S.items() if name in kernel.gpu), None)
+    if not rate:
+        return _UNKNOWN
+    possible_bytes = _STREAMING * rate * kernel.duration_ns / 1e9
+    reached = (kernel.reached_bytes or 0) / possible_bytes
+    # The counters of sectors don't see bulk copies.
+    if sectors not in kernel.columns or kernel.where(lambda i: i.mnemonic.startswith(("UTMA", "UBLK"))).any():
+        return Range(0, 0, min(reached, 1)) if kernel.reached_bytes else _UNKNOWN
+    asked = float(kernel.columns[sectors].sum()) * SECTOR_BYTES / kernel.launches / possible_bytes
+    return Range(min(asked, reached), 0, asked).within(0, 1)
+
+
+def tensor_cycles(kernel: Kernel) -> float:
+    executed = kernel.column(EXECUTED)
+    cycles = 0.0
+    for index in np.flatnonzero(kernel.where(lambda i: i.is_tensor) * executed).tolist():
+        if operations := per_thread(kernel.listing[index].instruction):
+            cycles += float(executed[index]) * WARP_THREADS * operations[1] / TENSOR_OPS[operations[0]]
+    return cycles
+
+
+def limits(kernel: Kernel) -> Limits:
+    busy = {DRAM: dram_share(kernel)}
+    if EXECUTED in kernel.columns:
+        busy[ISSUE] = sm_share(kernel, float(kernel.columns[EXECUTED].sum()) / _SCHEDULERS)
+    if kernel.where(lambda i: i.is_tensor).any():
+        is_known = kernel.sm == HOPPER and kernel.column(EXECUTED).any()
+        busy[TENSOR] = sm_share(kernel, tensor_cycles(kernel)) if is_known else _UNKNOWN
+    if WAVEFRONTS in kernel.columns:
+        busy[SHARED] = sm_share(kernel, float(kernel.columns[WAVEFRONTS].sum()))
+    if SECTORS in kernel.columns and not kernel.dram_share:  # about a sector a cycle, but L1 may have served them
+        busy[L2] = Range(0, 0, sm_share(kernel, float(kernel.columns[SECTORS].sum())).high)
+    return Limits(busy)

@@ -1,0 +1,168 @@
+"""Puts all advice on one scale. It is judged from the whole capture: a view only chooses what is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from argus.analysis.advice import gather, timeline
+from argus.analysis.advice.command import KERNEL_GROUPS, rerun
+from argus.analysis.advice.evidence import Kernel, Lead
+from argus.analysis.advice.kernels import SHORTEST_NS, leads
+from argus.analysis.advice.limits import DRAM, limits
+from argus.analysis.advice.memory import SPILLS
+from argus.analysis.advice.timeline import Rank
+from argus.analysis.subject import SubjectJoin
+from argus.analysis.system.join import GROUP, SystemJoin
+from argus.capture.manifest import Manifest
+from argus.model.findings import Advice, Finding
+from argus.model.request import Observation
+from argus.model.runs import Measurement
+
+# Of the GPU's busy time, unless the kernel was asked for by name.
+_NEGLIGIBLE = 0.01
+Timelines = Callable[[], tuple[SystemJoin, Sequence[Measurement]]]
+
+
+def _worded(finding: Finding, place: str) -> Finding:
+    """The message stands alone, for readers that know nothing of `advice`."""
+    assert finding.advice
+    source = f" ({finding.advice.source})" if finding.advice.source else ""
+    return replace(finding, message=f"{finding.advice.title} in {place}{source}: {finding.message}")
+
+
+class Adviser:
+    """`timelines` gives their join and all of their rows. It is called only if they are needed."""
+
+    def __init__(self, manifest: Manifest, subjects: Sequence[SubjectJoin], timelines: Timelines) -> None:
+        self._manifest, self._timelines = manifest, timelines
+        # Launches of one build with one grid are one piece of advice, under whichever host regions they ran.
+        alike: dict[object, list[SubjectJoin]] = {}
+        for join in (join for join in subjects if gather.duration_ns(join)):
+            alike.setdefault((join.subject.build, join.subject.shape), []).append(join)
+        self._groups = [
+            sorted(group, key=lambda join: (not join.counted, -gather.duration_ns(join))) for group in alike.values()
+        ]
+
+    @cached_property
+    def _system(self) -> tuple[SystemJoin, Sequence[Measurement]]:
+        return self._timelines()
+
+    @cached_property
+    def _ranks(self) -> list[Rank]:
+        if not self._manifest.timelines:
+            return []
+        system, rows = self._system
+        own: dict[str, list[Measurement]] = {}
+        for m in rows:
+            own.setdefault(m.run, []).append(m)
+        lines = (process.records.timeline for process in system.processes)
+        return [Rank(each.id, each.rank, own.get(each.id, []), each.id in system.matched) for each in lines]
+
+    def _time_ns(self, group: Sequence[SubjectJoin], rank: Rank | None) -> float:
+        """Of all the program's launches that may be like the group's."""
+        kernel, duration_ns = group[0].subject.kernel, gather.duration_ns(group[0])
+        others = [each for each in self._groups if each is not group and each[0].subject.kernel == kernel]
+        if rank:
+            time_ns, launches = rank.total("gpu.kernel_time", kernel).high, rank.total("gpu.kernels", kernel).high
+            return min(time_ns, max(launches - len(others), 1) * duration_ns) if others else time_ns
+        launches = max(len(group[0].subject.launches), 1)
+        if not others and (coverage := self._manifest.coverage.get(kernel)):
+            launches = max(launches, coverage.launches - coverage.autotuning)
+        return launches * duration_ns
+
+    def _scale(self, group: Sequence[SubjectJoin]) -> tuple[float, float, float]:
+        """The group's time, the GPU's busy time, and all the time that was measured."""
+        subject = group[0].subject
+        ranks = [rank for rank in self._ranks if rank.total("gpu.kernel_time", subject.kernel).value and rank.time_ns]
+        if ranks:
+            number = subject.launches[0].key.rank if subject.launches else 0
+            rank = min(ranks, key=lambda rank: rank.rank != number)
+            return min(self._time_ns(group, rank), rank.time_ns), rank.total("gpu.busy_time").value, rank.time_ns
+        busy_ns = sum(self._time_ns(each, None) for each in self._groups)
+        return self._time_ns(group, None), busy_ns, max([busy_ns, *(rank.time_ns for rank in self._ranks)])
+
+    def _finding(self, group: Sequence[SubjectJoin], shown: SubjectJoin, kernel: Kernel, lead: Lead) -> Finding | None:
+        name, (time_ns, busy_ns, whole_ns) = shown.subject.kernel, self._scale(group)
+        is_named = any(each.kernels and each.wants_kernel(name) for each in self._manifest.request.observations)
+        if (saving_ns := lead.share * time_ns) < _NEGLIGIBLE * busy_ns and not is_named:
+            return None
+        advice = Advice(
+            lead.cause,
+            lead.source,
+            saving_ns,
+            saving_ns / whole_ns,
+            lead.confidence,
+            tuple(gather.support(group[0], kernel, lead)),
+            lead.suggestion,
+            rerun(self._manifest, [*KERNEL_GROUPS, *lead.needs], name) if lead.needs else None,
+            lead.share,
+            lead.needs,
+        )
+        path, run = shown.subject.path(lead.region), advice.evidence[0].run if advice.evidence else None
+        return _worded(Finding(lead.cause, "advice", lead.message, name, path, run, advice), path)
+
+    def _at_the_roof(self, name: str, kernel: Kernel) -> Iterator[Finding]:
+        busy = limits(kernel)
+        if kernel.is_sampled and busy.bound_by() == DRAM:
+            line = rerun(self._manifest, [*KERNEL_GROUPS, "throughput"], name) or "--signals throughput"
+            share = f"{busy.busy[DRAM].value:.0%} of DRAM's bandwidth"
+            claim = f"it uses {share}" if kernel.dram_share else f"by its arguments' sizes it uses about {share}"
+            message = (
+                f"{name}: {claim}, so its waits for loads aren't a matter of latency. Move fewer bytes, or fuse it."
+            )
+            yield Finding(
+                "near_roofline", "note", message + f" To measure that: {line}" * (not kernel.dram_share), name
+            )
+
+    def _of_kernels(self, observations: Sequence[Observation]) -> Iterator[Finding]:
+        spilling = {finding.kernel for finding in self._manifest.findings if finding.kind == SPILLS}
+        for group in self._groups:
+            name = group[0].subject.kernel
+            wanting = [each for each in observations if each.wants_kernel(name) and each.groups - {"compiler", GROUP}]
+            wanted = [join for join in group if any(map(join.is_wanted_by, wanting))]
+            if not wanted or gather.duration_ns(group[0]) < SHORTEST_NS:
+                continue
+            kernel = gather.kernel_of(group[0], has_spills=name in spilling)
+            for lead in (found := leads(kernel)):
+                for join in wanted:
+                    paths = [join.subject.path(region) for region in (lead.region, *lead.also)]
+                    if any(each.wants_region(path) for each in wanting for path in paths):
+                        yield from filter(None, [self._finding(group, join, kernel, lead)])
+                        break
+            if not found:
+                yield from self._at_the_roof(name, kernel)
+
+    def _of_timelines(self, observations: Sequence[Observation]) -> Iterator[Finding]:
+        """Ranks run side by side, so a cause is given once, for the rank where it costs most."""
+        found: list[Finding] = []
+        for rank, process in zip(self._ranks, self._system[0].processes, strict=True):
+            own = list(timeline.exposed_communication(rank))
+            if timeline.may_be_launch_bound(rank):
+                own += timeline.launch_bound(rank, timeline.dry_gaps(process))
+            found += [_worded(f, f"{f.region}" + f" of rank {rank.rank}" * (len(self._ranks) > 1)) for f in own]
+        for finding in {finding.kind: finding for finding in sorted(found, key=saving_ns)}.values():
+            wanting = (o for o in observations if not o.kernels or o.wants_kernel(finding.kernel or ""))
+            if finding.advice and any(each.wants_region(finding.region or "") for each in wanting):
+                needs = (GROUP,) if finding.advice.confidence == "undecided" else ()
+                command = rerun(self._manifest, needs) if needs else None
+                yield replace(finding, advice=replace(finding.advice, command=command, needs=needs))
+
+    def _promoted(self, finding: Finding) -> Finding:
+        late = [rank for rank in self._ranks if rank.run == finding.run] if finding.kind == "straggler" else []
+        advice = timeline.straggler(late[0], self._ranks) if late else None
+        return replace(finding, severity="advice", advice=advice) if advice else finding
+
+    def advised(self, findings: Sequence[Finding], observations: Sequence[Observation]) -> list[Finding]:
+        """The findings after the advice. A straggler becomes advice, and so do spills that were seen to cost time."""
+        found = [*self._of_kernels(observations), *map(self._promoted, findings)]
+        if self._manifest.timelines and (asked := [each for each in observations if GROUP in each.groups]):
+            found += self._of_timelines(asked)
+        costly = {f.kernel for f in found if f.kind == SPILLS and f.advice and f.advice.confidence != "undecided"}
+        kept = (f for f in found if f.advice or f.kind != SPILLS or f.kernel not in costly)
+        return sorted(kept, key=lambda finding: -saving_ns(finding))
+
+
+def saving_ns(finding: Finding) -> float:
+    return finding.advice.saving_ns if finding.advice else 0

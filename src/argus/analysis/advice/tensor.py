@@ -1,0 +1,75 @@
+"""Tensor cores that have nothing to do, in a kernel that multiplies matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from argus.analysis.advice import limits as units
+from argus.analysis.advice.barriers import BARRIER_IMBALANCE
+from argus.analysis.advice.evidence import EXECUTED, NOTABLE, Kernel, Lead
+from argus.analysis.advice.latency import LOAD_LATENCY, STARVED_CONSUMER
+from argus.analysis.advice.limits import Limits
+from argus.analysis.advice.memory import WASTE
+from argus.analysis.advice.waves import TAIL_WAVES
+from argus.model.launches import WARP_THREADS
+
+IDLE_TENSOR_CORES = "idle_tensor_cores"
+_MOSTLY_MULTIPLYING = 1 / 3
+
+
+def _unused(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
+    executed = kernel.column(EXECUTED)
+    products = executed * kernel.are("FFMA", "HFMA2")
+    if (part := float(products.sum() / executed.sum())) < _MOSTLY_MULTIPLYING:
+        return
+    needed = units.sm_share(kernel, 2 * WARP_THREADS * float(products.sum()) / units.TENSOR_OPS["tensor_fp16"])
+    yield Lead(
+        IDLE_TENSOR_CORES,
+        *kernel.place(products),
+        min(1 - needed.low, limits.headroom(units.ISSUE, units.SHARED)),
+        "likely" if limits.busy[units.DRAM].value >= units.NEAR / 2 else "sure",
+        f"`tl.dot` runs without the tensor cores: {part:.0%} of the executed instructions are scalar multiply-adds.",
+        'If the precision allows, give it 16-bit operands or input_precision="tf32", in tiles of at least 64 rows.',
+        (EXECUTED, "pc.samples"),
+    )
+
+
+def idle_tensor_cores(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
+    if not kernel.column(EXECUTED).any() or limits.busy[units.DRAM].value >= units.NEAR:
+        return
+    if (busy := limits.busy.get(units.TENSOR)) is None:
+        yield from _unused(kernel, limits) if kernel.has_dot else ()
+        return
+    # With less, the products are a small part of what the kernel is for.
+    if busy.value < NOTABLE or limits.bound_by() or not kernel.is_sampled:
+        return
+    tensor = kernel.where(lambda i: i.is_tensor)
+    roles = {role for row, is_tensor in zip(kernel.listing, tensor, strict=True) if is_tensor for role in row.roles}
+    own = np.array([not roles.isdisjoint(row.roles) for row in kernel.listing])
+    other = (kernel.samples - kernel.at_barriers) * (own & ~tensor & ~kernel.are("WARPGROUP"))
+    region, source = kernel.place(other)
+    there = np.array([row.owner.region == region for row in kernel.listing])
+    spent = kernel.share(other * there, kernel.samples * own)
+    suggestion = (
+        "Overlap that work with the products: issue the next `wgmma` before it and wait later, let two warpgroups take "
+        "turns, or do less of it for each product."
+    )
+    if not kernel.where(lambda i: i.is_warpgroup_tensor).any():
+        suggestion = "Use `wgmma` (in Triton: tiles of at least 64 rows, and 4 warps): `mma.sync` can't reach the peak."
+    is_open = units.DRAM in limits.doubts and limits.busy[units.DRAM].value == 0
+    yield Lead(
+        IDLE_TENSOR_CORES,
+        region,
+        source,
+        min(1 - busy.low, limits.headroom(units.ISSUE, units.SHARED)),
+        "undecided" if is_open or busy.high >= units.NEAR else "likely",
+        f"the tensor cores are busy for about {busy.value:.0%} of the time. The warps that feed them spend "
+        f"{spent.value:.0%} of theirs on other instructions here.",
+        suggestion,
+        ("pc.samples", "pc.wgmma_wait", EXECUTED),
+        (kernel.place(kernel.column(EXECUTED) * tensor)[0],),
+        ("throughput",) if is_open or busy.high >= units.NEAR else (),
+        (*WASTE, LOAD_LATENCY, STARVED_CONSUMER, BARRIER_IMBALANCE, TAIL_WAVES),
+    )

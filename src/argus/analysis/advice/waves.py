@@ -1,0 +1,53 @@
+"""SMs without work: a grid that is too small, a last wave that is mostly empty, or CTAs of unequal length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from argus.analysis.advice.evidence import Kernel, Lead
+from argus.analysis.advice.limits import DRAM, NEAR, Limits
+from argus.analysis.system.words import counted
+
+TAIL_WAVES = "tail_waves"
+# The CTAs of a thin last wave have their SM to themselves and run faster, so a small tail costs less than it seems.
+_UNUSED = 0.2
+
+
+def _empty(turns: float) -> float:
+    return 1 - turns / math.ceil(turns)
+
+
+def tail_waves(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
+    if not (kernel.shape and kernel.sms and kernel.ctas_per_sm) or limits.busy[DRAM].value >= NEAR:
+        return
+    ctas, slots = kernel.shape.ctas, kernel.sms * kernel.ctas_per_sm
+    by_grid = max(_empty(ctas / kernel.sms), _empty(ctas / slots) if ctas > slots else 0)
+    if (unused := by_grid if kernel.unused is None else kernel.unused) < _UNUSED:
+        return
+    if by_grid < unused / 2:
+        why = "its CTAs take unequal times"
+        suggestion = (
+            "Cut the work into more and smaller pieces, so that every CTA gets as much, or hand out the longest first."
+        )
+    elif ctas < kernel.sms:
+        why = f"it has {counted(ctas, 'CTA')} for {kernel.sms} SMs"
+        suggestion = "Launch more CTAs: smaller tiles, or a split of the reduction. Or run other work beside it."
+    else:
+        turn = slots if ctas > slots else kernel.sms
+        why = f"its {ctas:,} CTAs are {ctas / turn:.2f} waves of {turn:,}"
+        suggestion = f"Choose tiles that make the grid a multiple of {turn:,} or just under one, or many times larger."
+    # Fewer SMs can still use all of DRAM's bandwidth.
+    is_open = DRAM in limits.doubts and 4 * ctas > kernel.sms
+    is_known = kernel.unused is not None or ctas < kernel.sms
+    yield Lead(
+        TAIL_WAVES,
+        "",
+        next((row.owner.line for row in kernel.listing if row.owner.line), None),
+        min(max(unused, by_grid), 1 - limits.busy[DRAM].low),
+        "undecided" if is_open else "sure" if is_known else "likely",
+        f"{why}, so {unused:.0%} of the SMs' time goes unused." + " DRAM may set the pace all the same." * is_open,
+        suggestion,
+        ("time.warps", "time.imbalance", "time.slowest_cta"),
+        needs=("throughput",) if is_open else (),
+    )
