@@ -56,6 +56,7 @@ class Joined:
     system: System | None = None
     summaries: Sequence[Summarised] = ()
     capture: Capture | None = None
+    observations: Sequence[Observation] = ()
 
     @property
     def _parts(self) -> list[Section | System | Summarised]:
@@ -183,6 +184,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         findings += gaps.untagged(demanded, [m for section in sections for m in section.grouped])
         findings += [*gaps.unanswered(demanded, answered), *gaps.uncounted(observations, answered, present, withheld)]
     adviser = Adviser(manifest, subjects, partial(_whole, capture, timelines, system, observations))
-    findings = adviser.advised(list(dict.fromkeys(findings)), observations)
+    shown = {section.subject.id for section in sections if section.grouped}
+    findings = adviser.advised(list(dict.fromkeys(findings)), observations, shown)
     findings = sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
-    return Joined(sections, findings, system, summaries, capture)
+    return Joined(sections, findings, system, summaries, capture, observations)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -116,12 +116,12 @@ class Adviser:
                 "near_roofline", "note", message + f" To measure that: {line}" * (not kernel.dram_share), name
             )
 
-    def _of_kernels(self, observations: Sequence[Observation]) -> Iterator[Finding]:
+    def _of_kernels(self, observations: Sequence[Observation], shown: Collection[str]) -> Iterator[Finding]:
         spilling = {finding.kernel for finding in self._manifest.findings if finding.kind == SPILLS}
         for group in self._groups:
             name = group[0].subject.kernel
             wanting = [each for each in observations if each.wants_kernel(name) and each.groups - {"compiler", GROUP}]
-            wanted = [join for join in group if any(map(join.is_wanted_by, wanting))]
+            wanted = [join for join in group if join.subject.id in shown and any(map(join.is_wanted_by, wanting))]
             if not wanted or gather.duration_ns(group[0]) < SHORTEST_NS:
                 continue
             kernel = gather.kernel_of(group[0], has_spills=name in spilling)
@@ -154,9 +154,14 @@ class Adviser:
         advice = timeline.straggler(late[0], self._ranks) if late else None
         return replace(finding, severity="advice", advice=advice) if advice else finding
 
-    def advised(self, findings: Sequence[Finding], observations: Sequence[Observation]) -> list[Finding]:
-        """The findings after the advice. A straggler becomes advice, and so do spills that were seen to cost time."""
-        found = [*self._of_kernels(observations), *map(self._promoted, findings)]
+    def advised(
+        self, findings: Sequence[Finding], observations: Sequence[Observation], shown: Collection[str]
+    ) -> list[Finding]:
+        """The findings after the advice, which is for the subjects that are `shown`.
+
+        A straggler becomes advice, and so do spills that were seen to cost time.
+        """
+        found = [*self._of_kernels(observations, shown), *map(self._promoted, findings)]
         if self._manifest.timelines and (asked := [each for each in observations if GROUP in each.groups]):
             found += self._of_timelines(asked)
         costly = {f.kernel for f in found if f.kind == SPILLS and f.advice and f.advice.confidence != "undecided"}
