@@ -25,7 +25,7 @@ from argus.model.findings import Finding
 from argus.model.request import Observation, Request
 from argus.model.runs import Build, Measurement, Run, Subject
 
-_SEVERITIES = ("advice", "missing", "warning", "note")
+_SEVERITIES = ("missing", "advice", "warning", "note")
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,8 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
         findings += gaps.untagged(demanded, [m for section in sections for m in section.grouped])
         findings += [*gaps.unanswered(demanded, answered), *gaps.uncounted(observations, answered, present, withheld)]
     adviser = Adviser(manifest, subjects, partial(_whole, capture, timelines, system, observations))
-    shown = {section.subject.id for section in sections if section.grouped}
+    static = {run.id for run in manifest.runs.values() if not run.visits}
+    shown = {section.subject.id for section in sections if any(m.run not in static for m in section.grouped)}
     findings = adviser.advised(list(dict.fromkeys(findings)), observations, shown)
     findings = sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
     return Joined(sections, findings, system, summaries, capture, observations)
