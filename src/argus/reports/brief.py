@@ -82,6 +82,11 @@ def _advice(finding: Finding) -> str:
     return " ".join(parts)
 
 
+def _note_kinds(notes: Sequence[Finding]) -> str:
+    kinds = ", ".join(dict.fromkeys(note.kind for note in notes))
+    return clipped(f"Notes left out: {kinds}.", _NOTE_KINDS_BYTES) * bool(notes)
+
+
 def _heading(joined: Joined) -> str:
     gpus = ", ".join(dict.fromkeys(run.gpu for run in joined.runs if run.gpu))
     is_static = bool(joined.runs) and all(run.collector == "compiler" for run in joined.runs)
@@ -125,10 +130,8 @@ def _fill(rankings: Sequence[tuple[Ranking, float, float]], room_bytes: int) -> 
 
 def digest(joined: Joined, how_to_go_on: str | None = None) -> str:
     notes = [finding for finding in joined.findings if finding.severity == "note"]
-    kinds = ", ".join(dict.fromkeys(note.kind for note in notes))
     head, tail = _heading(joined), how_to_go_on or _how_to_go_on(joined)
-    note_kinds = clipped(f"Notes on the evidence: {kinds}.", _NOTE_KINDS_BYTES) * bool(notes)
-    room_bytes = MOST_BYTES - _LEFT_OUT_BYTES - _bytes([head, note_kinds, tail])
+    room_bytes = MOST_BYTES - _LEFT_OUT_BYTES - _bytes([head, tail]) - (_NOTE_KINDS_BYTES + 1) * bool(notes)
     doubts = _doubts(joined.findings, room_bytes)
     room_bytes -= _bytes(doubts)
     advice = [_advice(finding) for finding in joined.findings if finding.severity == "advice"]
@@ -140,7 +143,8 @@ def digest(joined: Joined, how_to_go_on: str | None = None) -> str:
         (Ranking("Notes:", "note", [_message(note) for note in notes]), 8.0, 2.0),
     ]
     *body, left_out = _fill(rankings, room_bytes)
-    return _text([head, *doubts, *body, note_kinds, left_out, tail])
+    untold = [note for note in notes if f"- {_message(note)}" not in body]
+    return _text([head, *doubts, *body, left_out, _note_kinds(untold), tail])
 
 
 def render(joined: Joined, *, terminal: bool = False) -> str:

@@ -112,14 +112,14 @@ def _inside(section: Section) -> Ranking:
         region = signals[signal].region.removeprefix(section.subject.path("")).lstrip("/")
         words = [name(region or "(whole kernel)"), with_bounds(signals[signal]), name(locations.get(region, ""))]
         if (stalls := cells.stalls(signals)).endswith("%"):
-            words.append(f"stall {name(stalls.partition(',')[0])}")
+            words.append(f"stall {name(stalls.partition(',')[0]).replace(' ', ' ~')}")
         if (spills := signals.get("sass.spills")) and spills.value:
             words.append(f"local accesses {with_bounds(spills)}")
         rows.append(" ".join(filter(None, words)))
     subject = section.subject
     facts = [f"rank {rank}"] if subject.launches and (rank := subject.launches[0].key.rank) else []
     facts += [f"grid {'x'.join(map(str, subject.shape.grid))}"] if subject.shape else []
-    facts += [f"{duration(time_ns)} a launch"] if (time_ns := _duration_ns(section)) else []
+    facts += [f"~{duration(time_ns)} a launch"] if (time_ns := _duration_ns(section)) else []
     if section.launches and section.coverage:
         facts.append(f"{len(section.launches)} of {counted(section.coverage.launches, 'launch', 'launches')} measured")
     if section.listing:

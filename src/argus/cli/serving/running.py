@@ -53,7 +53,7 @@ def _paged(ended: jobs.Ended, offset: int) -> str:
     if not ended.has_answer:
         raise _failure(ended)
     lines = (line for line in ended.output.decode(errors="replace").split("\n") if line.strip("─- "))
-    heading = "PARTIAL: some evidence is missing, as the rows that start with `missing` say."
+    heading = "PARTIAL: some evidence is missing."
     return page([heading] * (ended.status == EXIT_PARTIAL), list(lines), offset)
 
 
@@ -138,8 +138,10 @@ async def diff(
     after: Annotated[str, Field(min_length=1, description="The folder of the capture from after it.")],
     region: Region = "",
     kernel: Kernel = "",
+    full: Annotated[bool, Field(description="Every table, in pages, instead of a digest of 2 KB.")] = False,
     offset: Offset = 0,
 ) -> str:
     """Compare two captures region by region, and say which changes exceed their noise. Nothing is measured."""
     words = ["diff", str(_absolute(before)), str(_absolute(after)), *_options(region=region, kernel=kernel)]
+    words += ["--brief"] * (not full)
     return _paged(await _run(context, words, Path.cwd(), _READING_S), offset)
