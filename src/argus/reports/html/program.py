@@ -16,6 +16,7 @@ from argus.reports.html.lanes import Lanes, fair_shares, levels
 from argus.reports.html.packing import Ints, Json
 
 MOST_RECORDS = 400_000
+_FEWEST_TO_ZOOM = 4
 _Member = tuple[TimelineRun, Records]
 
 
@@ -43,6 +44,20 @@ def _window(members: Sequence[_Member], starts: Ints, most: int) -> tuple[int, i
     middle = int(np.searchsorted(starts, work[len(work) // 2])) if len(work) else 0
     first = min(max(middle - most // 2, 0), len(starts) - most)
     return int(starts[first]), int(starts[first + most - 1])
+
+
+def _busiest(members: Sequence[_Member], window: tuple[int, int]) -> tuple[int, int] | None:
+    """Most of the GPU's work between two pauses, if start-up and replays would leave it a small part of the axis."""
+    run, records = max(members, key=lambda member: len(member[1].activities.start))
+    work, shift_ns = records.activities, run.clock_offset_ns or 0
+    rows = np.flatnonzero((work.start + shift_ns >= window[0]) & (work.start + shift_ns <= window[1]))
+    if len(rows) < _FEWEST_TO_ZOOM:
+        return None
+    edges_before = np.searchsorted(np.sort(np.append(records.pauses.starts, records.pauses.ends)), work.start[rows])
+    rows = rows[edges_before == np.bincount(edges_before).argmax()]
+    rows = rows[len(rows) // 10 :]
+    first_ns, last_ns = int(work.start[rows[0]]) + shift_ns, int(work.end[rows].max()) + shift_ns
+    return (first_ns, last_ns) if 0 < 3 * (last_ns - first_ns) < window[1] - window[0] else None
 
 
 def _add(lanes: Lanes, member: _Member, who: str, origin_ns: int, window: tuple[int, int]) -> None:
@@ -88,14 +103,16 @@ def views(capture: Capture, runs: Sequence[TimelineRun], left_out: list[str]) ->
     ]
     all_starts = list(map(_starts, axes))
     shares = fair_shares(list(map(len, all_starts)), MOST_RECORDS)
-    for members, starts, most in zip(axes, all_starts, shares, strict=True):
+    for number, (members, starts, most) in enumerate(zip(axes, all_starts, shares, strict=True)):
         if not most:
             continue
         lanes, origin_ns, window = Lanes(), int(starts[0]), _window(members, starts, most)
         for member in members:
             _add(lanes, member, f"rank {member[0].rank} " * (len(runs) > 1), origin_ns, window)
         ids = [run.id for run, _ in members]
-        view, block = lanes.packed(f"program-{ids[0]}".encode().hex())
+        view, block = lanes.packed(f"program-{number}")
+        if busiest := _busiest(members, window):
+            view["busiest"] = [time_ns - origin_ns for time_ns in busiest]
         if most < len(starts):
             view["first"], view["last"] = first_ns, last_ns = window[0] - origin_ns, window[1] - origin_ns
             view["cut"] = (

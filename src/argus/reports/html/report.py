@@ -53,9 +53,9 @@ def _by_sm(capture: Capture, section: Section) -> list[Measurement]:
     regions = {m.region for m in section.overview if m.signal.startswith("time.")}
     if not regions or not section.launches:
         return []
-    scope = Dimension("launch", min(section.launches), max(section.launches) + 1)
-    joined = SubjectJoin(capture, section.subject)
-    joined.stored = [replace(r, visits=tuple(v for v in r.visits if scope.holds(v.launch))) for r in joined.stored]
+    joined, launches = SubjectJoin(capture, section.subject), set(section.launches)
+    # A scope that selected the launches would group by them too.
+    joined.stored = [replace(r, visits=tuple(v for v in r.visits if v.launch in launches)) for r in joined.stored]
     found = joined.measurements(Observation(signals=("time.mean", "time.warps"), scope=(Dimension("sm"),)))
     return [m for m in found if m.region in regions]
 

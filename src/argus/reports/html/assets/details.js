@@ -44,6 +44,7 @@ function runFacts(id) {
       ["registers", d.registers === d.clean_registers ? d.registers : `${d.clean_registers} \u2192 ${d.registers}`],
       ["passes", run.passes], ["records lost", lost ? whole(lost) : null],
       ["paused for", run.paused_ns ? formatted(run.paused_ns, "ns") : null],
+      ["away from pauses", run.undisturbed < 1 && `${formatted(run.undisturbed, "fraction")} of its GPU records`],
       ["clock within", run.clock_uncertainty_ns ? formatted(run.clock_uncertainty_ns, "ns") : null],
       ["isolated", run.isolated && "replayed without the application"],
       ["caches", run.cache], ["clocks", run.clocks], ["GPU", run.gpu],

@@ -34,7 +34,7 @@ function lanesViewer(view, lanes, { mostPx, labelOf, colourOf, pick }) {
   const canvas = h("canvas", { style: { height: `${height}px` } });
   const frame = h("div.lanes", { tabindex: 0, role: "application", "aria-label": "Timeline", style: { height: `${height}px` } },
     canvas, h("div", { style: { height: `${fullPx - height}px` } }));
-  let [from, to] = view.shown ?? [view.first, last], picked = null, drag = null;
+  let [from, to] = view.shown ?? view.busiest ?? [view.first, last], picked = null, drag = null;
   const width = () => Math.max(frame.clientWidth - LABEL_PX, 1);
   const timeAt = (x) => from + ((x - LABEL_PX) / width()) * (to - from);
 
@@ -45,8 +45,9 @@ function lanesViewer(view, lanes, { mostPx, labelOf, colourOf, pick }) {
       pen.fillStyle = colourOf(row);
       pen.fillRect(LABEL_PX + left, y + 1, Math.max(wide > 4 ? wide - 0.5 : wide, 1), LANE_PX - 2);
       if (wide > 30) {
+        const label = names[name[row]], room = Math.floor((wide - 6) / 5.9);
         pen.fillStyle = "#10151d";
-        pen.fillText(names[name[row]].slice(0, (wide - 8) / 6.3), LABEL_PX + left + 3, y + LANE_PX / 2, wide - 6);
+        pen.fillText(label.length > room ? `${label.slice(0, room - 1)}\u2026` : label, LABEL_PX + left + 3, y + LANE_PX / 2, wide - 6);
       }
       if (row === picked?.row) pen.strokeRect(LABEL_PX + left, y + 1, Math.max(wide, 1), LANE_PX - 2);
       row = rowAfter(end, lane, from + (left + Math.max(wide, 1)) / scale, row + 1);

@@ -37,12 +37,14 @@ const family = (signals, prefix) =>
 
 // Bounds further from the value than this part of it are marked.
 const LOOSE = 0.25;
+// A value under this part of its upper bound says less than the bound.
+const NEGLIGIBLE = 0.01;
 
 function number(m, text) {
   if (!m) return null;
   const isLoose = Math.max(m.high - m.value, m.value - m.low) > LOOSE * Math.abs(m.value);
   const title = m.low === m.high ? null : `${formatted(m.low, m.unit)} to ${formatted(m.high, m.unit)}`;
-  const shown = text ?? (!m.value && m.high ? `\u2264 ${formatted(m.high, m.unit)}` : formatted(m.value, m.unit));
+  const shown = text ?? (m.value >= 0 && m.value < NEGLIGIBLE * m.high ? `\u2264 ${formatted(m.high, m.unit)}` : formatted(m.value, m.unit));
   return h(isLoose ? "button.value.loose" : "button.value", { title, onclick: () => showMeasurement(m) }, shown);
 }
 

@@ -21,7 +21,7 @@ function planGraph(runs, onpick) {
   const node = (run) => {
     const { x, y } = places.get(run), verdict = run.superseded ? "superseded" : run.disturbance?.verdict;
     const style = { left: `${x}px`, top: `${y}px`, width: `${NODE.width}px`, height: `${NODE.height}px` };
-    return h(run.superseded ? "button.node.superseded" : "button.node", { style, onclick: (event) => onpick(run, event.currentTarget) },
+    return h(run.superseded ? "button.node.superseded" : "button.node", { style, "data-run": run.id, onclick: () => onpick(run) },
       h("b", null, `${run.id} ${run.collector}`, run.rank ? `, rank ${run.rank}` : ""),
       h("span.note", null, run.tasks.join(", ")), h("span.note", null, [slowdownOf(run), verdict].filter(Boolean).join(" ") || run.variant));
   };
@@ -40,6 +40,7 @@ function planPanel() {
   const reasons = h("div");
   const named = (id) => `${id} ${report.runById.get(id).collector}`;
   const explain = (run) => {
+    graph.querySelectorAll(".node").forEach((node) => node.setAttribute("aria-current", node.dataset.run === run.id));
     const pairs = (section?.apart ?? []).filter((pair) => pair.includes(run.id));
     fill(reasons, pairs.length > 0 && card(`Why ${named(run.id)} is apart`, table([
       ["from", ([one, other]) => named(one === run.id ? other : one)], ["because", ([, , why]) => why.join("; "), "wrap"],
@@ -49,6 +50,6 @@ function planPanel() {
     explain(run);
     showDetails("Run", runFacts(run.id));
   });
-  explain(runs.find((run) => run.collector === "probes") ?? runs.at(-1));
+  explain(runs.find((run) => run.collector === "probes" && !run.superseded) ?? runs.at(-1));
   return [card("Runs, by start of the program", graph, note("An arrow leads from the clean reference to each run that is checked against it. Click a run to see why it is apart.")), reasons];
 }

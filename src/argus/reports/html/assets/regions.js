@@ -27,7 +27,8 @@ const regionName = (section, region) => (region ? [swatch(regionColour(section, 
 
 function leaders(signals, prefix) {
   const leading = family(signals, prefix).filter(([, m]) => m.unit !== "fraction" || m.value >= 0.05).slice(0, 2);
-  return leading.length ? leading.map(([name, m]) => h("span.pair", null, clipped(name.replaceAll("|", " or ")), number(m))) : null;
+  const either = (names) => (names.length > 2 ? h("span", { title: names.join(" or ") }, `one of ${names.length}`) : clipped(names.join(" or ")));
+  return leading.length ? leading.map(([name, m]) => h("span.pair", null, either(name.split("|")), number(m))) : null;
 }
 
 function regionTable(section, columns, further = []) {

@@ -1,12 +1,14 @@
 // The first panel: totals, findings, the chosen kernel, and what to keep in mind.
 const MOST_NOTES = 6;
+const isPaused = () => report.runs.some((run) => run.undisturbed < 1);
 
 function tiles() {
   const total = (signal) => summed(report.system.filter((m) => m.signal === signal), "(all)");
   const measured = report.runs.filter((run) => run.start !== null);
+  const calm = isPaused() ? ", away from pauses" : "";
   const totals = [
     ["kernels", "gpu.kernels"], ["kernel time", "gpu.kernel_time"], ["GPU busy", "gpu.busy_time"],
-    ["GPU idle", "gpu.idle_time"], ["exposed communication", "comm.exposed_time"],
+    [`GPU idle${calm}`, "gpu.idle_time"], [`exposed communication${calm}`, "comm.exposed_time"],
   ].map(([name, signal]) => [name, number(total(signal))]);
   const clean = chosen()?.runs.map((id) => report.runById.get(id)).find((run) => run.collector === "reference" && run.duration_ns);
   const all = [

@@ -35,6 +35,7 @@ async function programCard() {
     h("div.controls", null, buttons, labels.length > 1 && chooser("Timeline", labels, state.program, (program) => go("timeline", { program })), h("span.note", null, KEYS)),
     frame,
     note(`From ${view.runs.join(", ")}, since the first record; whole, whatever the report selects.` +
+      (view.busiest ? " It opens where the GPU's work is: Fit shows all." : "") +
       (doubt && runs.length > 1 ? ` The ranks' clocks agree to within ${formatted(doubt, "ns")}.` : "") +
       (labels.length > 1 ? " Timelines that aren't known to share a clock are shown one at a time." : "") +
       (runs.some((run) => run.paused_ns) ? " Argus paused the program for replays, so gaps near a pause aren't the program's own." : "")),
@@ -47,7 +48,8 @@ async function traceCard() {
   const view = views[state.trace], run = report.runById.get(view.run), tracing = run.traces[run.launches.indexOf(view.launch)];
   await unpackLanes(view);
   const sms = distinct(view.lanes.map((lane) => lane.sm)), hasSlots = view.lanes.some((lane) => lane.slot);
-  const leaders = [...groupBy(view.lanes, (lane) => `${lane.sm} ${lane.slot} ${lane.role}`).values()].map(([first]) => first);
+  const working = view.lanes.filter((lane) => lane.role !== "(idle)");
+  const leaders = [...groupBy(working.length ? working : view.lanes, (lane) => `${lane.sm} ${lane.slot} ${lane.role}`).values()].map(([first]) => first);
   const choices = [leaders, view.lanes, ...groupBy(view.lanes, (lane) => lane.sm).values()];
   const choice = state.lanes < choices.length ? state.lanes : 0;
   const { name, cta, cycles, occurrence } = view.columns, colours = view.names.map((region) => regionColour(section, region));

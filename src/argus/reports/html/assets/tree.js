@@ -3,16 +3,18 @@ const TREE_COLUMNS = [
   ["kernels", "gpu.kernels"], ["graphs", "gpu.graph_time"], ["copies", "gpu.copy_time"], ["GPU idle", "gpu.idle_time"],
   ["exposed comm.", "comm.exposed_time"], ["critical", "critical.time"], ["host", "host.time"],
 ];
-const OPEN_ROWS = 30, CHILDREN_AT_ONCE = 40;
+const OPEN_ROWS = 30, CHILDREN_AT_ONCE = 8;
 let treeRoot = null;
 
 function grownTree() {
   const make = (name, path, parent) =>
     ({ name, path, parent, depth: parent ? parent.depth + 1 : 0, children: new Map(), rows: new Map(), limit: CHILDREN_AT_ONCE });
   const root = make("all", "", null);
-  const descend = (from, names) => names.reduce((node, name) => {
-    if (!node.children.has(name)) node.children.set(name, make(name, node.path ? `${node.path}/${name}` : name, node));
-    return node.children.get(name);
+  // A kernel may have the name of a host region beside it.
+  const descend = (from, names, endsInKernel) => names.reduce((node, name, n) => {
+    const key = endsInKernel && n === names.length - 1 ? `/${name}` : name;
+    if (!node.children.has(key)) node.children.set(key, make(name, node.path ? `${node.path}/${name}` : name, node));
+    return node.children.get(key);
   }, from);
   const count = (leaf, m, above) => {
     const signal = m.signal.split(".").slice(0, 2).join(".");
@@ -21,23 +23,25 @@ function grownTree() {
       node.rows.get(signal).push(m);
     }
   };
-  for (const m of report.system) count(descend(root, m.region.split("/")), m, null);
+  for (const m of report.system) count(descend(root, m.region.split("/"), m.kernel !== null), m, null);
   for (const [path, sections] of groupBy(report.sections, (section) => section.path)) {
     for (const [n, section] of sections.entries()) {
       const variant = sections.length > 1 ? [`${n + 1}: ${section.facts.join(DOT)}`] : [];
-      const kernel = Object.assign(descend(root, [...path.split("/"), ...variant]), { section });
+      const kernel = Object.assign(descend(descend(root, path.split("/"), true), variant), { section });
       for (const region of section.regions.filter((name) => section.signals(name).size)) {
         const node = Object.assign(descend(kernel, region.split("/")), { colour: regionColour(section, region) });
         for (const signal of ["time.share", "pc.samples", "sass.instructions"]) {
           if (section.signals(region).has(signal)) count(node, section.signals(region).get(signal), kernel);
         }
       }
-      for (let node = kernel; node && section === report.sections[0]; node = node.parent) node.isOpen = true;
+      for (let node = kernel; node && section === report.sections[0]; node = node.parent) {
+        node.isOpen = node.isPinned = true;
+      }
     }
   }
   for (let node = root, rows = 0; node && rows < OPEN_ROWS; node = childrenOf(node)[0]) {
     node.isOpen = true;
-    rows += node.children.size;
+    rows += Math.min(node.children.size, CHILDREN_AT_ONCE);
   }
   return root;
 }
@@ -55,8 +59,8 @@ function childrenOf(node) {
 
 function visibleNodes(node) {
   const children = node.isOpen ? childrenOf(node) : [];
-  const rest = children.length > node.limit ? [{ of: node, depth: node.depth + 1, rows: new Map() }] : [];
-  return [node, ...children.slice(0, node.limit).flatMap(visibleNodes), ...rest];
+  const shown = children.filter((child, n) => n < node.limit || child.isPinned || child.colour), hidden = children.length - shown.length;
+  return [node, ...shown.flatMap(visibleNodes), ...(hidden ? [{ of: node, hidden, depth: node.depth + 1, rows: new Map() }] : [])];
 }
 
 function treeCard() {
@@ -70,7 +74,7 @@ function treeCard() {
     const indent = { style: { paddingLeft: `${16 * node.depth}px` } };
     if (node.of) {
       const more = () => update(node.of, { limit: node.of.limit * 4 });
-      return h("div", indent, link(more, `${whole(node.of.children.size - node.of.limit)} more`));
+      return h("div", indent, link(more, `${whole(node.hidden)} more`));
     }
     const onkeydown = (event) => {
       const toggles = [...holder.querySelectorAll(".toggle")], step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
@@ -96,5 +100,6 @@ function treeCard() {
   draw();
   return card("Region tree", holder, note(
     "Rows include those below them, summed over ranks. Of kernel: the share of its warps' cycles, from other runs than the times above it." +
+    (isPaused() ? " Idle, exposed and critical time leave out the work near Argus's pauses." : "") +
     (report.system.length ? "" : " `argus run --signals timeline` adds host regions and kernel times.")));
 }

@@ -1,0 +1,41 @@
+"""The parts of the HTML report that need no browser."""
+
+import shutil
+import sys
+
+import numpy as np
+from compiled import ROOT
+
+from argus.reports.html.lanes import fair_shares, levels
+from argus.reports.html.page import page, tables
+from argus.reports.table import Table
+
+
+def test_spans_that_overlap_get_different_levels_and_the_outer_comes_first():
+    assert levels(np.array([0, 0, 2, 4, 10]), np.array([2, 10, 5, 6, 11])).tolist() == [1, 0, 1, 2, 0]
+
+
+def test_what_the_small_dont_need_goes_to_the_large():
+    assert fair_shares([500, 10, 900, 0], 310) == [150, 10, 150, 0]
+
+
+def test_assets_can_be_inlined_as_they_are():
+    """The policy names them by their hashes."""
+    texts = [file.read_text() for file in (ROOT / "src/argus/reports/html/assets").iterdir()]
+    assert texts and all(text.isascii() and "</" not in text and "<!--" not in text for text in texts)
+
+
+def test_a_page_of_tables_is_ascii_and_holds_no_markup_of_the_users():
+    text = page("<b>é", tables([Table("<i>", ["<u>"], [["</td>"]], ["\x1b"])]))
+    assert text.isascii() and "default-src 'none'" in text
+    assert all(part in text for part in ("&lt;b&gt;&#233;", "&lt;i&gt;", "&lt;u&gt;", "&lt;/td&gt;", "\\x1b"))
+
+
+def test_a_page_goes_to_a_pipe_and_not_to_a_terminal(cli, tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/recorded/captures/tiles", tmp_path / "capture")
+    status, piped, _ = cli("report", folder, "--format", "html")
+    assert status == 0 and piped.startswith("<!doctype html>")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    status, out, err = cli("report", folder, "--format", "html")
+    assert (status, out) == (0, "") and str(folder / "report.html") in err
+    assert (folder / "report.html").read_text() == piped
