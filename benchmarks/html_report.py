@@ -96,7 +96,7 @@ def trial(browser, folder, trace_records, timeline_records):
         opened_s.append(tab.page.evaluate("performance.now()") / 1000)
         tab.show("timeline")
         timeline_s.append(tab.page.evaluate("performance.now()") / 1000)
-        assert all([tab.show(panel) for panel in PANELS])
+        assert all(tab.show(panel) for panel in PANELS)
         left_out, problems = tab.page.evaluate("report.leftOut"), tab.problems
         assert not problems
         tab.page.close()

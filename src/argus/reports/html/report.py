@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 import msgspec
 
@@ -151,7 +152,7 @@ def report(joined: Joined) -> str:
     }
     blocks = [packing.block("data", msgspec.json.encode(data)), *builds.values()]
     blocks += [block for _, block in (*programs, *traced)]
-    names = [run.source for run in joined.runs if run.source] or [section.subject.kernel for section in sections]
+    names = [PurePath(run.source).name for run in joined.runs if run.source] or [s.subject.kernel for s in sections]
     title = shlex.join(manifest.command) or ", ".join(dict.fromkeys(names)) or "capture"
     script = "".join(asset(f"{name}.js") for name in _SCRIPTS.split())
     return page(title, _BODY + "\n".join(blocks), css=asset("report.css"), script=script)

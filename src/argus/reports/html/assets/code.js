@@ -61,13 +61,13 @@ async function codePanel() {
   if (block < 0) return card("Code", note("This page has no room for this kernel's. `argus report --kernel NAME` has."));
   const code = await unpackJson(`code-${block}`), status = h("p.note", null, "Click a line to find it in the other panes.");
   if (!state.line && section.marks.length) state.line = `${section.marks[0].file}:${section.marks[0].first_line + 1}`;
-  const fileOf = (place) => code.files.findIndex((file) => place?.startsWith(`${file.name}:`));
+  const fileAt = (place) => code.files.findIndex((file) => place?.startsWith(`${file.name}:`));
   const [source, ir, sass] = [h("div"), h("div"), h("div")];
   let shownFile = -1;
   const onpick = (line, from) => {
     state.line = line.place;
     fill(status, line.about ?? line.place ?? "This line is no code.");
-    if (fileOf(line.place) >= 0 && !source.contains(from) && fileOf(line.place) !== shownFile) showFile(fileOf(line.place));
+    if (fileAt(line.place) >= 0 && !source.contains(from) && fileAt(line.place) !== shownFile) showFile(fileAt(line.place));
     for (const pane of document.querySelectorAll(".code")) (pane === from ? pane.draw : pane.reveal)();
   };
   const absent = (stage) => h("p.lacking", null, prose(`No ${stage === "source" ? stage : stage.toUpperCase()}: ${code.absent[stage]}.`),
@@ -81,7 +81,7 @@ async function codePanel() {
     const names = IR_STAGES.map((stage) => stage.toUpperCase());
     fill(ir, h("div.controls", null, h("b", null, "IR"), chooser("Stage", names, n, showStage)), stagePane(IR_STAGES[n]));
   }
-  showFile(Math.max(fileOf(state.line), 0));
+  showFile(Math.max(fileAt(state.line), 0));
   showStage(Math.max(IR_STAGES.findIndex((stage) => code.stages[stage]), 0));
   fill(sass, h("div.controls", null, h("b", null, "SASS")), stagePane("sass"));
   const hasSamples = section.rows.some((m) => m.signal.startsWith("pc.line."));

@@ -57,13 +57,14 @@ function regionsCard(section, columns) {
 }
 
 const MOST_IMPORTED_ROWS = 200;
+const fileOf = (run) => report.runById.get(run).source.split("/").at(-1);
 
 function importedCard({ run, rows }) {
   const signals = distinct(rows.map((m) => m.signal)).filter((name) => name.split(".").length < 3);
   const weight = (own) => (own.get("gpu.kernel_time") ?? own.get(signals[0]))?.value ?? 0;
   const places = [...indexed(rows)].sort((a, b) => weight(b[1]) - weight(a[1]));
   const columns = signals.map((name) => [name, ([, own]) => number(own.get(name)), "number"]);
-  return card(`Totals from ${report.runById.get(run).source}`,
+  return card(`Totals from ${fileOf(run)}`,
     table([["region", ([path]) => clipped(path)], ...columns], places.slice(0, MOST_IMPORTED_ROWS)),
     places.length > MOST_IMPORTED_ROWS && note(`The heaviest ${MOST_IMPORTED_ROWS} of ${whole(places.length)}. Data has them all.`));
 }

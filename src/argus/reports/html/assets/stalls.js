@@ -43,7 +43,7 @@ function stallsCards() {
   const section = chosen();
   const cards = [
     section && stallsCard("Stalls", [...section.regions, ""].map((region) => [regionName(section, region), section.signals(region)])),
-    ...report.summaries.map(({ run, rows }) => stallsCard(`Stalls from ${report.runById.get(run).source}`, [...indexed(rows)].map(([path, own]) => [clipped(path), own]))),
+    ...report.summaries.map(({ run, rows }) => stallsCard(`Stalls from ${fileOf(run)}`, [...indexed(rows)].map(([path, own]) => [clipped(path), own]))),
   ].filter(Boolean);
   return cards.length ? cards : lacking("Stalls", "There are no PC samples of this kernel here.", "--signals stalls");
 }
