@@ -43,7 +43,8 @@ def is_library(path: str) -> bool:
 
 
 def is_python(path: str) -> bool:
-    return PurePath(path).suffix in (".py", ".pyi")
+    """IPython's terminal names a cell `<ipython-input-...>`."""
+    return PurePath(path).suffix in (".py", ".pyi") or PurePath(path).name.startswith("<ipython-")
 
 
 def is_toolkit_header(path: str) -> bool:

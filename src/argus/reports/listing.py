@@ -19,7 +19,7 @@ _REMARKS = {
 }
 
 
-def _remark(line: Line) -> str:
+def remark(line: Line) -> str:
     found = ((_REMARKS.get(name) or _REMARKS.get(name.rpartition(".")[0]), name, n) for name, n in line.counts.items())
     return ", ".join(text.format(last=name.rpartition(".")[2], count=n) for text, name, n in found if text)
 
@@ -30,7 +30,7 @@ def _cells(section: Section, stage: str, line: Line) -> dict[str, str]:
         "region": (" or ".join(owner.candidates) or "?") if owner else "",
         "resolved by": owner.method if owner else "",
         "line": (owner and owner.line) or "",
-        "remark": _remark(line),
+        "remark": remark(line),
     }
     if stage != "sass":
         return {"number": str(line.number), **cells, stage.upper(): line.text}

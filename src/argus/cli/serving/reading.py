@@ -183,7 +183,7 @@ def _line(stage: str, line: Line) -> str:
     owner = line.owner
     cells = [f"{line.number:#06x}" if stage == "sass" else str(line.number), " ".join(line.text.split())]
     cells += [" or ".join(owner.candidates) or "?", owner.line or "-"] if owner else []
-    return " | ".join([*cells, *filter(None, [listing._remark(line)])])
+    return " | ".join([*cells, *filter(None, [listing.remark(line)])])
 
 
 def code(capture: Capture, stage: Stage, region: Region = "", kernel: Kernel = "", offset: Offset = 0) -> str:
