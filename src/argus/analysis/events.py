@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from argus.analysis.slices import by_scope
+from argus.analysis.slices import Column, Columns, by_scope
 from argus.analysis.subject import SubjectJoin
+from argus.model.launches import Launch
 from argus.model.request import Observation
+from argus.model.runs import Build, Run, Subject
 from argus.model.scopes import OCCURRENCE, TAG
-from argus.model.traces import NO_OCCURRENCE, NO_TAG
+from argus.model.traces import NO_OCCURRENCE, NO_TAG, Site, Tracing
 
 _NAMES = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
@@ -24,35 +27,57 @@ SCHEMA = pa.schema(
 )
 
 
-def _named(numbers: np.ndarray, names: Sequence[str]) -> pa.Array:
-    distinct = list(dict.fromkeys(names))
-    return pa.DictionaryArray.from_arrays(np.array(list(map(distinct.index, names)), np.int32)[numbers], distinct)
+@dataclass(frozen=True)
+class LaunchTrace:
+    """All that one run recorded of one launch, warp after warp, and which of those slices are `selected`."""
+
+    subject: Subject
+    build: Build
+    launch: Launch
+    run: Run
+    tracing: Tracing
+    sites: Sequence[Site]
+    columns: Columns
+    selected: Column
 
 
-def events(join: SubjectJoin, observations: Sequence[Observation]) -> Iterator[pa.Table]:
-    """For each launch, the slices that any of the observations selects. Times are the GPU's own timer's."""
+def named(numbers: np.ndarray, names: Sequence[str]) -> pa.Array:
+    """`names[numbers]`, where -1 is null."""
+    distinct = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    indices = np.array([*map(distinct.get, names), 0], np.int32)[numbers]
+    return pa.DictionaryArray.from_arrays(pa.array(indices, mask=numbers < 0), pa.array(list(distinct), pa.string()))
+
+
+def launch_traces(join: SubjectJoin, observations: Sequence[Observation]) -> Iterator[LaunchTrace]:
+    """A slice is selected if any of the observations selects it."""
     subject, launches = join.subject, {launch.index: launch for launch in join.subject.launches}
     for traced in (each for each in join.traced.values() if each.run.collector == "trace" and each.slices.is_in_order):
-        paths = [subject.path(site.region) for site in traced.variant.sites]
+        sites, run = traced.variant.sites, join.runs[traced.run.id]
         for visit in traced.run.visits:
             assert visit.tracing
             columns, launch = traced.slices.stack([visit]).columns, launches[visit.launch]
             keep = np.zeros(len(columns["site"]), bool)
             for observation in (o for o in observations if o.wants_kernel(subject.kernel) and launch.within(o.scope)):
                 scope = tuple(d for d in observation.scope if d.name not in launch.coordinates)
-                is_wanted = np.array(list(map(observation.wants_region, paths)))
+                is_wanted = np.array([observation.wants_region(subject.path(site.region)) for site in sites])
                 for _, rows in by_scope(columns, join.build, scope, grouped=False):
                     keep[rows] |= is_wanted[columns["site"][rows]]
-            kept = {name: column[keep] for name, column in columns.items()}
-            roles = list(map(join.build.role_of, range(launch.shape.warps_per_cta)))
-            table = {
-                "run": _named(kept["visit"], [traced.run.id]),
-                "region": _named(kept["site"], paths),
-                "role": _named(kept["warp"], roles),
-                OCCURRENCE: pa.array(kept[OCCURRENCE], pa.int64(), mask=kept[OCCURRENCE] == NO_OCCURRENCE),
-                **{name: kept[name].astype(np.int64) for name in ("sm", "cta", "warp", "cycles")},
-                **{name: kept[name] + visit.tracing.origin_ns for name in ("start_ns", "end_ns")},
-                **{name: pa.array(each, mask=each == NO_TAG) for name, each in kept.items() if name.startswith(TAG)},
-                **{name: np.full(len(kept["site"]), value) for name, value in launch.coordinates.items()},
-            }
-            yield pa.table(table).select([*SCHEMA.names, *sorted(table.keys() - SCHEMA.names)])
+            yield LaunchTrace(subject, join.build, launch, run, visit.tracing, sites, columns, keep)
+
+
+def events(join: SubjectJoin, observations: Sequence[Observation]) -> Iterator[pa.Table]:
+    """For each launch, its selected slices. Times are the GPU's own timer's."""
+    for trace in launch_traces(join, observations):
+        kept = {name: column[trace.selected] for name, column in trace.columns.items()}
+        roles = list(map(trace.build.role_of, range(trace.launch.shape.warps_per_cta)))
+        table = {
+            "run": named(kept["visit"], [trace.run.id]),
+            "region": named(kept["site"], [trace.subject.path(site.region) for site in trace.sites]),
+            "role": named(kept["warp"], roles),
+            OCCURRENCE: pa.array(kept[OCCURRENCE], pa.int64(), mask=kept[OCCURRENCE] == NO_OCCURRENCE),
+            **{name: kept[name].astype(np.int64) for name in ("sm", "cta", "warp", "cycles")},
+            **{name: kept[name] + trace.tracing.origin_ns for name in ("start_ns", "end_ns")},
+            **{name: pa.array(each, mask=each == NO_TAG) for name, each in kept.items() if name.startswith(TAG)},
+            **{name: np.full(len(kept["site"]), value) for name, value in trace.launch.coordinates.items()},
+        }
+        yield pa.table(table).select([*SCHEMA.names, *sorted(table.keys() - SCHEMA.names)])

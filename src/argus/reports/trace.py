@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from argus.analysis.join import Joined
-from argus.reports.csv import as_text
+from argus.reports.csv import as_text, shown
 
 
 def render(joined: Joined, *, terminal: bool = False) -> str:
@@ -17,4 +17,4 @@ def render(joined: Joined, *, terminal: bool = False) -> str:
         table = table.set_column(table.column_names.index(name), name, names)
     output = pa.BufferOutputStream()
     pyarrow.csv.write_csv(table, output)
-    return str(output.getvalue().to_pybytes().decode())
+    return shown(output.getvalue().to_pybytes().decode(), terminal)
