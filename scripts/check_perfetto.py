@@ -46,7 +46,7 @@ def check(browser, address, trace, screenshots):
     found |= {name: page.evaluate(QUERY, sql) for name, sql in COUNTS.items()}
     if screenshots:
         page.evaluate(f"() => {EXPAND}")
-        page.mouse.move(900, 500)
+        page.keyboard.press("Escape")
         page.wait_for_timeout(2500)
         page.screenshot(path=screenshots / f"{trace.stem}.png")
     page.close()

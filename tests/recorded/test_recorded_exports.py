@@ -76,7 +76,7 @@ def test_a_trace_never_shares_the_timelines_clock(exported, tmp_path):
     slices, err = exported(tmp_path / "both", "--signals", "timeline,trace")
     (kernel,), traced = of(slices, "gpu"), of(slices, "warp")
     assert kernel.end < min(each.start for each in traced) and of(slices, "call")[0].caused == [kernel]
-    assert "another execution" in err and "traced in run r2; its clock starts at 920,000 ns" in traced[0].lane[0]
+    assert "another run" in err and "traced in run r2; its clock starts at 920,000 ns" in traced[0].lane[0]
     tags = Counter(each.args.get("tag.tile") for each in traced)
     assert tags == Counter(argus.load(CAPTURES / "tiles").trace()["tag.tile"].to_pylist())
 

@@ -18,7 +18,7 @@ from argus.reports.perfetto.writer import Writer
 
 _MOST_FINDINGS = 10
 _APART = (
-    "each numbered part has a clock of its own, and a traced launch is another execution than the timeline's. The"
+    "each numbered part has a clock of its own, and a traced launch comes from another run than a timeline. The"
     " parts are laid end to end: a distance between two of them means nothing."
 )
 

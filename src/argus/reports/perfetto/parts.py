@@ -98,7 +98,11 @@ class LaunchPart:
 
     def _captions(self) -> Iterator[str]:
         run, tracing, launch = self.trace.run, self.trace.tracing, self.trace.launch
-        cost = f", {run.disturbance.slowdown - 1:+.1%} in time" if run.disturbance and run.disturbance.slowdown else ""
+        cost, found = ", at an unmeasured cost", run.disturbance
+        if found and found.slowdown:
+            cost = f", {found.slowdown - 1:+.1%} in time"
+            if found.slowdown_low and found.slowdown_high:
+                cost += f" ({found.slowdown_low - 1:+.1%} to {found.slowdown_high - 1:+.1%})"
         yield (
             f"{self.trace.subject.kernel}: {self.ctas:,} of {counted(launch.shape.ctas, 'CTA')}; {run.variant}{cost};"
             f" SMs agree to {tracing.sms_apart_ns:,.0f} ns"

@@ -1,0 +1,73 @@
+"""How long `argus report --format perfetto` takes for a million slices. The captures are made up. No GPU.
+
+With a folder as its argument, it leaves the traces there.
+"""
+
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from results_file import write_result
+from timeline_analysis import RANKS, tables
+
+from argus.capture import timelines
+from argus.capture.manifest import Manifest, visit_file
+from argus.capture.store import Capture
+from argus.model.timeline import Timeline
+
+RECORDED = Path(__file__).parents[1] / "tests/recorded/captures/gluon_gemm"
+KERNELS, REPEATS = 476_000, 48
+
+
+def timeline(folder):
+    capture, records = Capture.create(folder, Manifest(finished=True)), 0
+    for rank in range(RANKS):
+        made = tables(KERNELS // RANKS, rank)
+        records += made.ranges.num_rows + made.calls.num_rows + made.activities.num_rows
+        timelines.add(capture, Timeline("", "cupti", rank, clock="host"), made)
+    capture.commit()
+    return records
+
+
+def trace(folder):
+    """Each warp of a recorded GEMM lives its life many times over."""
+    capture = Capture.open(shutil.copytree(RECORDED, folder))
+    (run,) = (run for run in capture.manifest.runs.values() if run.collector == "trace")
+    (visit,) = run.visits
+    table = capture.read_table(file := visit_file(run.id, visit.launch))
+    columns = {name: np.tile(table[name].to_numpy(), REPEATS) for name in table.column_names}
+    later_ns = np.repeat(np.arange(REPEATS), table.num_rows) * columns["end_ns"].max()
+    columns |= {name: columns[name] + later_ns for name in ("start_ns", "end_ns")}
+    capture.write_table(file, pa.table(columns).take(np.lexsort((columns["warp"], columns["cta"]))))
+    totals = tuple(tuple(REPEATS * cycles for cycles in replay) for replay in visit.totals)
+    capture.manifest.runs[run.id] = replace(run, visits=(replace(visit, totals=totals),))
+    capture.commit()
+    return REPEATS * table.num_rows
+
+
+def trial(make, scratch, kept):
+    records, file = make(folder := scratch / make.__name__), kept / f"{make.__name__}.pftrace"
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    words = ["report", folder, "--format", "perfetto", "--max-slices", "0", "-o", file]
+    subprocess.run([sys.executable, "-m", "argus", *words], check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return {"records": records, "cpu_seconds": round(seconds, 1), "file_mb": round(file.stat().st_size / 1e6)}
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        kept = Path(sys.argv[1] if sys.argv[1:] else scratch)
+        result = {make.__name__: trial(make, Path(scratch), kept) for make in (timeline, trace)}
+    result["peak_gb"] = round(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9, 2)
+    write_result("perfetto_export", result, ("numpy", "pyarrow"), on_gpu=False)
+
+
+if __name__ == "__main__":
+    main()
