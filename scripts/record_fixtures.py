@@ -35,7 +35,15 @@ CAPTURES = {
     RECORDED / "gluon_gemm": ["--signals", "time,trace,waits,completion", "--", "python", "small_gluon_gemm.py"],
     RECORDED / "tiles": ["--signals", "time,trace", "--scope", "tag", "--", "python", "tiles.py"],
     ROOT / "src/argus/cli/tour/capture": ["--", "python", "attention.py"],
-    RECORDED / "llama": ["--wait-for-start", "--", "python", "llama_decode.py", "--graph", "--layers=2", "--steps=12"],
+    RECORDED / "llama": [
+        "--wait-for-start",
+        "--",
+        "python",
+        "programs/llama_decode.py",
+        "--graph",
+        "--layers=2",
+        "--steps=12",
+    ],
     RECORDED / "gemm": ["--", "python", "gemm.py"],
     RECORDED / "layer_norm": ["--max-overhead", "50%", "--max-buffer", "256K", "--", "python", "small_layer_norm.py"],
 }

@@ -61,9 +61,8 @@ def argus_run(folder, options, *command, capture="capture"):
         *options,
         *(("--", *command) if command else ()),
     ]
-    path = os.pathsep.join(
-        filter(None, (str(ROOT / "examples"), str(ROOT / "tests/kernels"), os.environ.get("PYTHONPATH")))
-    )
+    folders = (str(ROOT / name) for name in ("examples", "examples/programs", "tests/kernels"))
+    path = os.pathsep.join(filter(None, (*folders, os.environ.get("PYTHONPATH"))))
     done = subprocess.run(
         [sys.executable, "-m", "argus", *map(str, words)],
         cwd=folder,
@@ -84,4 +83,4 @@ def measured(folder, options, text, **keywords):
 
 
 def two_ranks(folder, late):
-    return argus_run(folder, ["--signals=timeline"], *TORCHRUN, ROOT / "examples/ranks.py", f"--late={late}")
+    return argus_run(folder, ["--signals=timeline"], *TORCHRUN, ROOT / "examples/programs/ranks.py", f"--late={late}")

@@ -25,11 +25,11 @@ def test_a_llama_step_is_one_tree_with_torch_profilers_totals(tmp_path, mode):
         tmp_path,
         ["--signals=time,timeline", "--wait-for-start"],
         sys.executable,
-        ROOT / "examples/llama_decode.py",
+        ROOT / "examples/programs/llama_decode.py",
         *mode,
     )
     peer = [sys.executable, "-c", PROFILED, tmp_path / "trace.json", *mode]
-    token = subprocess.run(peer, cwd=ROOT / "examples", capture_output=True, text=True, check=True).stdout
+    token = subprocess.run(peer, cwd=ROOT / "examples/programs", capture_output=True, text=True, check=True).stdout
     kernels = [e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if e.get("cat") == "kernel"]
     ratio = ran.total("gpu.kernel_time") / sum(e["dur"] * 1000 for e in kernels)
     print(f"{len(kernels)} kernels; kernel time over torch.profiler's: {ratio:.4f}")

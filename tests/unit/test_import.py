@@ -245,7 +245,7 @@ def test_several_kinds_share_a_capture_that_misses_nothing(imports, cli, tmp_pat
     report = imports(
         TORCH, ncu, ncu.read_bytes(), RECORDED / "scopes.hatchet.gz", options=["--source", ROOT / "examples"]
     )
-    assert {run["collector"] for run in report.runs} == {"kineto", "compiler", "ncu", "proton"}
+    assert {run["collector"] for run in report.runs} == {"kineto", "compiler", "ncu", "counters", "proton"}
     assert report.total() == 56 and report.total("time.cycles") == 23910 and "is a copy" in report.said("duplicate")
     assert report.status == 0 and cli("report", tmp_path / "capture")[0] == 0
     assert report.total("pc.samples") == imports(ncu).total("pc.samples") > 0

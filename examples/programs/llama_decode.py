@@ -1,6 +1,6 @@
 """Decode steps of a `transformers` Llama with random weights, whose norms are a marked Triton kernel.
 
-argus run -- python examples/llama_decode.py [--graph]
+argus run -- python examples/programs/llama_decode.py [--graph]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Data-parallel steps in which one rank is late with its data. Without a GPU the ranks run on the CPU.
 
-argus run --signals timeline -- torchrun --nproc-per-node 2 examples/ranks.py [--late RANK]
+argus run --signals timeline -- torchrun --nproc-per-node 2 examples/programs/ranks.py [--late RANK]
 """
 
 import argparse
