@@ -7,7 +7,7 @@ import math
 import msgspec
 
 from argus.analysis.diff.gate import gate
-from argus.model.changes import Change, Comparison, Gate
+from argus.model.changes import DURATION, KERNEL_TIME, Change, Comparison, Gate
 from argus.model.errors import InputError
 from argus.model.findings import Finding
 from argus.model.printable import printable
@@ -47,7 +47,7 @@ class Diff:
         """A digest: the verdict, what casts doubt on it, and the largest differences."""
         lines = [diff_tables.summary(self._comparison), *([diff_tables.verdict(gate)] if gate else [])]
         doubts = [f"{each.severity}: {each.message}" for each in self.findings if each.severity != "note"]
-        wholes = [row for row in self.changes if not row.differs and row.region.endswith(row.kernel or "")]
+        wholes = [] if self.differences else [row for row in self.changes if row.signal in (DURATION, KERNEL_TIME)]
         lines += [*doubts[:2], *map(_line, self.differences), *doubts[2:], *map(_line, wholes[:3])]
         text = ""
         for number, line in enumerate(map(printable, lines)):

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from argus.model.changes import CYCLES, DURATION, INSTRUCTIONS, KERNEL_TIME, PART, Change, Comparison, Detail, Gate
+from argus.model.changes import (
+    CYCLES,
+    DURATION,
+    INSTRUCTIONS,
+    KERNEL_TIME,
+    PART,
+    Change,
+    Comparison,
+    Detail,
+    Gate,
+    percent,
+)
 from argus.reports import cells
 from argus.reports.table import Table, without_empty_columns
 
@@ -42,7 +53,11 @@ def beside(row: Change) -> str:
 
 
 def bounds(row: Change) -> str:
-    return "" if row.low is None or row.high is None or row.low == row.high else f"{row.low:+.1%} to {row.high:+.1%}"
+    return (
+        ""
+        if row.low is None or row.high is None or row.low == row.high
+        else f"{percent(row.low)} to {percent(row.high)}"
+    )
 
 
 def cells_of(row: Change) -> list[str]:
@@ -53,7 +68,7 @@ def cells_of(row: Change) -> list[str]:
         amount(row.before, row.unit),
         amount(row.after, row.unit),
         "" if is_exact else (row.per or "launch").rpartition("/")[2],
-        "" if row.change is None else f"{row.change:+.1%}",
+        "" if row.change is None else percent(row.change),
         bounds(row),
         "same" if is_exact and row.verdict == "same" else WORDS.get(row.verdict, row.verdict),
         "{}, {}".format(*row.repeats) if any(row.repeats) and not is_exact else "",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from argus.analysis.diff.conditions import OTHER_GPU
 from argus.analysis.system.words import counted
-from argus.model.changes import CYCLES, DURATION, INSTRUCTIONS, KERNEL_TIME, PART, Change, Comparison, Gate
+from argus.model.changes import CYCLES, DURATION, INSTRUCTIONS, KERNEL_TIME, PART, Change, Comparison, Gate, percent
 from argus.model.regions import is_within
 
 _MOST_NAMES = 3
@@ -14,7 +14,7 @@ _MOST_NAMES = 3
 
 def _named(rows: Sequence[Change]) -> str:
     ordered = sorted(rows, key=lambda row: -(row.change or 0))
-    names = [row.place + (f" {row.change:+.1%}" if row.change else "") for row in ordered[:_MOST_NAMES]]
+    names = [row.place + (f" {percent(row.change)}" if row.change else "") for row in ordered[:_MOST_NAMES]]
     return ", ".join(names) + f" and {len(rows) - _MOST_NAMES} more" * (len(rows) > _MOST_NAMES)
 
 

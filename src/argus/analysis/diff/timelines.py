@@ -49,17 +49,20 @@ def _unit(*sides: Repeats) -> str | None:
     return next(enough, max(filter(counts.get, counts), key=counts.__getitem__, default=None))
 
 
-def _estimate(each: Repeats, unit: str | None) -> Estimate:
+def _estimates(unit: str | None, *sides: Repeats) -> list[Estimate]:
+    """Work that is rare on all sides is compared in the entries that have it."""
     if unit is None:
-        return Estimate(each.total, 1)
-    values = each.per[unit]
-    is_usual = np.count_nonzero(values) >= _USUAL * len(values)
-    return replace(noise.of_repeats(values) if is_usual else noise.of_repeats(values, 0), repeats=_count(each, unit))
+        return [Estimate(side.total, 1) for side in sides]
+    series = [side.per[unit] for side in sides]
+    is_rare = [np.count_nonzero(values) < _USUAL * len(values) for values in series]
+    if all(is_rare) and sides[0].signal != IDLE_TIME:
+        return [noise.of_repeats(values[values > 0]) for values in series]
+    return [noise.of_repeats(values, 0) if any(is_rare) else noise.of_repeats(values) for values in series]
 
 
 def _launches(each: Repeats, unit: str | None) -> float:
     """In one repeat."""
-    return each.records / (1 if unit is None else len(each.per[unit]))
+    return each.records / (1 if unit is None else _count(each, unit))
 
 
 def _drift(old: Repeats, unit: str | None, exposures: Mapping[str, float]) -> Drift:
@@ -87,12 +90,13 @@ def _both(old: Repeats, new: Repeats, exposures: Mapping[str, float], by_rank: b
     row = replace(row, per="(all)" if unit is None else unit or None, details=tuple(found), runs=(old.run, new.run))
     if new.signal in (HOST_TIME, IDLE_TIME) and unit is None:
         return Trial(replace(row, note="no undisturbed entries to compare"))
-    return Trial(row, _estimate(old, unit), _estimate(new, unit), _drift(old, unit, exposures))
+    before, after = _estimates(unit, old, new)
+    return Trial(row, before, after, _drift(old, unit, exposures))
 
 
 def _alone(each: Repeats, by_rank: bool, *, is_new: bool) -> Trial:
     unit = _unit(each)
-    estimate = _estimate(each, unit)
+    (estimate,) = _estimates(unit, each)
     row = replace(_row(each, by_rank), per="(all)" if unit is None else unit or None)
     if is_new:
         return Trial(
