@@ -170,3 +170,15 @@ def test_binary_goes_to_a_pipe_and_never_to_a_terminal(tmp_path, capfdbinary, mo
     assert main(words) == 2
     out, err = capfdbinary.readouterr()
     assert not out and b"-o FILE" in err
+
+
+def test_a_damaged_rank_costs_its_own_lanes_and_is_named(cli, tmp_path):
+    stored(folder := tmp_path / "capture", *job(lambda _: (0, 0)))
+    words = ["report", folder, "--format", "perfetto", "-o", tmp_path / "out"]
+    (folder / "runs/t1/calls.parquet").write_bytes(b"PAR1")
+    assert cli(*words)[0] == 3
+    slices = pftrace.read((tmp_path / "out").read_bytes())
+    assert len(of(slices, "gpu")) == 2 * STEPS and "rank 0 is left out" in notes(slices)
+    (folder / "runs/t2/calls.parquet").unlink()
+    status, _, err = cli(*words)
+    assert status == 2 and "It is damaged" in err and "t2/calls.parquet" in err

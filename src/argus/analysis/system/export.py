@@ -16,6 +16,7 @@ from argus.analysis.system.join import GROUP, _side_by_side
 from argus.analysis.system.records import ACTIVITY_KINDS, CALL_KINDS, Records
 from argus.capture import timelines
 from argus.model.errors import InputError
+from argus.model.printable import printable
 from argus.model.request import Observation
 from argus.model.timeline import TimelineRun
 
@@ -152,9 +153,15 @@ def _tables(selected: Selected, axis: int) -> Iterator[pa.Table]:
     yield table("pause", selected.pauses, records.pauses.starts, records.pauses.ends)
 
 
+def nothing_to_export(joined: Joined, *groups: str) -> InputError:
+    damage = "".join(f" {printable(f.message)}" for f in joined.findings if f.kind == "damaged")
+    remedy = f" It is damaged:{damage}" if damage else f" See `argus run --signals {','.join(groups)}`."
+    return InputError(f"the capture has no {' and no '.join(groups)} for this selection.{remedy}")
+
+
 def timeline(joined: Joined) -> pa.Table:
     """A row for each selected record, axis after axis in the order of their starts."""
     tables = [table for axis, each in enumerate(axes(joined)) for selected in each for table in _tables(selected, axis)]
     if not (whole := pa.concat_tables([SCHEMA.empty_table(), *tables])).num_rows:
-        raise InputError("the capture has no timeline for this selection. See `argus run --signals timeline`.")
+        raise nothing_to_export(joined, "timeline")
     return whole.unify_dictionaries().sort_by([(name, "ascending") for name in ("axis", "start_ns")])

@@ -9,7 +9,7 @@ from pathlib import Path
 from argus.analysis.events import LaunchTrace, launch_traces
 from argus.analysis.join import Joined
 from argus.analysis.subject import SubjectJoin
-from argus.analysis.system.export import axes
+from argus.analysis.system.export import axes, nothing_to_export
 from argus.analysis.system.words import counted
 from argus.model.errors import ArgusError, InputError
 from argus.model.excerpts import Excerpt
@@ -86,9 +86,7 @@ def export(joined: Joined, excerpt: Excerpt) -> Export:
     parts: list[Part] = [TimelinePart(axis, excerpt) for axis in axes(joined)]
     parts += [LaunchPart(trace, excerpt) for trace in _traces(joined)]
     if not any(part.whole for part in parts):
-        raise InputError(
-            "the capture has no timeline and no trace for this selection. See `argus run --signals timeline,trace`."
-        )
+        raise nothing_to_export(joined, "timeline", "trace")
     if not any(part.size for part in parts):
         raise InputError("no record lies in the window. Its times count from the start of a timeline, or of a launch.")
     if excerpt.max_slices:

@@ -26,7 +26,7 @@ class TimelinePart:
         self._axis = [each.touching(excerpt.first_ns, excerpt.stop_ns).with_origins() for each in axis]
         self.size = self.in_window = sum(len(each.starts_ns) for each in self._axis)
         self.least, self._cut = min(self.size, 1), ""
-        ranks = ", ".join(map(str, dict.fromkeys(each.run.rank for each in axis)))
+        ranks = ", ".join(map(str, dict.fromkeys(each.run.rank for each in axis if len(each.starts_ns))))
         self.title = f"timeline of rank{'s' * (',' in ranks)} {ranks}"
 
     def shrink(self, most: int) -> None:
