@@ -10,10 +10,10 @@ from argus.model.errors import ArgusError
 from argus.model.version import __version__
 
 if TYPE_CHECKING:
-    from argus.api import diff, load, measure
+    from argus.api import load, measure
     from argus.inspection import inspect
     from argus.model.request import observe
-    from argus.reports.diff import Diff
+    from argus.reports.diff import Diff, diff
     from argus.reports.report import Report
 
 __all__ = [
@@ -36,7 +36,7 @@ __all__ = [
 
 # A program that only has markers shouldn't pay for the rest.
 _LAZY = {
-    "diff": "argus.api",
+    "diff": "argus.reports.diff",
     "Diff": "argus.reports.diff",
     "inspect": "argus.inspection",
     "load": "argus.api",

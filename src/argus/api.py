@@ -1,28 +1,24 @@
-"""`argus.measure`, `argus.load` and `argus.diff`."""
+"""`argus.measure` and `argus.load`."""
 
 from __future__ import annotations
 
-import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from argus.analysis.diff.compare import compare
 from argus.analysis.join import join
-from argus.capture.manifest import MANIFEST, Manifest
+from argus.capture.manifest import Manifest
 from argus.capture.store import Capture
 from argus.markers.external import echo, parse_mark
 from argus.model.errors import InputError
-from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, TIMELINE, Observation, Request, observe
-from argus.reports.diff import Diff
+from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, TIMELINE, Observation, Request
 from argus.reports.report import Report
 from argus.runtime.views import check_view
 
 _IN_PROCESS_GROUPS = ("compiler", "time")
-Compared = str | os.PathLike[str] | Report
 
 
 def _checked(observations: Iterable[object]) -> tuple[Observation, ...]:
@@ -71,36 +67,3 @@ def load(path: str | os.PathLike[str], *observations: Observation) -> Report:
     capture = Capture.open(Path(path))
     view = replace(capture.manifest.request, observations=_checked(observations)) if observations else None
     return Report(join(capture, view and check_view(capture, view)))
-
-
-def _captures(side: object) -> list[Capture]:
-    if isinstance(side, list | tuple) and side:
-        return [capture for each in side for capture in _captures(each)]
-    if isinstance(side, Report) and (capture := side._joined.capture):
-        return [capture]
-    if not isinstance(side, str | os.PathLike):
-        raise InputError(f"argus.diff takes a capture's folder, a report or a list of them, and got {side!r}.")
-    folder = Path(side)
-    inner = [] if os.path.exists(folder / MANIFEST) else sorted(folder.glob(f"[!.]*/{MANIFEST}"))
-    return [Capture.open(each) for each in [file.parent for file in inner] or [folder]]
-
-
-def diff(
-    a: Compared | Sequence[Compared],
-    b: Compared | Sequence[Compared],
-    *,
-    region: str | Iterable[str] | None = None,
-    kernel: str | Iterable[str] | None = None,
-    drift: float | None = None,
-) -> Diff:
-    """Compares `b` with `a`. Each is a capture's folder or a report, or several of one program, in a list or a folder.
-
-    `drift` is the fraction by which two processes may differ, in place of Argus's own allowances.
-    """
-    if drift is not None and not (isinstance(drift, int | float) and 0 <= drift < math.inf):
-        raise InputError(f"drift must be a fraction such as 0.02, and is {drift!r}.")
-    first, second = (
-        os.fsencode(side).decode(errors="replace") if isinstance(side, str | os.PathLike) else name
-        for side, name in ((a, "before"), (b, "after"))
-    )
-    return Diff(compare(_captures(a), _captures(b), (first, second), observe(region, kernel=kernel), drift))

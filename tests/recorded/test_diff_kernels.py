@@ -1,5 +1,6 @@
 """`argus diff` on recorded kernels, with known changes written into copies."""
 
+import html
 import itertools
 import json
 import shutil
@@ -234,5 +235,5 @@ def test_names_stay_text(copy):
     name = '<script>"[bold]\x1b[2J=1+1 核'
     found = argus.diff(copy().named(name), copy().named(name).cycles(softmax=1.1))
     for markup in (found.render("html", found.gate(0.03)), found._repr_html_()):
-        assert name[:12] not in markup and "&lt;script&gt;" in markup and "核" in markup
+        assert name[:12] not in markup and "&lt;script&gt;" in markup and "核" in html.unescape(markup)
     assert all("\x1b" not in text and "[bold]" in text for text in (str(found), found.brief()))

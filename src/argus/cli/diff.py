@@ -55,7 +55,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError(f"--brief is text, so it can't have --format {arguments.format}.")
     before, after = _folders(arguments.captures)
 
-    from argus.api import diff
+    from argus.reports.diff import diff
 
     result = diff(before, after, region=arguments.region, kernel=arguments.kernel, drift=arguments.drift)
     gate = None if arguments.fail_if_slower is None else result.gate(arguments.fail_if_slower)

@@ -1,21 +1,30 @@
-"""The result that `argus.diff` returns."""
+"""`argus.diff`, and its result."""
 
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import msgspec
 
+from argus.analysis.diff.compare import compare
 from argus.analysis.diff.gate import gate
+from argus.capture.manifest import MANIFEST
+from argus.capture.store import Capture
 from argus.model.changes import DURATION, KERNEL_TIME, Change, Comparison, Gate
 from argus.model.errors import InputError
 from argus.model.findings import Finding
 from argus.model.printable import printable
+from argus.model.request import observe
 from argus.reports import diff_page, diff_tables
 from argus.reports.html.page import escaped, tables
 from argus.reports.json import FORMAT
+from argus.reports.report import Report
 from argus.reports.text import layout
 
+Compared = str | os.PathLike[str] | Report
 BRIEF_BYTES = 2000
 _LONGEST_LINE = 300
 
@@ -78,3 +87,36 @@ class Diff:
     def _repr_html_(self) -> str:
         notes = (f"<p>{escaped(f'{finding.severity}: {finding.message}')}</p>" for finding in self.findings)
         return tables(diff_tables.tables(self._comparison, None)) + "".join(notes)
+
+
+def _captures(side: object) -> list[Capture]:
+    if isinstance(side, list | tuple) and side:
+        return [capture for each in side for capture in _captures(each)]
+    if isinstance(side, Report) and (capture := side._joined.capture):
+        return [capture]
+    if not isinstance(side, str | os.PathLike):
+        raise InputError(f"argus.diff takes a capture's folder, a report or a list of them, and got {side!r}.")
+    folder = Path(side)
+    inner = [] if os.path.exists(folder / MANIFEST) else sorted(folder.glob(f"[!.]*/{MANIFEST}"))
+    return [Capture.open(each) for each in [file.parent for file in inner] or [folder]]
+
+
+def diff(
+    a: Compared | Sequence[Compared],
+    b: Compared | Sequence[Compared],
+    *,
+    region: str | Iterable[str] | None = None,
+    kernel: str | Iterable[str] | None = None,
+    drift: float | None = None,
+) -> Diff:
+    """Compares `b` with `a`. Each is a capture's folder or a report, or several of one program, in a list or a folder.
+
+    `drift` is the fraction by which two processes may differ, in place of Argus's own allowances.
+    """
+    if drift is not None and not (isinstance(drift, int | float) and 0 <= drift < math.inf):
+        raise InputError(f"drift must be a fraction such as 0.02, and is {drift!r}.")
+    first, second = (
+        os.fsencode(side).decode(errors="replace") if isinstance(side, str | os.PathLike) else name
+        for side, name in ((a, "before"), (b, "after"))
+    )
+    return Diff(compare(_captures(a), _captures(b), (first, second), observe(region, kernel=kernel), drift))

@@ -75,4 +75,6 @@ def gate(comparison: Comparison, threshold: float) -> Gate:
     message = f"no significant slowdown above {limit} in {counted(len(judged), 'time')}."
     if wide := sum(row.high is None or row.high > threshold for row in judged):
         message += f" The bounds of {wide} don't rule one out."
+    if unknown := sum(row.verdict == "unknown" for row in rows):
+        message += f" {unknown} more couldn't be judged."
     return Gate(threshold, "passed", message)
