@@ -13,6 +13,7 @@ from argus.analysis.join import join
 from argus.capture.store import Capture
 from argus.cli.demo import RECORDED
 from argus.model.findings import Advice, Finding
+from argus.model.printable import printable
 from argus.reports import brief
 
 CAPTURES = ROOT / "tests/recorded/captures"
@@ -38,6 +39,10 @@ def test_the_command_and_the_report_give_the_heaviest_regions_with_bounds(cli):
     shares = re.findall(r"(?m)^- (\w+) ([\d.]+)% \[([\d.]+)%, ([\d.]+)%\]", out)
     assert shares[:2] == [("softmax", "34.1", "29.2", "39.4"), ("qk", "27.1", "22.5", "28.2")]
     assert "\nMore: argus report " in out
+
+
+def test_a_share_that_is_mostly_waiting_for_another_region_has_its_blame_beside_it():
+    assert re.search(r"(?m)^- load 81.8% .* blame [\d.]+% \[", argus.load(CAPTURES / "gemm").brief())
 
 
 def test_what_is_left_out_is_counted(llama):
@@ -88,6 +93,6 @@ def test_it_fits_whatever_the_names(llama, name, described):
     advice = Advice(name, name, 1e18, 1.0, "sure", (), name, name)
     findings = [Finding(*each, advice=advice if each[1] == "advice" else None) for each in described]
     text = brief.digest(replace(renamed(llama, name), findings=findings))
-    assert len(text.encode()) <= 2000 and text.replace("\n", "").isprintable()
+    assert len(text.encode()) <= 2000 and printable(text, keep="\n") == text
     assert ("PARTIAL" in text.split("\n")[0]) == any(severity == "missing" for _, severity, _ in described)
     assert "\nLeft out: " in text and "\nMore: " in text

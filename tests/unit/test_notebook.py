@@ -1,5 +1,6 @@
 """Compiler evidence from Python, in a real IPython kernel too, and a report's inline display."""
 
+import linecache
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -57,6 +58,17 @@ def test_measure_works_where_stderr_is_no_file(notebook):
     shown = notebook.run("report = argus.measure(step, argus.observe(signals='timeline'))\nreport")
     assert shown["stdout"] == "from the step\n" and "step" in shown["text/html"]
     assert notebook.signal("host.entries") == {"step": 1}
+
+
+def test_cells_of_ipythons_terminal_have_no_file_name(monkeypatch, fresh_triton_cache):
+    namespace = {"__name__": "__main__"}
+    for number, cell in enumerate((cells.IMPORTS, cells.HELPER, cells.KERNEL, cells.KERNEL)):
+        name = f"<ipython-input-{number}-0123abcd>"
+        monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(keepends=True), name))
+        exec(compile(cell, name, "exec"), namespace)
+        if "softmax" in namespace:
+            report = argus.inspect(namespace["softmax"], "*fp32", "*fp32", "i32", BLOCK=1024)
+            assert values(report, "sass.opcode.SHFL").keys() == {"softmax/math/sum"} and not report.partial
 
 
 @triton.jit

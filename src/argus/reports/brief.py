@@ -9,13 +9,15 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from argus.analysis.join import Joined
 from argus.analysis.system.words import counted, duration
 from argus.model.findings import Finding
+from argus.model.printable import printable
 from argus.reports import heaviest
 from argus.reports.heaviest import Ranking
-from argus.reports.wording import clipped, name, one_line
+from argus.reports.wording import clipped, name, to_decide
 
 MOST_BYTES = 2000
 _DOUBTS = ("missing", "warning")
@@ -30,7 +32,7 @@ _LIKE_A_SECRET = re.compile(r"(?i)(token|password):(?=\s)")
 
 
 def _text(lines: Iterable[str]) -> str:
-    return _LIKE_A_SECRET.sub(r"\1 :", "".join(f"{one_line(line)}\n" for line in lines if line))
+    return _LIKE_A_SECRET.sub(r"\1 :", "".join(f"{printable(line)}\n" for line in lines if line))
 
 
 def _bytes(lines: Iterable[str]) -> int:
@@ -76,9 +78,10 @@ def _advice(finding: Finding) -> str:
     parts = [f"{name(finding.kind)} ({', '.join(facts)}): {message}"]
     if advice.suggestion not in finding.message:
         parts.append(f"Try: {clipped(advice.suggestion, _ADVICE_BYTES)}")
-    if advice.command and advice.command not in message:
-        fits = len(one_line(advice.command).encode()) <= _ADVICE_BYTES // 2
-        parts.append(f"To decide: {advice.command if fits else 'the command in the full report'}")
+    if run := to_decide(advice):
+        is_long = len(printable(run).encode()) > _ADVICE_BYTES // 2
+        shorter = to_decide(replace(advice, command=None)) or "see the full report"
+        parts.append(f"To decide: {shorter if is_long else run}")
     return " ".join(parts)
 
 
@@ -98,7 +101,7 @@ def _how_to_go_on(joined: Joined) -> str:
     if joined.capture is None or joined.capture.folder is None:
         return 'More: the full report; in Python .findings, .measurements and .listing("sass", REGION).'
     folder = shlex.quote(str(joined.capture.folder))
-    folder = folder if len(one_line(folder).encode()) <= _FOLDER_BYTES else "DIR"
+    folder = folder if len(printable(folder).encode()) <= _FOLDER_BYTES else "DIR"
     code = "; code: argus inspect DIR --region NAME --ir ttgir|sass" * any(each.listing for each in joined.sections)
     return f"More: argus report {folder} [--region NAME] [--kernel NAME] [--scope S] [--format json]{code}"
 

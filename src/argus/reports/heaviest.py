@@ -29,6 +29,8 @@ _TOTALS = {
     "gpu.idle_time": "GPU idle",
     "comm.exposed_time": "exposed communication",
 }
+# Where warps wait in one region for another's work, the share alone points at the wrong one.
+_TELLING_BLAME = 0.1
 _SUMMED = ("gpu.kernel_time", "time.cycles", "pc.samples")
 
 
@@ -111,6 +113,9 @@ def _inside(section: Section) -> Ranking:
     for signals in ranked:
         region = signals[signal].region.removeprefix(section.subject.path("")).lstrip("/")
         words = [name(region or "(whole kernel)"), with_bounds(signals[signal]), name(locations.get(region, ""))]
+        blame = signals.get("wait.blame")
+        if signal == "time.share" and blame and abs(blame.value - signals[signal].value) >= _TELLING_BLAME:
+            words.append(f"blame {with_bounds(blame)}")
         if (stalls := cells.stalls(signals)).endswith("%"):
             words.append(f"stall {name(stalls.partition(',')[0]).replace(' ', ' ~')}")
         if (spills := signals.get("sass.spills")) and spills.value:

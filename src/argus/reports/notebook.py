@@ -11,6 +11,7 @@ from argus.model.findings import Finding
 from argus.model.printable import printable
 from argus.reports.document import document
 from argus.reports.table import Table
+from argus.reports.wording import to_decide
 
 _OPEN_TABLES = 3
 _OPEN_FINDINGS = 5
@@ -43,7 +44,7 @@ def _finding(finding: Finding) -> str:
         facts = [f"Saves at most {duration(advice.saving_ns)} ({advice.saving_share:.0%})", advice.confidence]
         lines.append("; ".join(filter(None, [*facts, advice.source])) + ".")
         lines += [f"Try: {advice.suggestion}"] * (advice.suggestion not in finding.message)
-        lines += [f"To decide: {advice.command}"] if advice.command else []
+        lines += [f"To decide: {run}"] if (run := to_decide(advice)) else []
     return f'<div class="finding {finding.severity}">{"".join(_tag("p", line) for line in lines)}</div>'
 
 

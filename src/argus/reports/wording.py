@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from argus.analysis.system.words import duration, size
+from argus.model.findings import Advice
+from argus.model.printable import printable
 from argus.model.runs import Measurement
 from argus.reports.cells import count
 
@@ -15,14 +17,9 @@ _NAME_BYTES = 72
 _LONG_WORD = re.compile(r"([A-Za-z0-9]{20})[A-Za-z0-9]{4,}([A-Za-z0-9]{8})")
 
 
-def one_line(text: str) -> str:
-    """A name can't start a line of its own, or reach the terminal as an escape."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def clipped(text: str, most_bytes: int, mark: str = "...") -> str:
     """Without its middle, since names differ at both ends."""
-    if len(data := one_line(text).encode()) <= most_bytes:
+    if len(data := printable(text).encode()) <= most_bytes:
         return data.decode()
     tail = (most_bytes - len(mark)) // 3
     head = most_bytes - len(mark) - tail
@@ -45,6 +42,11 @@ def quantity(value: float, unit: str) -> str:
 def with_bounds(m: Measurement) -> str:
     value, low, high = (quantity(each, m.unit) for each in (m.value, m.low, m.high))
     return value if low == value == high else f"{value} [{low}, {high}]"
+
+
+def to_decide(advice: Advice) -> str:
+    """The run that would settle a finding, if it is unsettled. A capture without a command has only the signals."""
+    return advice.command or (f"measure it with --signals {','.join(advice.needs)}" if advice.needs else "")
 
 
 def total(parts: Sequence[Measurement]) -> Measurement:

@@ -22,7 +22,7 @@ from argus.model.request import Request, observe
 from argus.model.runs import Measurement
 from argus.model.signals import GROUPS
 from argus.reports import brief, listing
-from argus.reports.wording import with_bounds
+from argus.reports.wording import to_decide, with_bounds
 from argus.runtime.offline import read_cubin
 from argus.runtime.views import check_view
 
@@ -100,7 +100,7 @@ def findings(capture: Capture, region: Region = "", kernel: Kernel = "", offset:
         if advice := finding.advice:
             saving = f"saves at most {advice.saving_ns:.0f} ns = {advice.saving_share:.1%}"
             rows.append(f"  {advice.confidence}; {saving}; at {advice.source or finding.region or 'no one place'}")
-            rows += [f"  try: {advice.suggestion}", *([f"  to decide: {advice.command}"] if advice.command else [])]
+            rows += [f"  try: {advice.suggestion}", *([f"  to decide: {run}"] if (run := to_decide(advice)) else [])]
             rows += [f"  evidence: {_measurement(m)}" for m in advice.evidence[:_MOST_EVIDENCE]]
             if more := advice.evidence[_MOST_EVIDENCE:]:
                 rows.append(f"  evidence: {len(more)} more, which the tool measurements has")
