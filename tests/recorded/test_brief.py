@@ -57,10 +57,10 @@ def test_the_first_finding_comes_before_the_numbers(llama):
     findings = [Finding("spills", "advice", f"Loop {n} spills.", advice=advice) for n in range(50)]
     text = brief.digest(replace(llama, findings=findings))
     assert text.split("\n")[2] == (
-        "- spills (undecided, saves at most 50.00 us = 25%, k.py:7): Loop 0 spills. Try: Use smaller tiles. "
+        "- (undecided, saves at most 25% of the measured time, k.py:7) Loop 0 spills. Try: Use smaller tiles. "
         "To decide: argus run --signals stalls"
     )
-    assert f"Left out: {50 - text.count('- spills')} findings" in text and "790.8 us" in text
+    assert f"Left out: {50 - text.count('- (undecided')} findings" in text and "790.8 us" in text
 
 
 def test_doubts_take_the_room_of_numbers_and_every_kind_is_named(llama):

@@ -102,7 +102,8 @@ def test_from_the_summary_down_to_the_instructions(agent):
     assert "decode_step/layer/mlp/" in agent.ask("list_regions", capture=LLAMA, region="mlp")
     assert "time.share (fraction)" in agent.ask("list_signals", group="time")
     assert "timeline: from CUPTI" in agent.ask("list_signals")
-    assert "note over_budget" in agent.ask("findings", capture=RECORDED)
+    findings = agent.ask("findings", capture=RECORDED)
+    assert all(finding.message in findings for finding in argus.load(RECORDED).findings) and "  evidence: " in findings
     assert '"verdict":"within budget"' in agent.ask("runs", capture=RECORDED)
     qk = {"capture": RECORDED, "region": "qk"}
     stalls = agent.ask("measurements", **qk, signals="pc.stall", order="largest").split("\n")

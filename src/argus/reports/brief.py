@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from argus.analysis.join import Joined
-from argus.analysis.system.words import counted, duration
+from argus.analysis.system.words import counted
 from argus.model.findings import Finding
 from argus.model.printable import printable
 from argus.reports import heaviest
@@ -73,9 +73,9 @@ def _advice(finding: Finding) -> str:
     message, advice = clipped(_message(finding), _ADVICE_BYTES), finding.advice
     if advice is None:
         return message
-    facts = [advice.confidence, f"saves at most {duration(advice.saving_ns)} = {advice.saving_share:.0%}"]
+    facts = [advice.confidence, f"saves at most {advice.saving_share:.0%} of the measured time"]
     facts += [name(advice.source)] if advice.source and advice.source not in message else []
-    parts = [f"{name(finding.kind)} ({', '.join(facts)}): {message}"]
+    parts = [f"({', '.join(facts)}) {message}"]
     if advice.suggestion not in finding.message:
         parts.append(f"Try: {clipped(advice.suggestion, _ADVICE_BYTES)}")
     if run := to_decide(advice):

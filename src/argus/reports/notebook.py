@@ -41,8 +41,8 @@ def _folded(title: str, parts: Iterable[str], *, is_open: bool = False) -> str:
 def _finding(finding: Finding) -> str:
     lines = [f"{finding.severity}: {finding.message}"]
     if advice := finding.advice:
-        facts = [f"Saves at most {duration(advice.saving_ns)} ({advice.saving_share:.0%})", advice.confidence]
-        lines.append("; ".join(filter(None, [*facts, advice.source])) + ".")
+        saving = f"Saves at most {duration(advice.saving_ns)} ({advice.saving_share:.0%} of the measured time)"
+        lines.append("; ".join(filter(None, [saving, advice.confidence, advice.source])) + ".")
         lines += [f"Try: {advice.suggestion}"] * (advice.suggestion not in finding.message)
         lines += [f"To decide: {run}"] if (run := to_decide(advice)) else []
     return f'<div class="finding {finding.severity}">{"".join(_tag("p", line) for line in lines)}</div>'

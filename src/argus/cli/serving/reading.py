@@ -93,12 +93,12 @@ def _measurement(m: Measurement) -> str:
 
 
 def findings(capture: Capture, region: Region = "", kernel: Kernel = "", offset: Offset = 0) -> str:
-    """Every finding in full: advice with its evidence, by what a fix could save, then the gaps, warnings and notes."""
+    """Every finding in full: gaps, advice with its evidence by what a fix could save, warnings and notes."""
     rows = []
     for finding in _joined(capture, region, kernel).findings:
         rows.append(f"{finding.severity} {finding.kind}: {finding.message}")
         if advice := finding.advice:
-            saving = f"saves at most {advice.saving_ns:.0f} ns = {advice.saving_share:.1%}"
+            saving = f"saves at most {advice.saving_ns:.0f} ns, {advice.saving_share:.1%} of the measured time"
             rows.append(f"  {advice.confidence}; {saving}; at {advice.source or finding.region or 'no one place'}")
             rows += [f"  try: {advice.suggestion}", *([f"  to decide: {run}"] if (run := to_decide(advice)) else [])]
             rows += [f"  evidence: {_measurement(m)}" for m in advice.evidence[:_MOST_EVIDENCE]]
