@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from argus.analysis.join import Joined
 from argus.analysis.listings import Line, Listings, of_kernel
+from argus.analysis.system.export import timeline
 from argus.model.errors import ArgusError
+from argus.model.excerpts import DEFAULT_MAX_SLICES, Excerpt, parse_window
 from argus.model.findings import Finding
 from argus.model.runs import Measurement, Run
 from argus.model.scopes import DIMENSIONS, ROLE, TAG
-from argus.reports import brief, formats, notebook
+from argus.reports import brief, formats, notebook, perfetto
 
 if TYPE_CHECKING:
     import pandas
@@ -62,6 +65,23 @@ class Report:
     def trace(self) -> pa.Table:
         """A row for each stretch that a warp spent in a region's window. It needs the signals `trace`."""
         return self._joined.trace()
+
+    def timeline(self) -> pa.Table:
+        """A row for each host region, call, GPU record and pause, with ranks aligned. It needs `timeline`."""
+        return timeline(self._joined)
+
+    def to_perfetto(
+        self,
+        file: str | Path,
+        *,
+        window: str | None = None,
+        ctas: int | None = None,
+        max_slices: int = DEFAULT_MAX_SLICES,
+    ) -> list[str]:
+        """Writes the timeline and the traces for ui.perfetto.dev, and returns notes on what was left out."""
+        exported = perfetto.export(self._joined, Excerpt(*parse_window(window), ctas, max_slices))
+        exported.save(Path(file))
+        return list(exported.notes)
 
     def listing(self, stage: str, region: str | Sequence[str] = (), *, kernel: str = "*") -> list[Line]:
         """The lines of a kernel's "ttir", "ttgir", "ptx" or "sass" that may belong to a region, with their owners."""
