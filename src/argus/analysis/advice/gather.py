@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-import numpy as np
-
 from argus.analysis import counts
 from argus.analysis.advice.evidence import Kernel, Lead, Waited
 from argus.analysis.advice.limits import HOPPER
+from argus.analysis.advice.waves import unused_share
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.throughput.counted import Counted
 from argus.analysis.throughput.ranges import Range
@@ -47,12 +46,9 @@ def _dram_share(join: SubjectJoin) -> Range | None:
 
 
 def _unused(join: SubjectJoin, sms: int, resident: int) -> float | None:
-    """From each CTA's life, and the SM that it had. A slot is a place for one CTA."""
     found = []
     for sm, life in join.cta_lives():
-        slots = min(resident, -(-len(life) // sms))
-        if span := max(float(life.max()), float(np.bincount(sm, life).max()) / slots):
-            found.append(max(1 - float(life.sum()) / (sms * slots * span), 0))
+        found += [unused_share(sm, life, sms, resident)] if life.any() else []
     return median(found) if found else None
 
 

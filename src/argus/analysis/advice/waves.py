@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from argus.analysis.advice.evidence import Kernel, Lead
 from argus.analysis.advice.limits import DRAM, NEAR, Limits
+from argus.analysis.counts import Values
 from argus.analysis.system.words import counted
 
 TAIL_WAVES = "tail_waves"
@@ -16,6 +19,16 @@ _UNUSED = 0.2
 
 def _empty(turns: float) -> float:
     return 1 - turns / math.ceil(turns)
+
+
+def unused_share(sm: Values, life: Values, sms: int, resident: int) -> float:
+    """Of the SMs' time in one launch, from each CTA's SM and its life in cycles."""
+    if (waves := math.ceil(len(life) / (sms * resident))) == 1:
+        busy = np.zeros(int(sm.max()) + 1)
+        np.maximum.at(busy, sm, life)
+        return max(1 - float(busy.sum() / (sms * busy.max())), 0)
+    span = max(life.max(), np.bincount(sm, life).max() / resident, (waves - 1) * life.mean() + life.min())
+    return max(1 - float(life.sum() / (sms * resident * span)), 0)
 
 
 def tail_waves(kernel: Kernel, limits: Limits) -> Iterator[Lead]:

@@ -1,0 +1,40 @@
+"""Runs a faulty and a fixed version of one computation.
+
+python NAME.py                          checks that they agree, and prints their times
+argus run -- python NAME.py faulty      or fixed, or both
+"""
+
+import argparse
+import json
+import time
+
+import torch
+
+
+def time_us(run):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    run()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1e6
+
+
+def chosen():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("which", nargs="?", choices=["faulty", "fixed", "both"])
+    return parser.parse_args().which
+
+
+def timed(faulty, fixed, repeats=11):
+    torch.testing.assert_close(faulty(), fixed(), atol=0.5, rtol=2e-2)
+    slow, fast = zip(*((time_us(faulty), time_us(fixed)) for _ in range(repeats)), strict=True)
+    return json.dumps({"faulty_us": slow, "fixed_us": fast})
+
+
+def run_pair(faulty, fixed):
+    if (which := chosen()) is None:
+        print(timed(faulty, fixed))
+        return
+    for run in 2 * {"faulty": [faulty], "fixed": [fixed], "both": [faulty, fixed]}[which]:
+        run()
+    torch.cuda.synchronize()
