@@ -1,0 +1,256 @@
+"""The rules of advice, on made-up evidence whose answers are known."""
+
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scripted import ALL_REDUCE, Script, reported
+
+from argus.analysis.advice.command import rerun
+from argus.analysis.advice.evidence import Kernel, Waited
+from argus.analysis.advice.kernels import leads
+from argus.analysis.advice.waves import unused_share
+from argus.analysis.throughput.ranges import Range
+from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, WAIT_MASK, WRITE_SCOREBOARD, Instruction
+from argus.capture.instructions import Listed
+from argus.capture.manifest import Manifest
+from argus.cli.main import _parser
+from argus.model.findings import Advice, Finding
+from argus.model.launches import Shape
+from argus.model.regions import Owner
+from argus.model.request import Bounds, Request
+from argus.model.sources import Mark
+from argus.reports.text import layout
+
+SMS, CYCLES = 132, 175_000  # of 100 us
+WGMMA = "HGMMA.64x256x16.F32.BF16"
+_COUNTERS = {
+    "executed": "executed.instructions",
+    "sectors": "memory.global.sectors",
+    "ideal": "memory.global.ideal_sectors",
+    "passes": "memory.shared.wavefronts",
+    "ideal_passes": "memory.shared.ideal_wavefronts",
+}
+
+
+def op(opcode, region, sets=NO_SCOREBOARD, waits=None, role="all", executed=1000, **counts):
+    word = WAIT_MASK.put(WRITE_SCOREBOARD.put(READ_SCOREBOARD.mask, sets), 0 if waits is None else 1 << waits)
+    return opcode, region, word, role, counts | {"executed": executed}
+
+
+def kernel(*code, ctas=SMS, **fields):
+    """Straight code, an instruction to a line."""
+    listing = [
+        Listed(
+            Instruction(n, word, "", opcode, "R0"),
+            Owner((region,), "line table", f"k.cu:{n + 1}"),
+            (region,),
+            (n - 1,) if n else (),
+            roles=(role,),
+        )
+        for n, (opcode, region, word, role, _) in enumerate(code)
+    ]
+    names = {*_COUNTERS, "long_scoreboard", *(name for *_, counts in code for name in counts)}
+    columns = {
+        _COUNTERS.get(name, f"pc.stall.{name}"): np.array([*(int(each[-1].get(name, 0)) for each in code), 0])
+        for name in names
+    }
+    columns["pc.samples"] = sum(values for name, values in columns.items() if name.startswith("pc."))
+    known = {"gpu": "NVIDIA H100 80GB HBM3", "sms": SMS, "ctas_per_sm": 1, "clock_hz": 1.75e9, "reached_bytes": 1 << 30}
+    return Kernel(listing, 100_000, Shape((ctas, 1, 1), (256, 1, 1)), columns, **known | fields)
+
+
+def causes(evidence):
+    found = leads(evidence)
+    assert all(0 < lead.share <= 1 and bool(lead.needs) == (lead.confidence == "undecided") for lead in found)
+    return [lead.cause for lead in found]
+
+
+def loading(sectors=1e6, ideal=None, load="LDG.E", **fields):
+    return kernel(
+        op(load, "load", sets=0, sectors=sectors, ideal=ideal or sectors, selected=200),
+        op("FADD", "use", waits=0, long_scoreboard=8000, selected=1800),
+        **fields,
+    )
+
+
+def products(busy, **more):
+    return op(WGMMA, "mma", executed=busy * SMS * CYCLES / 32, selected=100, **more)
+
+
+def test_latency_is_charged_to_the_load_and_not_to_its_use():
+    (lead,) = leads(loading())
+    assert (lead.cause, lead.region, lead.source, lead.confidence) == ("load_latency", "load", "k.cu:1", "sure")
+    assert 0.8 < lead.share < 0.83
+
+
+def test_a_kernel_at_the_memory_roofline_is_not_latency_bound():
+    assert causes(loading(sectors=8e6)) == []
+    assert causes(loading(dram_share=Range(0.9, 0.8, 0.9))) == []
+
+
+def test_traffic_that_caches_may_have_served_leaves_it_undecided():
+    (lead,) = leads(loading(sectors=8e6, reached_bytes=1 << 20))
+    assert (lead.confidence, lead.needs) == ("undecided", ("throughput",))
+    (lead,) = leads(loading(sectors=8e6, dram_share=Range(0.5, 0.4, 0.5)))
+    assert lead.confidence == "sure" and lead.share == pytest.approx(0.6), "DRAM's own time can't be saved"
+
+
+def test_an_unknown_gpu_is_never_sure():
+    assert leads(loading(gpu="NVIDIA X1"))[0].confidence == "undecided"
+
+
+def test_uncoalesced_loads_are_not_called_latency():
+    (lead,) = leads(loading(sectors=4e6, ideal=5e5))
+    assert (lead.cause, lead.region, lead.confidence) == ("uncoalesced_access", "load", "sure")
+    assert "loads touch 8.0 times" in lead.message
+
+
+def test_a_little_excess_does_not_hide_latency():
+    assert causes(loading(sectors=1.05e6, ideal=1e6)) == ["load_latency"]
+
+
+def test_uncoalesced_stores_that_nobody_waits_for_are_negligible():
+    assert causes(kernel(op("FFMA", "work", wait=9900), op("STG.E", "store", sectors=8e3, ideal=1e3, wait=100))) == []
+
+
+def test_waits_for_local_memory_are_spills():
+    (lead,) = leads(loading(sectors=0, load="LDL", has_spills=True))
+    assert (lead.cause, lead.confidence) == ("spills", "sure") and "spilled" in lead.message
+    assert "stack array" in leads(loading(sectors=0, load="LDL"))[0].message
+    assert causes(kernel(op("STL", "setup", wait=50), op("FFMA", "work", wait=9950), has_spills=True)) == []
+
+
+def test_bank_conflicts_explain_the_loads_that_queue_behind_them():
+    conflicting = op("LDS", "read", passes=0.6 * SMS * CYCLES, ideal_passes=0.6 * SMS * CYCLES / 32, mio_throttle=1000)
+    loads = op("LDG.E", "load", sets=0, sectors=1e6, ideal=1e6), op("STS", "load", waits=0, long_scoreboard=3000)
+    (first, *_) = leads(kernel(*loads, conflicting))
+    assert (first.cause, first.region) == ("bank_conflicts", "read") and "32.0 times" in first.message
+    assert causes(kernel(op("LDS", "read", passes=32e3, ideal_passes=1e3, wait=1000))) == []
+
+
+def pipeline(busy, producer_waits):
+    return kernel(
+        op("SYNCS.PHASECHK.TRANS64", "wait_empty", sets=1, role="producer"),
+        op("BRA", "wait_empty", waits=1, role="producer", long_scoreboard=producer_waits),
+        op("UTMALDG.2D", "load", role="producer", wait=1000 - producer_waits),
+        op("SYNCS.PHASECHK.TRANS64", "wait_full", sets=0, role="consumer"),
+        op("BRA", "wait_full", waits=0, role="consumer", long_scoreboard=5000),
+        products(busy, role="consumer", wait=2900),
+        op("BAR.SYNC", "(unmarked)", role="(idle)", barrier=3000),
+        reached_bytes=1 << 24,
+    )
+
+
+def test_a_starved_consumer_is_told_why():
+    (shallow,), (slow,) = leads(pipeline(0.35, 950)), leads(pipeline(0.35, 50))
+    assert (shallow.cause, shallow.region, slow.cause) == ("starved_consumer", "wait_full", "starved_consumer")
+    assert "more stages" in shallow.suggestion and '"load"' in slow.suggestion
+
+
+def test_a_tensor_bound_gemm_is_not_starved_however_long_it_waits():
+    assert causes(pipeline(0.8, 950)) == []
+
+
+def test_idle_tensor_cores_name_what_runs_instead():
+    (lead,) = leads(kernel(products(0.4), op("MUFU.EX2", "softmax", wait=5000)))
+    assert (lead.cause, lead.region) == ("idle_tensor_cores", "softmax") and 0.6 <= lead.share < 0.65
+
+
+def test_scalar_products_are_a_fault_only_of_a_dot():
+    scalar = kernel(op("FFMA", "dot", executed=3 * SMS * CYCLES, selected=5000))
+    assert causes(scalar) == [] and causes(replace(scalar, has_dot=True)) == ["idle_tensor_cores"]
+
+
+def test_a_barrier_blames_the_work_of_the_few():
+    (lead,) = leads(kernel(op("FFMA", "serial", executed=125, wait=1000), op("BAR.SYNC", "sync", barrier=7000)))
+    assert (lead.cause, lead.region, lead.confidence) == ("barrier_imbalance", "serial", "sure")
+
+
+def test_warps_that_loads_bring_late_to_a_barrier_are_not_imbalanced():
+    loads = op("LDG.E", "load", sets=0, sectors=1e6, ideal=1e6), op("STS", "load", waits=0, long_scoreboard=4000)
+    (lead,) = leads(kernel(*loads, op("BAR.SYNC", "sync", barrier=5000)))
+    assert lead.cause == "load_latency" and lead.share > 0.99, "the barrier's wait would go with it"
+
+
+@pytest.mark.parametrize(("ctas", "share"), [(33, 0.75), (133, 131 / 264), (132, None), (264, None), (1321, None)])
+def test_tail_waves(ctas, share):
+    found = leads(kernel(op("FFMA", "work", wait=5000), ctas=ctas))
+    assert [(lead.cause, lead.share) for lead in found] == ([("tail_waves", pytest.approx(share))] if share else [])
+
+
+def test_measured_lives_overrule_the_grid():
+    work = op("FFMA", "work", wait=5000)
+    assert causes(kernel(work, ctas=133, unused=0.05)) == []
+    assert "unequal" in leads(kernel(work, unused=0.7))[0].message
+    assert unused_share(np.array([0, 0, 1, 2, 3]), np.array([20, 20, 10, 10, 10]), 4, 2) == pytest.approx(3 / 8)
+    assert unused_share(np.arange(9) % 4, np.full(9, 10), 4, 2) == pytest.approx(7 / 16)
+    assert unused_share(np.arange(16) % 4, np.full(16, 10), 4, 2) == 0
+
+
+def test_short_kernels_and_few_samples_give_nothing():
+    assert causes(replace(loading(sectors=10), duration_ns=3000)) == []
+    assert causes(kernel(op("LDG.E", "load", sets=0), op("FADD", "use", waits=0, long_scoreboard=20))) == []
+
+
+def test_probes_alone_ask_for_counters():
+    waited = {"scoreboard": Waited(Range(0.6, 0.4, 0.7), "use", "load")}
+    (lead,) = leads(replace(loading(), columns={}, waited=waited))
+    assert (lead.region, lead.confidence, lead.share) == ("load", "undecided", 0.7) and "memory" in lead.needs
+
+
+def advice_of(*scripts, **asked):
+    report = reported(*scripts, signals="timeline", **asked)
+    assert not report.partial
+    return [finding for finding in report.findings if finding.advice]
+
+
+def launches(period, length, count=300):
+    script = Script()
+    for n in range(count):
+        script.launch("small", "step/mlp", n * period, n * period + 4, n * period + 4 + length)
+    script.range("step/mlp", 0, count * period)
+    return script
+
+
+def test_a_gpu_that_waits_for_launches():
+    (finding,) = advice_of(launches(20, 2))
+    assert (finding.kind, finding.region, finding.advice.confidence) == ("launch_bound", "step/mlp", "sure")
+    assert finding.advice.saving_ns == 299 * 18_000 and finding.advice.evidence
+
+
+def test_long_kernels_slow_hosts_and_graphs_are_not_launch_bound():
+    graph = Script()
+    call = graph.call("graph", "step", 0, 3000)
+    for n in range(300):
+        graph.work("small", "step", 10 * n, 10 * n + 2, call)
+    assert not advice_of(launches(100, 99)) and not advice_of(launches(5000, 2)) and not advice_of(graph)
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_communication_counts_where_nothing_hides_it(is_hidden):
+    script = Script()
+    for at in range(0, 10_000, 1000):
+        script.launch("gemm", "compute", at, at + 4, at + (1000 if is_hidden else 600))
+        script.launch(ALL_REDUCE, "exchange", at + 10, at + 600, at + 1000, stream=8)
+    found = [(f.kind, f.region, f.advice.saving_ns, f.advice.confidence) for f in advice_of(script)]
+    assert found == ([] if is_hidden else [("exposed_communication", "exchange", 4e6, "undecided")])
+
+
+def test_the_deciding_line_is_the_captures_own_command():
+    request = Request(marks=(Mark("a b", "/x y/k.cu", 3, 9),), bounds=Bounds(True, 10.0, 20, "step"))
+    manifest = Manifest(command=("python", "my file.py", "--x=$HOME"), request=request)
+    words = shlex.split(rerun(manifest, ["stalls", "throughput"], "k<int[2]>"))
+    arguments = _parser().parse_args(words[1:-4])
+    assert words[-4:] == ["--", *manifest.command] and arguments.kernel == ["k<int[[]2]>"]
+    assert (arguments.mark, arguments.duration, arguments.stop_after) == (["a b=/x y/k.cu:3-9"], 10, (20, "step"))
+    assert rerun(Manifest(), ["stalls"]) is None
+
+
+def test_the_text_begins_with_the_top_three():
+    advice = Advice("spills", "k.cu:1", 2000, 0.2, "undecided", (), "Do this.", "argus run -- x", needs=("stalls",))
+    findings = [Finding("spills", "advice", f"[bold]number {n}", advice=advice) for n in range(5)]
+    text = layout([], [*findings, Finding("other", "note", "a note")])
+    assert text.startswith("1. [bold]number 0\n   Saves at most 2.00 us, 20%") and "To decide: argus run -- x" in text
+    assert "number 3" not in text and "2 more findings" in text and text.endswith("note: a note\n")
