@@ -52,7 +52,7 @@ def test_attention_has_the_counts_that_its_source_implies():
 def test_the_table_has_a_row_for_each_region_and_needs_no_tools(cli, monkeypatch):
     monkeypatch.setattr(tools, "_places", lambda _: [])
     status, out, _ = cli("report", ATTENTION)
-    header, _, *rows = out.split("\n\n")[0].splitlines()[1:]
+    header, _, *rows = next(part for part in out.split("\n\n") if "  |  grid" in part).splitlines()[1:]
     assert status == 0 and [row.split()[0] for row in rows][:7] == [
         "load_q",
         "load_kv",

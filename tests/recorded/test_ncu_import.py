@@ -85,6 +85,10 @@ def test_a_sample_gives_nsight_computes_own_totals(ncu, samples, name):
     assert not joined.is_partial
 
 
+def first_caveat(joined):
+    return next(finding.message for finding in joined.findings if not finding.advice)
+
+
 def test_a_mark_finds_a_samples_bank_conflicts(samples, tmp_path):
     path = samples["transposeCoalesced"]
     (result,) = ncu_file.Report(path.read_bytes(), "").results()
@@ -100,7 +104,7 @@ def test_a_mark_finds_a_samples_bank_conflicts(samples, tmp_path):
     }
     copy.write_bytes(b"\n" + text)
     moved = imported(path, *marks)
-    assert moved.is_partial and "isn't the sharedBankConflicts.cu that was profiled" in moved.findings[0].message
+    assert moved.is_partial and "isn't the sharedBankConflicts.cu that was profiled" in first_caveat(moved)
     assert not any("drain" in m.region for m in moved.measurements)
 
 
@@ -132,7 +136,7 @@ def test_without_its_sources_a_kernel_has_totals_and_says_so(monkeypatch):
     joined = imported(LAYER_NORM)
     (row,) = by_region(joined, "executed.instructions").values()
     assert (row.low, row.value, row.high, row.attribution) == (12402688, 12402688, 12402688, "kernel")
-    assert joined.is_partial and "layer_norm.py was not found" in joined.findings[0].message
+    assert joined.is_partial and "layer_norm.py was not found" in first_caveat(joined)
 
 
 @pytest.mark.parametrize("size", [0, 3, 4, 100, 20000, 100000])
@@ -146,7 +150,7 @@ def test_a_report_cut_after_a_launch_keeps_it_and_invents_no_cache_control(tmp_p
     (path := tmp_path / "cut.ncu-rep").write_bytes(gzip.decompress(LAYER_NORM.read_bytes())[:170000])
     joined = imported(path, folders=[compiled.ROOT / "examples"])
     assert totals(joined.measurements)["executed.instructions"] == 12402688
-    assert joined.is_partial and "cut short" in joined.findings[0].message
+    assert joined.is_partial and "cut short" in first_caveat(joined)
     assert joined.runs[-1].cache == "not recorded"
 
 

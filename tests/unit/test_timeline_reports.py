@@ -45,7 +45,7 @@ def with_timeline(folder, name, script, hosts=None):
 
 def rows_of(text):
     """Those of the first table."""
-    return text.split("\n\n")[0].splitlines()[3:]
+    return next(part for part in text.split("\n\n") if not part[0].isdigit()).splitlines()[3:]
 
 
 def test_one_tree_reaches_from_the_step_into_the_kernel(tmp_path, cli):

@@ -25,7 +25,7 @@ from argus.model.findings import Finding
 from argus.model.request import Observation, Request
 from argus.model.runs import Build, Measurement, Run, Subject
 
-_SEVERITIES = ("missing", "advice", "warning", "note")
+_SEVERITIES = ("advice", "missing", "warning", "note")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from rich.text import Text
 from argus.analysis.join import Joined
 from argus.model.findings import Finding
 from argus.model.printable import printable
+from argus.reports import advice
 from argus.reports.document import document
 from argus.reports.table import Table
 
@@ -46,6 +47,11 @@ def layout(all_tables: Iterable[Table], findings: Sequence[Finding] = (), *, ter
     width = shutil.get_terminal_size().columns if terminal else _PIPED_WIDTH
     output = io.StringIO()
     console = Console(file=output, width=width, force_terminal=terminal, force_jupyter=False, highlight=False)
+    for heading, *details in advice.paragraphs(findings):
+        console.print(_plain(heading, _STYLES["advice"] if details else "dim"), soft_wrap=True)
+        for line in details:
+            console.print(_plain(f"   {line}"), soft_wrap=True)
+        console.print()
     for table in all_tables:
         console.print(_plain(table.title, "bold"))
         for part in _parts(table, width) if table.rows else ():
@@ -63,7 +69,7 @@ def layout(all_tables: Iterable[Table], findings: Sequence[Finding] = (), *, ter
             console.print(_plain(note, "dim"), soft_wrap=True)
         if table.notes:
             console.print()
-    for finding in findings:
+    for finding in (finding for finding in findings if not finding.advice):
         console.print(
             _plain(f"{finding.severity}: ", _STYLES[finding.severity]) + _plain(finding.message), soft_wrap=True
         )
