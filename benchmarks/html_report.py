@@ -6,7 +6,7 @@ Llama's timeline as later steps. Every duration is changed at random, so that th
 python benchmarks/html_report.py
 """
 
-import multiprocessing
+import os
 import shutil
 import sys
 import tempfile
@@ -121,7 +121,7 @@ def main():
     with chromium() as browser, tempfile.TemporaryDirectory() as folder:
         trials = [trial(browser, Path(folder) / str(number), *size) for number, size in enumerate(SIZES)]
         result = {"captures": "grown from recorded ones", "openings": OPENINGS, "chromium": browser.version}
-    result |= {"cores": multiprocessing.cpu_count(), "trials": trials}
+    result |= {"cores": os.cpu_count(), "load_average": round(os.getloadavg()[0], 1), "trials": trials}
     write_result("html_report", result, ("numpy", "pyarrow", "playwright"), on_gpu=False)
 
 

@@ -74,7 +74,7 @@ def test_every_panel_of_a_recorded_capture_has_evidence_or_says_how_to_get_it(op
     ("files", "panel", "expected"),
     [
         (["ranks/cuda-gpu-0.json.gz", "ranks/cuda-gpu-1.json.gz"], "timeline", "From t1, t2"),
-        (["ranks/cpu-host-0.json.gz"], "summary", "none recorded"),
+        (["ranks/cpu-host-0.json.gz"], "summary", "not recorded"),
         (["imports/samples.hatchet.gz"], "hardware", "Stalls from samples.hatchet"),
         (["reports/no_code.ncu-rep.gz"], "code", "No SASS: the capture doesn't have its code"),
     ],
@@ -100,6 +100,24 @@ def test_a_number_shows_its_run_attribution_and_bounds(opened):
     tab.page.get_by_role("row").filter(has_text=re.compile("^qk")).get_by_title("SM 17:").click()
     on_sm = join(Capture.open(TOUR), by("time.mean", "launch=2,sm=17")).measurements
     assert f"{next(m.value for m in on_sm if m.region == 'attention/qk'):,.0f} cycles" in tab.page.inner_text(".big")
+
+
+def test_a_finding_has_its_cause_and_leads_to_its_line(opened):
+    tab, finding = opened(TOUR), argus.load(TOUR).findings[0]
+    text = tab.page.locator("article").first.inner_text().lower()
+    words = (finding.message.rpartition(": ")[2], finding.advice.suggestion, f"{finding.advice.saving_share:.0%}")
+    assert all(part.replace("`", "").lower() in text for part in words)
+    tab.page.locator("article").first.get_by_role("button", name=finding.advice.source).click()
+    tab.drawn("code")
+    assert tab.page.locator(".picked .gutter").first.inner_text() == finding.advice.source.rpartition(":")[2]
+
+
+def test_a_damaged_capture_shows_what_is_left(opened, tmp_path):
+    folder = shutil.copytree(RECORDED / "llama", tmp_path / "capture")
+    for file in [*folder.glob("sources/*"), *folder.glob("runs/t1/calls.*"), *folder.glob("runs/r5/*")]:
+        file.unlink()
+    texts = every_panel(opened(folder))
+    assert "This result is partial" in texts["summary"] and "can't be read" in texts["code"] and "LDG" in texts["code"]
 
 
 def by(signals, scope):
@@ -191,15 +209,11 @@ def test_names_stay_text(opened, tmp_path):
     capture.manifest.timelines.clear()
     timelines.add(capture, Capture.open(capture.folder).manifest.timelines["t1"], replace(tables, activities=work))
     joined = join(capture)
-    advice = Advice("</script>", "llama_decode.py:22", 1500.0, 0.25, "sure", (joined.measurements[0],), NAMES[0])
-    finding = Finding("spills", "advice", "", "rms_norm", NAMES[2], advice=advice)
+    advice = Advice("spills", "llama_decode.py:22", 1500.0, 0.25, "sure", (joined.measurements[0],), NAMES[0])
+    finding = Finding("spills", "advice", "</script>", "rms_norm", NAMES[2], advice=advice)
     tab = opened(replace(joined, findings=[finding]))
     texts = every_panel(tab)
     assert all(name in texts[panel] for name in NAMES for panel in ("regions", "code"))
-    assert all(text in texts["summary"] for text in (NAMES[0], NAMES[2], "25.0%", "1.5 µs"))
+    assert all(text in texts["summary"] for text in (NAMES[0], NAMES[2], "</script>", "25%", "1.5 µs"))
     assert "</title></script>" in tab.page.title() and "\\x1b[2J\\u202e" in tab.page.inner_text("h1")
     assert tab.page.locator("img").count() == 0
-    tab.show("summary")
-    tab.page.get_by_role("button", name="llama_decode.py:22").click()
-    tab.drawn("code")
-    assert "tl.load" in tab.page.locator(".picked").first.inner_text()

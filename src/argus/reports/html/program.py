@@ -117,8 +117,8 @@ def views(capture: Capture, runs: Sequence[TimelineRun], left_out: list[str]) ->
             view["first"], view["last"] = first_ns, last_ns = window[0] - origin_ns, window[1] - origin_ns
             view["cut"] = (
                 f"The timeline of {', '.join(ids)} has {view['count']:,} of {len(starts):,} records: all from "
-                f"{duration(first_ns)} to {duration(last_ns)}. The tree counts every record, and --format perfetto "
-                "exports any stretch."
+                f"{duration(first_ns)} to {duration(last_ns)}. The tree counts every record. For another stretch, "
+                "see --format perfetto."
             )
             left_out.append(view["cut"])
         yield {**view, "runs": ids}, block

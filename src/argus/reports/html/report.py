@@ -139,7 +139,7 @@ def report(joined: Joined) -> str:
         "argus": manifest.argus,
         "command": shlex.join(manifest.command),
         "runs": joined.runs,
-        "findings": joined.findings,
+        "findings": [{**vars(f), "title": f.advice and f.advice.title} for f in joined.findings],
         "signals": [(s.stem, s.stem != s.name, s.meaning) for g in signals.GROUPS.values() for s in g.signals],
         "sections": described,
         "system": _rows(_places(system, left_out)) if system else [],

@@ -60,7 +60,9 @@ async function codePanel() {
   if (!section) return lacking("Code", "There is no kernel's code here.", "--signals compiler");
   if (block < 0) return card("Code", note("This page has no room for this kernel's. `argus report --kernel NAME` has."));
   const code = await unpackJson(`code-${block}`), status = h("p.note", null, "Click a line to find it in the other panes.");
-  if (!state.line && section.marks.length) state.line = `${section.marks[0].file}:${section.marks[0].first_line + 1}`;
+  const [hottest] = section.rows.filter((m) => m.signal.startsWith("pc.line.")).sort((a, b) => b.value - a.value);
+  const marked = code.owners.find((owner) => owner?.line && owner.candidates.some((name) => !GREYS.has(name)));
+  state.line ??= hottest?.signal.slice("pc.line.".length) ?? marked?.line ?? code.owners[1]?.line;
   const fileAt = (place) => code.files.findIndex((file) => place?.startsWith(`${file.name}:`));
   const [source, ir, sass] = [h("div"), h("div"), h("div")];
   let shownFile = -1;
@@ -84,8 +86,7 @@ async function codePanel() {
   showFile(Math.max(fileAt(state.line), 0));
   showStage(Math.max(IR_STAGES.findIndex((stage) => code.stages[stage]), 0));
   fill(sass, h("div.controls", null, h("b", null, "SASS")), stagePane("sass"));
-  const hasSamples = section.rows.some((m) => m.signal.startsWith("pc.line."));
   return h("section", null, legend(section.regions, (region) => regionColour(section, region)),
     h(IR_STAGES.some((stage) => code.stages[stage]) ? "div.panes" : "div.panes.two", null, source, ir, sass), status,
-    hasSamples && note("The source's second column has each line's PC samples."));
+    hottest && note("The source's second column has each line's PC samples."));
 }

@@ -5,17 +5,18 @@ const isPaused = () => report.runs.some((run) => run.undisturbed < 1);
 function tiles() {
   const total = (signal) => summed(report.system.filter((m) => m.signal === signal), "(all)");
   const measured = report.runs.filter((run) => run.start !== null);
+  const timelines = distinct(report.system.map((m) => m.run)).length;
   const calm = isPaused() ? ", away from pauses" : "";
   const totals = [
     ["kernels", "gpu.kernels"], ["kernel time", "gpu.kernel_time"], ["GPU busy", "gpu.busy_time"],
     [`GPU idle${calm}`, "gpu.idle_time"], [`exposed communication${calm}`, "comm.exposed_time"],
-  ].map(([name, signal]) => [name, number(total(signal))]);
+  ].map(([name, signal]) => [name + (timelines > 1 ? `, sum of ${timelines}` : ""), number(total(signal))]);
   const clean = chosen()?.runs.map((id) => report.runById.get(id)).find((run) => run.collector === "reference" && run.duration_ns);
   const all = [
     ...totals,
     ["one launch of the chosen kernel", clean && link(() => showDetails("The clean kernel", runFacts(clean.id)), formatted(clean.duration_ns, "ns"))],
     [measured.length ? `runs, in ${counted(distinct(measured.map((run) => run.start)).length, "start")}` : "runs", link(() => go("plan"), report.runs.length)],
-    ["GPU", distinct(report.runs.map((run) => run.gpu).filter(Boolean)).join(", ") || "none recorded"],
+    ["GPU", distinct(report.runs.map((run) => run.gpu).filter(Boolean)).join(", ") || "not recorded"],
   ];
   return h("div.tiles", null, all.filter(([, value]) => value).map(([name, value]) => h("div", null, h("b", null, value), h("span.note", null, name))));
 }
@@ -25,22 +26,29 @@ function adviceItem(finding, rank) {
   const owns = (s) => s.kernel === finding.kernel && `${finding.region}/`.startsWith(`${s.path}/`);
   const section = report.sections.find(owns) ?? report.sections.find((s) => s.kernel === finding.kernel);
   const source = advice.source && (section ? link(() => go("code", { section, line: advice.source }), advice.source) : advice.source);
-  const evidence = (m) => h("span.chip", { title: m.region }, `${m.signal} `, number(m));
+  const evidence = (m) => h("span.chip", { title: m.region }, `${m.region.split("/").at(-1)}: ${m.signal} `, number(m));
+  const place = `${finding.title} in ${finding.region}${advice.source ? ` (${advice.source})` : ""}: `;
+  const cause = finding.message.startsWith(place) ? finding.message.slice(place.length) : finding.message;
+  const command = advice.command ?? (advice.needs.length > 0 && `argus run --signals ${advice.needs}`);
   const explain = () => showDetails(
     "The most that a fix could save",
     h("p.big", null, formatted(advice.saving_ns, "ns")),
-    note("An upper bound, derived from the measurements beside the finding. It is no prediction."),
+    note("An upper bound over all launches, derived from the measurements beside the finding. It is no prediction."),
+    facts([
+      ["of all time", formatted(advice.saving_share, "fraction")],
+      ["of the kernel", advice.kernel_share !== null && formatted(advice.kernel_share, "fraction")],
+    ]),
     distinct(advice.evidence.map((m) => m.run)).map(runFacts),
   );
   return h("article", null,
     h("button.saving", { onclick: explain },
-      h("b", null, `\u2264 ${formatted(advice.saving_share, "fraction")}`), h("span.note", null, `saves up to ${formatted(advice.saving_ns, "ns")}`)),
+      h("span.note", null, "saves at most"), h("b", null, `${Math.round(100 * advice.saving_share)}%`), h("span.note", null, `${formatted(advice.saving_ns, "ns")} in all`)),
     h("div", null,
-      h("h3", null, `${rank + 1}. ${finding.kind.replaceAll("_", " ")} `, h(`span.chip.${advice.confidence}`, null, advice.confidence)),
+      h("h3", null, `${rank + 1}. ${finding.title} `, h(`span.chip.${advice.confidence}`, null, advice.confidence)),
       h("p.note", null, finding.region, finding.region && source && DOT, source),
-      h("p", null, prose(advice.cause)),
+      h("p", null, h("b", null, "Cause: "), prose(cause)),
       h("p", null, h("b", null, "Try: "), prose(advice.suggestion)),
-      advice.command && h("p", null, h("b", null, "To decide: "), h("code", null, advice.command)),
+      command && h("p", null, h("b", null, "To decide: "), h("code", null, command)),
       h("div.legend", null, advice.evidence.map(evidence))));
 }
 
@@ -58,7 +66,7 @@ function summaryPanel() {
   return [
     tiles(),
     missing.length > 0 && card("This result is partial", missing.map(caveatItem)),
-    card("Findings", advice.length ? advice.map(adviceItem) : note("The evidence in this capture points to none of the causes that Argus looks for.")),
+    card("Findings", advice.length ? advice.map(adviceItem) : note("Nothing in this evidence points to a cause worth fixing. What wasn't measured isn't ruled out.")),
     chosen() ? regionsCard(chosen(), OVERVIEW) : report.system.length ? treeCard() : report.summaries.map(importedCard),
     others.length > 0 && card("About the evidence", others, more.length > 0 && h("details", null, h("summary", null, `${more.length} more`), more)),
     card("Left out of this page", report.leftOut.length ? report.leftOut.map((text) => h("p", null, text)) : note("Nothing was cut to keep the page small.")),

@@ -34,7 +34,7 @@ async function programCard() {
   return card("Program: host threads and streams",
     h("div.controls", null, buttons, labels.length > 1 && chooser("Timeline", labels, state.program, (program) => go("timeline", { program })), h("span.note", null, KEYS)),
     frame,
-    note(`From ${view.runs.join(", ")}, since the first record; whole, whatever the report selects.` +
+    note(`From ${view.runs.join(", ")}, since the first record. A selection of regions or kernels doesn't narrow it.` +
       (view.busiest ? " It opens where the GPU's work is: Fit shows all." : "") +
       (doubt && runs.length > 1 ? ` The ranks' clocks agree to within ${formatted(doubt, "ns")}.` : "") +
       (labels.length > 1 ? " Timelines that aren't known to share a clock are shown one at a time." : "") +

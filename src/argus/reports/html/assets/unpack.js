@@ -8,6 +8,17 @@ async function inflated(id) {
 
 const unpackJson = async (id) => (await inflated(id)).json();
 
+// Numbers may exceed 32 bits, so only the first byte, which has the sign, is shifted.
+function unpackColumn(bytes, count) {
+  const column = new Float64Array(count);
+  for (let n = 0; n < count && bytes.length; n++) {
+    let size = bytes[n] >> 1;
+    for (let at = n + count, scale = 128; at < bytes.length; at += count, scale *= 256) size += bytes[at] * scale;
+    column[n] = bytes[n] & 1 ? -size - 1 : size;
+  }
+  return column;
+}
+
 // Gives the view its columns, with `start` and `end`, and each lane its `first` row.
 async function unpackLanes(view) {
   if (view.columns) return;
@@ -15,11 +26,7 @@ async function unpackLanes(view) {
   const columns = {};
   let at = 0;
   for (const [name, width] of Object.entries(view.widths)) {
-    const column = (columns[name] = new Float64Array(view.count));
-    for (let scale = 1; scale < 256 ** width; scale *= 256) {
-      for (let n = 0; n < column.length; n++) column[n] += bytes[at++] * scale;
-    }
-    for (let n = 0; n < column.length; n++) column[n] = column[n] % 2 ? -(column[n] + 1) / 2 : column[n] / 2;
+    columns[name] = unpackColumn(bytes.subarray(at, (at += width * view.count)), view.count);
   }
   const { gap: start, length: end, ...others } = columns;
   for (let n = 0, time = 0; n < view.count; n++) {
