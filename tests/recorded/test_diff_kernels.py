@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 from edited import ATTENTION, CAPTURES, Edited
+from scripted import Script
 
 import argus
 from argus.model.regions import Owner
@@ -237,3 +238,17 @@ def test_names_stay_text(copy):
     for markup in (found.render("html", found.gate(0.03)), found._repr_html_()):
         assert name[:12] not in markup and "&lt;script&gt;" in markup and "核" in html.unescape(markup)
     assert all("\x1b" not in text and "[bold]" in text for text in (str(found), found.brief()))
+
+
+def test_an_unchanged_kernel_shows_the_clock_for_the_whole_timeline(copy):
+    def with_timeline(edited, duration):
+        script = Script()
+        for n in range(10):
+            script.launch("gemm", "", n * 1000, n * 1000 + 5, n * 1000 + 5 + duration)
+        script.add_to(edited.capture)
+        return edited
+
+    before = with_timeline(copy(), 500)
+    assert differences(before, with_timeline(copy(), 560)) == {"gemm": "slower"}
+    found = argus.diff(before, with_timeline(copy().duration(1.12), 560))
+    assert not found.differences and "12% more" in said(found, "other_clock")

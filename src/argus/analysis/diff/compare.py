@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from argus.analysis.diff import conditions, entries, kernels, matching, timelines
+from argus.analysis.diff.drift import CLOCK
 from argus.analysis.diff.measured import Measured
 from argus.analysis.diff.noise import FEWEST_REPEATS, Estimate
 from argus.analysis.diff.trials import Trial, across_processes, judge
@@ -57,8 +58,12 @@ def _trials(old: _Side, new: _Side, view: Observation, findings: list[Finding]) 
     findings += conditions.of_captures(old.manifest, new.manifest)
     for name, side in zip(conditions.SIDES, (old, new), strict=True):
         findings += [Finding("partial", "missing", f"{name} is partial: {message}") for message in side.missing]
-    for was, now in kernels.pairs(old.kernels, new.kernels, by_rank=by_rank):
-        found = list(kernels.trials(was, now, by_rank=by_rank))
+    matched = kernels.pairs(old.kernels, new.kernels, by_rank=by_rank)
+    if (clock := kernels.clock_change(matched)) > CLOCK:
+        message = f"unchanged kernels show that the GPU's clock rate differed, so times are allowed {clock:.0%} more."
+        findings.append(Finding("other_clock", "warning", message))
+    for was, now in matched:
+        found = list(kernels.trials(was, now, clock, by_rank=by_rank))
         if was and now and any(_is_wanted(trial.row, view) for trial in found):
             findings += conditions.of_kernels(was, now)
         if not (was and now) and found[0].row.kernel in (old if now else new).manifest.coverage:
@@ -67,7 +72,9 @@ def _trials(old: _Side, new: _Side, view: Observation, findings: list[Finding]) 
         yield from found
     if old.manifest.timelines and new.manifest.timelines:
         exposures = {each.subject.kernel: each.exposure for each in sorted(old.kernels, key=lambda each: each.exposure)}
-        yield from timelines.trials(old.timeline, new.timeline, exposures, by_rank=by_rank)
+        for trial in timelines.trials(old.timeline, new.timeline, exposures, by_rank=by_rank):
+            share = trial.drift.share + clock * (trial.row.signal == KERNEL_TIME)
+            yield replace(trial, drift=replace(trial.drift, share=share))
     yield from _totals(old.totals, new.totals)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import median
 
 from argus.analysis.diff import details, drift, matching, noise
 from argus.analysis.diff.drift import Drift
@@ -14,6 +15,7 @@ from argus.analysis.diff.trials import Trial
 from argus.model.changes import CYCLES, DURATION, INSTRUCTIONS, PART, Change
 
 Pair = tuple[Measured | None, Measured | None]
+_SHORTEST_NS = drift.EVENTS_NS / drift.CLOCK
 
 
 def pairs(before: Sequence[Measured], after: Sequence[Measured], *, by_rank: bool) -> list[Pair]:
@@ -72,14 +74,26 @@ def _life(each: Measured) -> Window | None:
     return next((window for window in each.windows.values() if window.is_whole), None)
 
 
-def _clock_drift(old: Measured, new: Measured) -> Drift:
+def _period(old: Measured, new: Measured) -> float | None:
     """Where the same code ran, a change of its time that its cycles don't share is the clock's."""
-    clock, was, now = drift.CLOCK, _life(old), _life(new)
+    was, now = _life(old), _life(new)
     is_same = (old.build.code_hash, old.subject.shape) == (new.build.code_hash, new.subject.shape)
     if is_same and was and now and old.clock and new.clock and now.life.value and old.clock[1].value:
-        period = new.clock[1].value / old.clock[1].value * was.life.value / now.life.value
-        clock += min(abs(period - 1), drift.MOST_CLOCK)
-    return Drift(clock + drift.KERNEL_MEMORY * min(old.exposure, new.exposure), drift.EVENTS_NS)
+        return new.clock[1].value / old.clock[1].value * was.life.value / now.life.value - 1
+    return None
+
+
+def clock_change(matched: Sequence[Pair]) -> float:
+    """The size of the change in the clock's period, by the unchanged kernels that are long enough to show it."""
+    periods = (
+        _period(old, new) for old, new in matched if old and new and old.clock and old.clock[1].value > _SHORTEST_NS
+    )
+    return min(abs(median([each for each in periods if each is not None] or [0.0])), drift.MOST_CLOCK)
+
+
+def _clock_drift(old: Measured, new: Measured, clock: float) -> Drift:
+    clock = max(clock, min(abs(_period(old, new) or 0), drift.MOST_CLOCK))
+    return Drift(drift.CLOCK + clock + drift.KERNEL_MEMORY * min(old.exposure, new.exposure), drift.EVENTS_NS)
 
 
 def _counted(old: Measured, new: Measured, region: str, row: Change, is_timed: tuple[bool, bool]) -> Trial:
@@ -89,12 +103,12 @@ def _counted(old: Measured, new: Measured, region: str, row: Change, is_timed: t
     return Trial(row, Estimate(_size(old, region), 1), Estimate(_size(new, region), 1))
 
 
-def _whole(old: Measured, new: Measured, rank: int | None) -> Iterator[Trial]:
+def _whole(old: Measured, new: Measured, rank: int | None, clock: float) -> Iterator[Trial]:
     explained = tuple(details.of_kernel(old, new))
     if old.clock and new.clock:
         row = replace(_row(new, "", DURATION, rank), details=explained, runs=(old.clock[0].id, new.clock[0].id))
         if old.clock[0].collector == new.clock[0].collector:
-            yield Trial(row, old.clock[1], new.clock[1], _clock_drift(old, new))
+            yield Trial(row, old.clock[1], new.clock[1], _clock_drift(old, new, clock))
         else:
             note = "only one was timed by Nsight Compute, which empties the caches"
             yield Trial(replace(row, before=old.clock[1].value, after=new.clock[1].value, note=note))
@@ -111,7 +125,7 @@ def _part(window: Window, duration: Estimate) -> Estimate:
     return replace(shares, value=shares.value * duration.value, variance=variance, launches=launches)
 
 
-def _inside(old: Measured, new: Measured, region: str, rank: int | None) -> Trial:
+def _inside(old: Measured, new: Measured, region: str, rank: int | None, clock: float) -> Trial:
     explained = tuple(details.of_region(region, old, new))
     was, now = old.windows.get(region), new.windows.get(region)
     if not was or not now:
@@ -128,21 +142,21 @@ def _inside(old: Measured, new: Measured, region: str, rank: int | None) -> Tria
     wholes = old.clock[1].value, new.clock[1].value
     before, after = _part(was, old.clock[1]), _part(now, new.clock[1])
     fixed_ns = drift.OF_KERNEL * wholes[0] + drift.EVENTS_NS * before.value / (wholes[0] or 1)
-    allowed = Drift(_clock_drift(old, new).share + memory, fixed_ns)
+    allowed = Drift(_clock_drift(old, new, clock).share + memory, fixed_ns)
     return Trial(replace(row, signal=PART, unit="ns"), before, after, allowed, *shifted(region, old, new, wholes))
 
 
-def trials(old: Measured | None, new: Measured | None, *, by_rank: bool) -> Iterator[Trial]:
+def trials(old: Measured | None, new: Measured | None, clock: float, *, by_rank: bool) -> Iterator[Trial]:
     either = new or old
     assert either
     rank = either.rank if by_rank else None
     if not old or not new:
         yield from (_alone(either, region, rank, is_new=not old) for region in ("", *_regions(either)))
         return
-    yield from _whole(old, new, rank)
+    yield from _whole(old, new, rank, clock)
     was, now = _regions(old), _regions(new)
     for region in dict.fromkeys([*now, *was]):
         if region in was and region in now:
-            yield _inside(old, new, region, rank)
+            yield _inside(old, new, region, rank, clock)
         else:
             yield _alone(new if region in now else old, region, rank, is_new=region in now)
