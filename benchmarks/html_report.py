@@ -120,7 +120,8 @@ def main():
 
     with chromium() as browser, tempfile.TemporaryDirectory() as folder:
         trials = [trial(browser, Path(folder) / str(number), *size) for number, size in enumerate(SIZES)]
-        result = {"captures": "grown from recorded ones", "openings": OPENINGS, "chromium": browser.version}
+        result = {"page_mb": trials[0]["page_mb"], "open_s": trials[0]["slowest_open_s"]}
+        result |= {"captures": "grown from recorded ones", "openings": OPENINGS, "chromium": browser.version}
     result |= {"cores": os.cpu_count(), "load_average": round(os.getloadavg()[0], 1), "trials": trials}
     write_result("html_report", result, ("numpy", "pyarrow", "playwright"), on_gpu=False)
 
