@@ -252,5 +252,6 @@ def test_the_text_begins_with_the_top_three():
     advice = Advice("spills", "k.cu:1", 2000, 0.2, "undecided", (), "Do this.", "argus run -- x", needs=("stalls",))
     findings = [Finding("spills", "advice", f"[bold]number {n}", advice=advice) for n in range(5)]
     text = layout([], [*findings, Finding("other", "note", "a note")])
-    assert text.startswith("1. [bold]number 0\n   Saves at most 2.00 us, 20%") and "To decide: argus run -- x" in text
+    assert text.startswith("1. [bold]number 0\n   Saves at most 2.00 us over all launches, 20%")
+    assert "To decide: argus run -- x" in text
     assert "number 3" not in text and "2 more findings" in text and text.endswith("note: a note\n")

@@ -6,9 +6,10 @@ import html
 from collections.abc import Iterable
 
 from argus.analysis.join import Joined
-from argus.analysis.system.words import counted, duration
+from argus.analysis.system.words import counted
 from argus.model.findings import Finding
 from argus.model.printable import printable
+from argus.reports.advice import saving
 from argus.reports.document import document
 from argus.reports.table import Table
 from argus.reports.wording import to_decide
@@ -41,8 +42,9 @@ def _folded(title: str, parts: Iterable[str], *, is_open: bool = False) -> str:
 def _finding(finding: Finding) -> str:
     lines = [f"{finding.severity}: {finding.message}"]
     if advice := finding.advice:
-        saving = f"Saves at most {duration(advice.saving_ns)} ({advice.saving_share:.0%} of the measured time)"
-        lines.append("; ".join(filter(None, [saving, advice.confidence, advice.source])) + ".")
+        lines.append(
+            "; ".join(filter(None, [f"Saves at most {saving(advice)}", advice.confidence, advice.source])) + "."
+        )
         lines += [f"Try: {advice.suggestion}"] * (advice.suggestion not in finding.message)
         lines += [f"To decide: {run}"] if (run := to_decide(advice)) else []
     return f'<div class="finding {finding.severity}">{"".join(_tag("p", line) for line in lines)}</div>'

@@ -22,6 +22,7 @@ from argus.model.request import Request, observe
 from argus.model.runs import Measurement
 from argus.model.signals import GROUPS
 from argus.reports import brief, listing
+from argus.reports.advice import saving
 from argus.reports.wording import to_decide, with_bounds
 from argus.runtime.offline import read_cubin
 from argus.runtime.views import check_view
@@ -98,8 +99,8 @@ def findings(capture: Capture, region: Region = "", kernel: Kernel = "", offset:
     for finding in _joined(capture, region, kernel).findings:
         rows.append(f"{finding.severity} {finding.kind}: {finding.message}")
         if advice := finding.advice:
-            saving = f"saves at most {advice.saving_ns:.0f} ns, {advice.saving_share:.1%} of the measured time"
-            rows.append(f"  {advice.confidence}; {saving}; at {advice.source or finding.region or 'no one place'}")
+            place = advice.source or finding.region or "no one place"
+            rows.append(f"  {advice.confidence}; saves at most {saving(advice)}; at {place}")
             rows += [f"  try: {advice.suggestion}", *([f"  to decide: {run}"] if (run := to_decide(advice)) else [])]
             rows += [f"  evidence: {_measurement(m)}" for m in advice.evidence[:_MOST_EVIDENCE]]
             if more := advice.evidence[_MOST_EVIDENCE:]:
