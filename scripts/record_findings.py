@@ -30,7 +30,7 @@ RANKS = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 # One launch of each kernel, and few traced CTAs, keep a capture small.
 OF_KERNELS = ["--signals", "time,waits,stalls,instructions,memory", "--kernel", "faulty_*", "--kernel", "fixed_*"]
 OF_KERNELS += ["--scope", "launch=1", "--max-buffer", "256K", "--max-overhead", "50%"]
-LIMIT_S = 90
+LIMIT_S, GRACE_S = 90, 5
 
 
 def run(command, environment, statuses=(0,)):
@@ -42,6 +42,10 @@ def run(command, environment, statuses=(0,)):
             output, _ = process.communicate(timeout=LIMIT_S)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGTERM)
+            try:
+                process.wait(GRACE_S)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
             raise
     if process.returncode not in statuses:
         raise subprocess.CalledProcessError(process.returncode, command)

@@ -66,8 +66,9 @@ def test_the_check_of_pairs_tells_what_is_wrong(monkeypatch):
     assert len(pairs.problems("idle_tensor_cores", times | {"fixed_us": [9, 11, 13]})) == 3
 
 
-if RECORDED_PAIRS := {cause: result for cause, result in pairs.results().items() if "faulty_us" in result}:
-
-    @pytest.mark.parametrize("cause", RECORDED_PAIRS)
-    def test_a_cause_is_first_in_the_faulty_program_and_absent_from_the_faster_fixed_one(cause):
-        assert pairs.problems(cause, RECORDED_PAIRS[cause]) == []
+@pytest.mark.parametrize("cause", pairs.CAUSES)
+def test_a_cause_is_first_in_the_faulty_program_and_absent_from_the_faster_fixed_one(cause):
+    if not (result := pairs.results().get(cause)):
+        pytest.skip(f"not recorded: run `python scripts/record_findings.py {cause}` on an H100 or H200")
+    assert "faulty_us" in result, result["problems"]
+    assert pairs.problems(cause, result) == []
