@@ -213,10 +213,10 @@ def test_a_read_only_server_has_no_measure(tmp_path):
         assert "no tool" in agent.ask("measure", command=["true"], fails=True) and "summary" in agent.tools()
 
 
-def test_without_the_sdk_the_extra_is_named(cli, monkeypatch):
+def test_without_the_sdk_its_install_command_is_given(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp.server.mcpserver", None)
     status, out, err = cli("mcp")
-    assert status == 1 and not out and "argus-gpu[mcp]" in err
+    assert status == 1 and not out and "pip install 'mcp>=2.4,<3'" in err
 
 
 def test_diff_compares_two_captures(agent):

@@ -16,9 +16,7 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         import mcp.server.mcpserver  # noqa: F401
     except ImportError as error:
-        raise ArgusError(
-            f"argus mcp needs version 2 of the MCP SDK ({error}): `pip install 'argus-gpu[mcp]'`."
-        ) from error
+        raise ArgusError(f"argus mcp needs the MCP SDK ({error}): `pip install 'mcp>=2.4,<3'`.") from error
 
     from argus.cli.serving.server import build
 
