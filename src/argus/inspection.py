@@ -75,16 +75,7 @@ def _sm(arch: str | None) -> int:
 def _capture_of(compiled: Compiled, request: Request, *, is_assumed: bool) -> Capture:
     code, capture = code_of(compiled, tags=False), Capture.create(None, Manifest(request=request, finished=True))
     kernel = kernel_named(Cubin(code.cubin), compiled.name)
-    prepared = preparing.prepare(
-        kernel.code_hash[:16],
-        kernel,
-        code.ptx,
-        request,
-        loaded=code.sources,
-        makes_pointers=code.makes_pointers,
-        irs=code.irs,
-        assembler=code.assembler,
-    )
+    prepared = preparing.from_code(kernel.code_hash[:16], kernel, code, request)
     preparing.check_names(request, [kernel.label], list(prepared.region_paths("").values()))
     preparing.add_subject(capture, prepared, "", None)
     preparing.check_roles(request, capture)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from argus.cli import options
-from argus.cli.run import CAPTURES, numbers
+from argus.cli.numbered import CAPTURES, existing
 from argus.model.errors import EXIT_DONE, EXIT_FAILED, EXIT_PARTIAL, InputError
 from argus.model.printable import printable
 
@@ -28,12 +28,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kernel", action="append", metavar="GLOB", help="only these kernels")
     parser.add_argument(
         "--fail-if-slower",
-        type=options._fraction,
+        type=options.fraction,
         metavar="P%",
         help="exit with 1 on a significant slowdown above this, and with 3 if that can't be told",
     )
     parser.add_argument(
-        "--drift", type=options._fraction, metavar="P%", help="how far two processes may differ, if you know better"
+        "--drift", type=options.fraction, metavar="P%", help="how far two processes may differ, if you know better"
     )
     parser.add_argument("--brief", action="store_true", help="a digest as text, in at most 2 KB")
     options.add_format(parser, ("text", "json", "html"))
@@ -41,10 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _folders(words: list[str]) -> list[Path]:
     if not words:
-        if len(last := numbers()[-2:]) < 2:
+        if len(last := existing()[-2:]) < 2:
             found = "only one numbered capture" if last else "no numbered captures"
             raise InputError(f"{CAPTURES} has {found}. Use `argus run` twice without -o, or name two: argus diff A B.")
-        return [CAPTURES / name for name in last]
+        return last
     if len(words) != 2:
         raise InputError(f"argus diff takes two captures, or none for the last two, and got {len(words)}.")
     return [CAPTURES / word if word.isdecimal() and not Path(word).exists() else Path(word) for word in words]

@@ -6,12 +6,13 @@ import argparse
 import shlex
 from pathlib import Path
 
-from argus.cli import options, run
+from argus.cli import options
+from argus.cli.numbered import CAPTURES, next_free
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="plain or gzip; or a folder of them")
-    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=f"the capture's folder ({run.CAPTURES}/N)")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=f"the capture's folder ({CAPTURES}/N)")
     parser.add_argument("--force", action="store_true", help="replace a capture that is already there")
     parser.add_argument("--kernel", action="append", metavar="GLOB", help="only these kernels")
     options.add_marks(parser)
@@ -28,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from argus.analysis.join import join
     from argus.runtime.importing import import_files
 
-    folder = arguments.output or run._numbered()
+    folder = arguments.output or next_free()
     capture = import_files(
         arguments.files, folder, request, sources=arguments.source, force=arguments.force, progress=options.progress
     )

@@ -34,7 +34,7 @@ def _number(text: str, what: str) -> float:
     return value
 
 
-def _fraction(text: str) -> float:
+def fraction(text: str) -> float:
     what = "a share such as 2% or 0.02"
     if text.strip().endswith("%"):
         return _number(text.strip()[:-1], what) / 100
@@ -94,7 +94,7 @@ def add_running(parser: argparse.ArgumentParser) -> None:
     add_marks(parser)
     parser.add_argument(
         "--max-overhead",
-        type=_fraction,
+        type=fraction,
         default=DEFAULT_MAX_OVERHEAD,
         metavar="P%",
         help="slowdown above which probes are spread over more runs (2%%)",

@@ -7,10 +7,9 @@ import shlex
 from pathlib import Path
 
 from argus.cli import options
+from argus.cli.numbered import CAPTURES, next_free
 from argus.model.errors import ArgusError, InputError
 from argus.model.request import TIMELINE, Bounds, Request
-
-CAPTURES = Path("argus-captures")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,15 +24,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="source", type=Path, metavar="DIR", help="measure a saved launch, alone")
     options.add_format(parser)
     parser.add_argument("stray", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-
-
-def numbers() -> list[str]:
-    """The names of the numbered captures, oldest first."""
-    return sorted((entry.name for entry in CAPTURES.glob("*") if entry.name.isdecimal()), key=int)
-
-
-def _numbered() -> Path:
-    return CAPTURES / str(max(map(int, numbers()), default=0) + 1)
 
 
 def _check_isolated(arguments: argparse.Namespace, request: Request, command: tuple[str, ...]) -> None:
@@ -72,7 +62,7 @@ def execute(arguments: argparse.Namespace) -> int:
         job.check_command(command)
     if request.groups != {TIMELINE}:  # host regions and ranks need no GPU
         cuda.gpus()
-    folder = arguments.output or _numbered()
+    folder = arguments.output or next_free()
     save_to = None if arguments.save_launch is None else Path(arguments.save_launch or folder / saved.IN_CAPTURE)
     if arguments.save_launch and save_to and save_to.exists() and (not save_to.is_dir() or any(save_to.iterdir())):
         raise InputError(f"{save_to} is not an empty folder. Name a new one for --save-launch.")

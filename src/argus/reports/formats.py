@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from argus.analysis.join import Joined
 
 FORMATS = ("text", "json", "csv", "html", "trace", "brief")
-# Their `render` returns bytes, so only `argus report` offers them.
+# These have `export` instead, which gives bytes, so only `argus report` offers them.
 BINARY_FORMATS = ("perfetto",)
 
 

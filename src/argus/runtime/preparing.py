@@ -29,6 +29,7 @@ from argus.model.sources import Source
 from argus.planner.plan import Plan, plan
 from argus.probes import divergence, windows
 from argus.probes.windows import Windows
+from argus.target.protocol import Code
 
 _SURFACE_WRITES = ("SUST", "SUATOM", "SURED")
 _SYSTEM_SCOPE = re.compile(r"^[^/\n]*\b(?:(?:atom|red|ld|st|fence|membar)[\w.:]*\.sys\b|multimem\.)", re.MULTILINE)
@@ -92,6 +93,21 @@ def prepare(
     ownership = resolve(kernel, ptx, request.marks, loaded, folders)
     chosen = windows.choose(kernel, ownership.owners)
     return Prepared(build, kernel, ptx, ownership, chosen, makes_pointers, irs or {}, assembler)
+
+
+def from_code(build: str, kernel: Kernel, code: Code, request: Request) -> Prepared:
+    """For a kernel that a running program described."""
+    prepared = prepare(
+        build,
+        kernel,
+        code.ptx,
+        request,
+        loaded=code.sources,
+        makes_pointers=code.makes_pointers,
+        irs=code.irs,
+        assembler=code.assembler,
+    )
+    return as_closed(prepared) if code.is_closed else prepared
 
 
 def as_closed(prepared: Prepared) -> Prepared:

@@ -176,18 +176,7 @@ class Session:
         try:
             code = ask(site, p.Describe(), p.Code)
             kernel = kernel_named(Cubin(code.cubin), reached.symbol or name)
-            request = self.capture.manifest.request
-            prepared = preparing.prepare(
-                reached.build,
-                kernel,
-                code.ptx,
-                request,
-                loaded=code.sources,
-                makes_pointers=code.makes_pointers,
-                irs=code.irs,
-                assembler=code.assembler,
-            )
-            return preparing.as_closed(prepared) if code.is_closed else prepared
+            return preparing.from_code(reached.build, kernel, code, self.capture.manifest.request)
         except InputError:
             raise
         except ArgusError as error:

@@ -12,7 +12,7 @@ from argus.analysis.events import named
 from argus.analysis.join import Joined
 from argus.analysis.system.facts import path_of
 from argus.analysis.system.intervals import Flags, Ints, rows_by
-from argus.analysis.system.join import GROUP, _side_by_side
+from argus.analysis.system.join import GROUP, side_by_side
 from argus.analysis.system.records import ACTIVITY_KINDS, CALL_KINDS, Records
 from argus.capture import timelines
 from argus.model.errors import InputError
@@ -112,7 +112,7 @@ def axes(joined: Joined) -> list[list[Selected]]:
     runs, observations = {r.id: r for r in joined.system.runs}, [o for o in joined.observations if GROUP in o.groups]
     read = [Records(capture.manifest.timelines[name], timelines.read(capture, name)) for name in runs]
     groups: dict[tuple[int, str], list[tuple[Records, TimelineRun]]] = {}
-    for number, members in enumerate(_side_by_side(read)):
+    for number, members in enumerate(side_by_side(read)):
         for records in members:
             run = runs[records.timeline.id]
             own_clock = "" if run.clock_offset_ns is not None else records.timeline.clock or run.id

@@ -91,7 +91,7 @@ class _Start:
             yield from self.arrivals.findings()
 
 
-def _side_by_side(read: Sequence[Records]) -> Iterable[list[Records]]:
+def side_by_side(read: Sequence[Records]) -> Iterable[list[Records]]:
     """Those of one start. Several files of one rank are successive stretches, and each goes with the others' nth."""
     files: dict[int, dict[str, int]] = {}
     for records in sorted(read, key=lambda records: records.extent_ns):
@@ -118,7 +118,7 @@ class SystemJoin:
                 message = f"the timeline of rank {timeline.rank} is left out: {error}"
                 self._damage.append(Finding("damaged", "missing", message, run=timeline.id))
             pa.default_memory_pool().release_unused()
-        self._starts = [_Start(members) for members in _side_by_side(read)]
+        self._starts = [_Start(members) for members in side_by_side(read)]
         self.processes = [process for start in self._starts for process in start.processes.values()]
         self.matched = {name for start in self._starts if start.arrivals for name in start.processes}
         self.signals: set[str] = set()

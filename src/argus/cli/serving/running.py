@@ -12,7 +12,7 @@ from mcp.server.mcpserver import Context
 from pydantic import Field
 
 from argus.capture.manifest import MANIFEST
-from argus.cli.run import CAPTURES
+from argus.cli.numbered import next_free
 from argus.cli.serving import jobs, reading
 from argus.cli.serving.arguments import Folder, Kernel, Limit, Marks, Offset, Region, Scope, Signals
 from argus.cli.serving.pages import page
@@ -70,11 +70,6 @@ async def _alone() -> AsyncIterator[None]:
         _turn.release()
 
 
-def _numbered(folder: Path) -> Path:
-    taken = [int(entry.name) for entry in (folder / CAPTURES).glob("*") if entry.name.isdecimal()]
-    return folder / CAPTURES / str(max(taken, default=0) + 1)
-
-
 async def measure(
     context: Context[Any, Any],
     command: Command,
@@ -98,7 +93,7 @@ async def measure(
     """
     folder = _absolute(cwd)
     async with _alone():
-        capture = folder / Path(output).expanduser() if output else _numbered(folder)
+        capture = folder / Path(output).expanduser() if output else next_free(folder)
         if (capture / MANIFEST).exists():
             raise InputError(f"{capture} already holds a capture. Name another `output`, or none.")
         options = _options(region=region, signals=signals, scope=scope, kernel=kernel, mark=marks)

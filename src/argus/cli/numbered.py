@@ -1,0 +1,17 @@
+"""Where a capture goes when no folder is named."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+CAPTURES = Path("argus-captures")
+
+
+def existing(base: Path = Path()) -> list[Path]:
+    """Oldest first."""
+    found = (entry for entry in (base / CAPTURES).glob("*") if entry.name.isdecimal())
+    return sorted(found, key=lambda entry: int(entry.name))
+
+
+def next_free(base: Path = Path()) -> Path:
+    return base / CAPTURES / str(max((int(entry.name) for entry in existing(base)), default=0) + 1)
