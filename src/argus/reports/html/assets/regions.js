@@ -1,7 +1,8 @@
 // The tables of one kernel's regions, and of imported totals. A column is a title and a signal, or a family's prefix.
 const OVERVIEW = [
   ["share", "time.share"], ["cycles/warp", "time.mean"], ["blame", "wait.blame"], ["samples", "pc.samples"],
-  ["waits for", "wait.for."], ["global eff.", "memory.global.efficiency"], ["shared eff.", "memory.shared.efficiency"],
+  ["waits for the work of", "wait.for."],
+  ["global eff.", "memory.global.efficiency"], ["shared eff.", "memory.shared.efficiency"],
   ["duration", "throughput.duration"], ["roofline", "throughput.roofline"], ["SASS", "sass.instructions"],
 ];
 const DETAILED = new Map([
