@@ -33,6 +33,25 @@ class _Header(msgspec.Struct):
     format: int
 
 
+class _Signed(_Header):
+    argus: str
+
+
+def holder_of(file: Path) -> Path | None:
+    """The capture, of any format, that an existing file is a part of. Other programs have a manifest.json too."""
+    real = Path(os.path.realpath(file))
+    for entry in (real, *real.parents) if os.path.isfile(real) else ():
+        if entry.name in _ENTRIES:
+            with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeError):
+                msgspec.json.decode(_manifest_text(entry.parent), type=_Signed)
+                return entry.parent
+    return None
+
+
+def _manifest_text(folder: Path) -> bytes:
+    return (folder / MANIFEST).read_bytes().removeprefix(b"\xef\xbb\xbf")
+
+
 class Capture:
     """A capture without a `folder` lives in memory."""
 
@@ -65,7 +84,7 @@ class Capture:
     @classmethod
     def open(cls, folder: Path) -> Capture:
         try:
-            text = (folder / MANIFEST).read_bytes().removeprefix(b"\xef\xbb\xbf")
+            text = _manifest_text(folder)
         except OSError as error:
             problem = f"has no readable {MANIFEST}" if folder.exists() else "doesn't exist"
             raise InputError(f"{folder} {problem}. Give the folder that `argus run -o` wrote.") from error

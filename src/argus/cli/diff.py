@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from argus.cli import options
-from argus.cli.numbered import CAPTURES, existing
+from argus.cli.numbered import CAPTURES, existing, located
 from argus.model.errors import EXIT_DONE, EXIT_FAILED, EXIT_PARTIAL, InputError
 from argus.model.printable import printable
 
@@ -47,7 +47,7 @@ def _folders(words: list[str]) -> list[Path]:
         return last
     if len(words) != 2:
         raise InputError(f"argus diff takes two captures, or none for the last two, and got {len(words)}.")
-    return [CAPTURES / word if word.isdecimal() and not Path(word).exists() else Path(word) for word in words]
+    return [located(word) for word in words]
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -56,6 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
     before, after = _folders(arguments.captures)
 
     from argus.reports.diff import diff
+    from argus.reports.saving import save
 
     result = diff(before, after, region=arguments.region, kernel=arguments.kernel, drift=arguments.drift)
     gate = None if arguments.fail_if_slower is None else result.gate(arguments.fail_if_slower)
@@ -64,7 +65,7 @@ def execute(arguments: argparse.Namespace) -> int:
     status = _STATUSES[gate.outcome] if gate else EXIT_PARTIAL if result.partial else EXIT_DONE
     try:
         if file:
-            file.write_text(text, encoding="utf-8")
+            save(file, text.encode(), InputError)  # status 1 is the gate's
         else:
             print(text, end="", flush=True)
     except BrokenPipeError:  # `| head` mustn't turn a failure into a pass
@@ -72,7 +73,7 @@ def execute(arguments: argparse.Namespace) -> int:
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        raise InputError(f"{file or 'the output'} can't be written: {error.strerror}.") from error
+        raise InputError(f"the output can't be written: {error.strerror}.") from error
     if file or arguments.format != "text":
         for finding in result.findings:
             if finding.severity != "note":

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from argus.cli import options
+from argus.cli.numbered import located
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, InputError
 from argus.model.request import Request, observe
 from argus.model.sources import IRS
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
-        type=Path,
+        type=located,
         help="a cubin, with its .ptx, .ttgir and .ttir beside it; an executable or library; or a capture's folder",
     )
     parser.add_argument("--arch", metavar="SM", help="which architecture's code, such as sm_80 (default: sm_90)")

@@ -15,3 +15,8 @@ def existing(base: Path = Path()) -> list[Path]:
 
 def next_free(base: Path = Path()) -> Path:
     return base / CAPTURES / str(max((int(entry.name) for entry in existing(base)), default=0) + 1)
+
+
+def located(word: str) -> Path:
+    """A path, or else the number of a capture."""
+    return CAPTURES / word if word.isdecimal() and not Path(word).exists() else Path(word)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError
+from argus.model.errors import EXIT_DONE, EXIT_PARTIAL
 from argus.model.printable import printable
 from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Bounds, Request, observe
 from argus.reports import formats
@@ -166,10 +166,9 @@ def show(joined: Joined, name: str, file: Path | None = None) -> int:
     if file is None:
         sys.stdout.write(text)
     else:
-        try:
-            file.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise ArgusError(f"{file} can't be written: {error.strerror}.") from error
+        from argus.reports.saving import save
+
+        save(file, text.encode())
     if name not in ("text", "brief") or file:
         for finding in joined.findings:
             if finding.severity != "note":

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from argus.cli import options
+from argus.cli.numbered import located
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError, InputError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "argus plan [options] (CAPTURE | CUBIN | -- COMMAND)"
-    parser.add_argument("target", nargs="?", type=Path, help="a capture or a cubin; a command is run once instead")
+    parser.add_argument("target", nargs="?", type=located, help="a capture or a cubin; a command is run once instead")
     parser.add_argument(
         "-o", "--output", help="accepted so that a `run` line can be planned as it is; nothing is written"
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from argus.cli import options
+from argus.cli.numbered import CAPTURES, located
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, InputError
 from argus.model.excerpts import DEFAULT_MAX_SLICES, Excerpt, parse_window
 from argus.model.printable import printable
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("capture", type=Path, metavar="DIR")
+    parser.add_argument("capture", type=located, metavar="DIR", help=f"a capture, or its number in {CAPTURES}")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write here instead of to stdout")
     options.add_selection(parser)
     options.add_format(parser, (*formats.FORMATS, *formats.BINARY_FORMATS))

@@ -11,8 +11,9 @@ from argus.analysis.join import Joined
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.system.export import axes, nothing_to_export
 from argus.analysis.system.words import counted
-from argus.model.errors import ArgusError, InputError
+from argus.model.errors import InputError
 from argus.model.excerpts import Excerpt
+from argus.reports import saving
 from argus.reports.perfetto.parts import LaunchPart, Part, TimelinePart, fit
 from argus.reports.perfetto.writer import Writer
 
@@ -32,10 +33,7 @@ class Export:
     findings: Sequence[str]
 
     def save(self, file: Path) -> None:
-        try:
-            file.write_bytes(self.data)
-        except OSError as error:
-            raise ArgusError(f"{file} can't be written: {error.strerror}.") from error
+        saving.save(file, self.data)
 
 
 def _traces(joined: Joined) -> Iterator[LaunchTrace]:
