@@ -31,7 +31,7 @@ def assert_probed(kernel, ownership, shape):
         ("uncoalesced_access", "0x1ffe000", None),
         ("bank_conflicts", None, "0x84"),
         ("spills", "STL", None),
-        ("barrier_imbalance", "0x1f,", None),
+        ("barrier_imbalance", "0x1f, PT", "0xff, PT"),
         ("tail_waves", None, None),
     ],
 )

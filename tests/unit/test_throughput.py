@@ -77,7 +77,8 @@ def test_cuts_give_each_phase_its_bytes(by_cuts):
     assert {each.attribution for each in rows(report, READ).values()} == {"derived"}
     runs = {run.id: run for run in report.runs}
     assert all(runs[each.run].variant.startswith("cut at 0x") for each in rows(report, READ).values())
-    assert all(each.low <= each.value <= each.high for each in report.measurements) and not report.findings
+    assert all(each.low <= each.value <= each.high for each in report.measurements)
+    assert [each.kind for each in report.findings] == ["tail_waves"], "no caveat, and its one CTA leaves SMs unused"
 
 
 def test_the_roofline_is_the_nearer_of_its_two_ceilings(by_cuts):
