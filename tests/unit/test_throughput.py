@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 import textwrap
 
@@ -229,7 +230,9 @@ def test_names_are_checked_against_those_of_the_gpu(ncu):
             Counters.check_request(Request((argus.observe(signals=name),)))
 
 
-def test_the_real_nsight_compute_has_every_counter_and_packs_them():
+def test_the_real_nsight_compute_has_every_counter_and_packs_them(monkeypatch):
+    if named := os.environ.get("ARGUS_TEST_NCU"):
+        monkeypatch.setenv("PATH", os.path.dirname(named), prepend=os.pathsep)
     tool = next(find_all("ncu"), None) or pytest.skip("needs Nsight Compute")
     assert list(ncu_metrics.resolve(tool, "gh100", m.WHOLE_GPU + m.BY_INSTRUCTION)) == [*m.WHOLE_GPU, *m.BY_INSTRUCTION]
     assert ncu_metrics.hardware_passes(tool, "gh100", (m.DRAM_READ, m.DRAM_WRITE, m.DURATION)) == 1
