@@ -49,7 +49,7 @@ def named(numbers: np.ndarray, names: Sequence[str]) -> pa.Array:
 
 
 def launch_traces(join: SubjectJoin, observations: Sequence[Observation]) -> Iterator[LaunchTrace]:
-    """A slice is selected if any of the observations selects it."""
+    """Those with a slice that any of the observations selects."""
     subject, launches = join.subject, {launch.index: launch for launch in join.subject.launches}
     for traced in (each for each in join.traced.values() if each.run.collector == "trace" and each.slices.is_in_order):
         sites, run = traced.variant.sites, join.runs[traced.run.id]
@@ -62,22 +62,22 @@ def launch_traces(join: SubjectJoin, observations: Sequence[Observation]) -> Ite
                 is_wanted = np.array([observation.wants_region(subject.path(site.region)) for site in sites])
                 for _, rows in by_scope(columns, join.build, scope, grouped=False):
                     keep[rows] |= is_wanted[columns["site"][rows]]
-            yield LaunchTrace(subject, join.build, launch, run, visit.tracing, sites, columns, keep)
+            if keep.any():
+                yield LaunchTrace(subject, join.build, launch, run, visit.tracing, sites, columns, keep)
 
 
-def events(join: SubjectJoin, observations: Sequence[Observation]) -> Iterator[pa.Table]:
-    """For each launch, its selected slices. Times are the GPU's own timer's."""
-    for trace in launch_traces(join, observations):
-        kept = {name: column[trace.selected] for name, column in trace.columns.items()}
-        roles = list(map(trace.build.role_of, range(trace.launch.shape.warps_per_cta)))
-        table = {
-            "run": named(kept["visit"], [trace.run.id]),
-            "region": named(kept["site"], [trace.subject.path(site.region) for site in trace.sites]),
-            "role": named(kept["warp"], roles),
-            OCCURRENCE: pa.array(kept[OCCURRENCE], pa.int64(), mask=kept[OCCURRENCE] == NO_OCCURRENCE),
-            **{name: kept[name].astype(np.int64) for name in ("sm", "cta", "warp", "cycles")},
-            **{name: kept[name] + trace.tracing.origin_ns for name in ("start_ns", "end_ns")},
-            **{name: pa.array(each, mask=each == NO_TAG) for name, each in kept.items() if name.startswith(TAG)},
-            **{name: np.full(len(kept["site"]), value) for name, value in trace.launch.coordinates.items()},
-        }
-        yield pa.table(table).select([*SCHEMA.names, *sorted(table.keys() - SCHEMA.names)])
+def events(trace: LaunchTrace) -> pa.Table:
+    """A launch's selected slices. Times are the GPU's own timer's."""
+    kept = {name: column[trace.selected] for name, column in trace.columns.items()}
+    roles = list(map(trace.build.role_of, range(trace.launch.shape.warps_per_cta)))
+    table = {
+        "run": named(kept["visit"], [trace.run.id]),
+        "region": named(kept["site"], [trace.subject.path(site.region) for site in trace.sites]),
+        "role": named(kept["warp"], roles),
+        OCCURRENCE: pa.array(kept[OCCURRENCE], pa.int64(), mask=kept[OCCURRENCE] == NO_OCCURRENCE),
+        **{name: kept[name].astype(np.int64) for name in ("sm", "cta", "warp", "cycles")},
+        **{name: kept[name] + trace.tracing.origin_ns for name in ("start_ns", "end_ns")},
+        **{name: pa.array(each, mask=each == NO_TAG) for name, each in kept.items() if name.startswith(TAG)},
+        **{name: np.full(len(kept["site"]), value) for name, value in trace.launch.coordinates.items()},
+    }
+    return pa.table(table).select([*SCHEMA.names, *sorted(table.keys() - SCHEMA.names)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -12,7 +12,7 @@ import pyarrow as pa
 from argus.analysis import gaps
 from argus.analysis.advice.ranking import Adviser
 from argus.analysis.caveats import caveats, held_up
-from argus.analysis.events import SCHEMA, events
+from argus.analysis.events import SCHEMA, LaunchTrace, events, launch_traces
 from argus.analysis.listings import Listings
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.summaries import Summarised, summarised
@@ -32,7 +32,7 @@ _SEVERITIES = ("advice", "missing", "warning", "note")
 class Section:
     """One subject. `overview` has its selected launches and warps together, and `grouped` has them as the scope asks.
 
-    `launches` are those in the selection.
+    `launches` are those in the selection, and `traces` gives those with selected slices.
     """
 
     subject: Subject
@@ -45,8 +45,11 @@ class Section:
     grouped: Sequence[Measurement]
     launches: Sequence[int]
     waves: float | None
-    events: Callable[[], Iterable[pa.Table]] = tuple
+    traces: Callable[[], Iterable[LaunchTrace]] = tuple
     listings: Listings | None = None
+
+    def events(self) -> Iterator[pa.Table]:
+        return map(events, self.traces())
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Joined:
         return [measurement for part in self._parts for measurement in part.grouped]
 
     def trace(self) -> pa.Table:
-        if not (tables := [table for section in self.sections for table in section.events() if table.num_rows]):
+        if not (tables := [table for section in self.sections for table in section.events()]):
             raise InputError("the capture has no trace for this selection. See `argus run --signals trace`.")
         return pa.concat_tables([SCHEMA.empty_table(), *tables], promote_options="default")
 
@@ -156,7 +159,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     grouped,
                     launches,
                     joined.waves,
-                    partial(events, joined, [o for o in observations if o.groups & {"time", "trace"}]),
+                    partial(launch_traces, joined, [o for o in observations if o.groups & {"time", "trace"}]),
                     Listings(capture, joined.build, joined.listing, subject.host),
                 )
             )

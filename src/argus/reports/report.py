@@ -17,7 +17,7 @@ from argus.model.excerpts import DEFAULT_MAX_SLICES, Excerpt, parse_window
 from argus.model.findings import Finding
 from argus.model.runs import Measurement, Run
 from argus.model.scopes import DIMENSIONS, ROLE, TAG
-from argus.reports import brief, formats, notebook, perfetto
+from argus.reports import brief, formats, notebook
 
 if TYPE_CHECKING:
     import pandas
@@ -79,7 +79,9 @@ class Report:
         max_slices: int = DEFAULT_MAX_SLICES,
     ) -> list[str]:
         """Writes the timeline and the traces for ui.perfetto.dev, and returns notes on what was left out."""
-        exported = perfetto.export(self._joined, Excerpt(*parse_window(window), ctas, max_slices))
+        from argus.reports.perfetto import export
+
+        exported = export(self._joined, Excerpt(*parse_window(window), ctas, max_slices))
         exported.save(Path(file))
         return list(exported.notes)
 

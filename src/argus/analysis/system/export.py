@@ -44,6 +44,11 @@ class Selected:
     pauses: Flags
 
     @property
+    def count(self) -> int:
+        """Without the pauses."""
+        return int(self.ranges.sum() + self.calls.sum() + self.activities.sum())
+
+    @property
     def starts_ns(self) -> Ints:
         records = self.records
         starts = records.ranges.start, records.calls.start, records.activities.start

@@ -67,7 +67,7 @@ def _view(section: Section, table: pa.Table, most: int, block: str) -> tuple[Jso
 
 def views(sections: Sequence[Section], left_out: list[str]) -> Iterator[tuple[Json, str]]:
     """Every section's first trace comes before any section's second."""
-    pending = [(index, (t for t in section.events() if t.num_rows)) for index, section in enumerate(sections)]
+    pending = [(index, section.events()) for index, section in enumerate(sections)]
     chosen: list[tuple[int, pa.Table]] = []
     while pending and len(chosen) <= _MOST_TRACES:
         index, tables = pending.pop(0)

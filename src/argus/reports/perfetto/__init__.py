@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from argus.analysis.events import LaunchTrace, launch_traces
 from argus.analysis.join import Joined
-from argus.analysis.subject import SubjectJoin
 from argus.analysis.system.export import axes, nothing_to_export
 from argus.analysis.system.words import counted
 from argus.model.errors import InputError
@@ -34,14 +32,6 @@ class Export:
 
     def save(self, file: Path) -> None:
         saving.save(file, self.data)
-
-
-def _traces(joined: Joined) -> Iterator[LaunchTrace]:
-    observations = [o for o in joined.observations if o.groups & {"time", "trace"}]
-    for section in joined.sections:
-        if joined.capture and any(run.collector == "trace" for run in section.runs):
-            traces = launch_traces(SubjectJoin(joined.capture, section.subject), observations)
-            yield from (trace for trace in traces if trace.selected.any())
 
 
 def _left_out(parts: Sequence[Part]) -> Iterator[str]:
@@ -82,7 +72,7 @@ def _next_start(end_ns: int) -> int:
 
 def export(joined: Joined, excerpt: Excerpt) -> Export:
     parts: list[Part] = [TimelinePart(axis, excerpt) for axis in axes(joined)]
-    parts += [LaunchPart(trace, excerpt) for trace in _traces(joined)]
+    parts += [LaunchPart(trace, excerpt) for section in joined.sections for trace in section.traces()]
     if not any(part.whole for part in parts):
         raise nothing_to_export(joined, "timeline", "trace")
     if not any(part.size for part in parts):

@@ -22,11 +22,11 @@ class TimelinePart:
     """The ranks of one axis. `size` is how many slices it draws."""
 
     def __init__(self, axis: Sequence[Selected], excerpt: Excerpt) -> None:
-        self.whole = sum(len(each.starts_ns) for each in axis)
+        self.whole = sum(each.count for each in axis)
         self._axis = [each.touching(excerpt.first_ns, excerpt.stop_ns).with_origins() for each in axis]
-        self.size = self.in_window = sum(len(each.starts_ns) for each in self._axis)
+        self.size = self.in_window = sum(each.count for each in self._axis)
         self.least, self._cut = min(self.size, 1), ""
-        ranks = ", ".join(map(str, dict.fromkeys(each.run.rank for each in axis if len(each.starts_ns))))
+        ranks = ", ".join(map(str, dict.fromkeys(each.run.rank for each in axis if each.count)))
         self.title = f"timeline of rank{'s' * (',' in ranks)} {ranks}"
 
     def shrink(self, most: int) -> None:
@@ -35,7 +35,7 @@ class TimelinePart:
             starts = np.concatenate([NONE, *(each.starts_ns for each in self._axis)])
             stop_ns = max(int(np.partition(starts, most)[most]), int(starts.min()) + (most > 0))
             self._axis = [each.touching(NEVER, stop_ns) for each in self._axis]
-            self.size = sum(len(each.starts_ns) for each in self._axis)
+            self.size = sum(each.count for each in self._axis)
             self._cut = (
                 f"the {self.title} is cut at {duration(stop_ns)}: {counted(self.in_window - self.size, 'later record')}"
                 f" of {self.in_window:,} left out. --window {stop_ns}ns: goes on from there, and --max-slices 0 keeps"

@@ -131,7 +131,7 @@ class _Process:
 
 def draw(writer: Writer, parent: int, at_ns: int, axis: Sequence[Selected]) -> Iterator[str]:
     """Draws the processes of one axis from `at_ns` on, and yields notes."""
-    for selected in (each for each in axis if len(each.starts_ns)):
+    for selected in (each for each in axis if each.count):
         process = _Process(writer, selected, writer.track(parent, _title(selected)), at_ns)
         process.pauses()
         process.threads()
