@@ -4,18 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from argus.analysis.system.words import counted, duration
-from argus.model.findings import Advice, Finding
+from argus.analysis.system.words import counted
+from argus.model.findings import Finding
+from argus.reports.wording import saving, to_decide
 
 _MOST_SHOWN = 3
-
-
-def saving(advice: Advice) -> str:
-    """It may be longer than a launch, so it says that it is a total."""
-    text = f"{duration(advice.saving_ns)} over all launches, {advice.saving_share:.0%} of the measured time"
-    if advice.kernel_share is not None and f"{advice.kernel_share:.0%}" != f"{advice.saving_share:.0%}":
-        text += f" and {advice.kernel_share:.0%} of the kernel's"
-    return text
 
 
 def paragraphs(findings: Sequence[Finding]) -> Iterator[list[str]]:
@@ -25,7 +18,7 @@ def paragraphs(findings: Sequence[Finding]) -> Iterator[list[str]]:
         lines = [f"{number}. {finding.message}", f"Saves at most {saving(advice)} ({advice.confidence})."]
         lines.append(f"Try: {advice.suggestion}")
         if advice.needs:
-            lines.append("To decide: " + (advice.command or f"measure it with --signals {','.join(advice.needs)}"))
+            lines.append(f"To decide: {to_decide(advice)}")
         yield lines
     if rest := advised[_MOST_SHOWN:]:
         titles = ", ".join(dict.fromkeys(advice.title for _, advice in rest))

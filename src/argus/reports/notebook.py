@@ -9,10 +9,9 @@ from argus.analysis.join import Joined
 from argus.analysis.system.words import counted
 from argus.model.findings import Finding
 from argus.model.printable import printable
-from argus.reports.advice import saving
 from argus.reports.document import document
 from argus.reports.table import Table
-from argus.reports.wording import to_decide
+from argus.reports.wording import saving, to_decide
 
 _OPEN_TABLES = 3
 _OPEN_FINDINGS = 5

@@ -44,6 +44,14 @@ def with_bounds(m: Measurement) -> str:
     return value if low == value == high else f"{value} [{low}, {high}]"
 
 
+def saving(advice: Advice) -> str:
+    """It may be longer than a launch, so it says that it is a total."""
+    text = f"{duration(advice.saving_ns)} over all launches, {advice.saving_share:.0%} of the measured time"
+    if advice.kernel_share is not None and f"{advice.kernel_share:.0%}" != f"{advice.saving_share:.0%}":
+        text += f" and {advice.kernel_share:.0%} of the kernel's"
+    return text
+
+
 def to_decide(advice: Advice) -> str:
     """The run that would settle a finding, if it is unsettled. A capture without a command has only the signals."""
     return advice.command or (f"measure it with --signals {','.join(advice.needs)}" if advice.needs else "")

@@ -46,9 +46,7 @@ def _dram_share(join: SubjectJoin) -> Range | None:
 
 
 def _unused(join: SubjectJoin, sms: int, resident: int) -> float | None:
-    found = []
-    for sm, life in join.cta_lives():
-        found += [unused_share(sm, life, sms, resident)] if life.any() else []
+    found = [unused_share(sm, life, sms, resident) for sm, life in join.cta_lives() if life.any()]
     return median(found) if found else None
 
 

@@ -22,8 +22,7 @@ from argus.model.request import Request, observe
 from argus.model.runs import Measurement
 from argus.model.signals import GROUPS
 from argus.reports import brief, listing
-from argus.reports.advice import saving
-from argus.reports.wording import to_decide, with_bounds
+from argus.reports.wording import saving, to_decide, with_bounds
 from argus.runtime.offline import read_cubin
 from argus.runtime.views import check_view
 
@@ -94,7 +93,7 @@ def _measurement(m: Measurement) -> str:
 
 
 def findings(capture: Capture, region: Region = "", kernel: Kernel = "", offset: Offset = 0) -> str:
-    """Every finding in full: gaps, advice with its evidence by what a fix could save, warnings and notes."""
+    """Every finding in full: advice with its evidence, by what a fix could save, then the gaps, warnings and notes."""
     rows = []
     for finding in _joined(capture, region, kernel).findings:
         rows.append(f"{finding.severity} {finding.kind}: {finding.message}")
