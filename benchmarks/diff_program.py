@@ -9,19 +9,13 @@ import sys
 
 import triton
 import triton.language as tl
+from planted_costs import chain
 
 import argus
 
 LENGTH, PLANTED_LENGTH = 200, 210
 PLANTED = "step/chains/second"
 ROUNDS, STEPS, BLOCK = 200, 8, 2048
-
-
-@triton.jit
-def chain(x, LENGTH: tl.constexpr):
-    for _ in tl.static_range(LENGTH):
-        x = x * x + 0.125
-    return x
 
 
 @triton.jit

@@ -14,25 +14,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from results_file import write_result
-from timeline_analysis import RANKS, tables
+from timeline_analysis import store
 
-from argus.capture import timelines
-from argus.capture.manifest import Manifest, visit_file
+from argus.capture.manifest import visit_file
 from argus.capture.store import Capture
-from argus.model.timeline import Timeline
 
 RECORDED = Path(__file__).parents[1] / "tests/recorded/captures/gluon_gemm"
 KERNELS, REPEATS = 476_000, 48
 
 
 def timeline(folder):
-    capture, records = Capture.create(folder, Manifest(finished=True)), 0
-    for rank in range(RANKS):
-        made = tables(KERNELS // RANKS, rank)
-        records += made.ranges.num_rows + made.calls.num_rows + made.activities.num_rows
-        timelines.add(capture, Timeline("", "cupti", rank, clock="host"), made)
-    capture.commit()
-    return records
+    return store(folder, KERNELS)
 
 
 def trace(folder):

@@ -42,15 +42,20 @@ def tables(kernels, rank):
     return timelines.Tables(*map(pa.table, (ranges, calls, work)))
 
 
+def store(folder, kernels):
+    """Makes the capture, and counts its records."""
+    capture, records = Capture.create(folder, Manifest(finished=True)), 0
+    for rank in range(RANKS):
+        made = tables(kernels // RANKS, rank)
+        records += made.ranges.num_rows + made.calls.num_rows + made.activities.num_rows
+        timelines.add(capture, Timeline("", "cupti", rank, clock="host"), made)
+    capture.commit()
+    return records
+
+
 def trial(kernels):
     with tempfile.TemporaryDirectory() as folder:
-        capture, records = Capture.create(Path(folder), Manifest(finished=True)), 0
-        for rank in range(RANKS):
-            made = tables(kernels // RANKS, rank)
-            records += made.ranges.num_rows + made.calls.num_rows + made.activities.num_rows
-            timelines.add(capture, Timeline("", "cupti", rank, clock="host"), made)
-        capture.commit()
-        del made
+        records = store(Path(folder), kernels)
         started = time.process_time()
         str(report := argus.load(folder))
         seconds = time.process_time() - started

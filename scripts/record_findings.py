@@ -18,7 +18,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from record_fixtures import NEUTRAL, ROOT, neutral_environment
+from record_fixtures import NEUTRAL, ROOT, keep, neutral_environment
 
 sys.path += [str(ROOT / "tests"), str(ROOT / "benchmarks")]
 import pairs
@@ -75,9 +75,7 @@ def record(cause, environment):
     options = [*options, *["--wait-for-start"] * (cause == "exposed_communication"), "--timeout", str(LIMIT_S // 2)]
     for which in ("faulty", "fixed") if cause in pairs.OF_THE_TIMELINE else ("both",):
         run([*ARGUS, "run", "-o", "capture", "--force", *options, "--", *program(cause), which], environment, (0, 3))
-        destination = pairs.capture_of(cause, which)
-        shutil.rmtree(destination, ignore_errors=True)
-        shutil.copytree(FOLDER / "capture", destination, ignore=shutil.ignore_patterns("raw"))
+        keep(FOLDER / "capture", pairs.capture_of(cause, which))
     first = next(iter(pairs.advice(cause, "faulty")), None)
     return times | {
         "speedup": round(statistics.median(times["faulty_us"]) / statistics.median(times["fixed_us"]), 2),

@@ -56,6 +56,12 @@ def packed(report):
     return gzip.compress(report if sys.prefix == sys.base_prefix else report.replace(prefix, neutral), mtime=0)
 
 
+def keep(capture, destination):
+    """Without Nsight Compute's own reports."""
+    shutil.rmtree(destination, ignore_errors=True)
+    shutil.copytree(capture, destination, ignore=shutil.ignore_patterns("raw"))
+
+
 def neutral_environment():
     """Fills the folder afresh."""
     shutil.rmtree(NEUTRAL, ignore_errors=True)
@@ -79,8 +85,7 @@ def main(names):
             continue
         command = [sys.executable, "-m", "argus", "run", "-o", "capture", "--force", *arguments]
         subprocess.run(command, cwd=NEUTRAL, env=environment, check=True)
-        shutil.rmtree(destination, ignore_errors=True)
-        shutil.copytree(NEUTRAL / "capture", destination, ignore=shutil.ignore_patterns("raw"))
+        keep(NEUTRAL / "capture", destination)
         if destination.name == "layer_norm":
             report = (NEUTRAL / "capture/raw/start-2.ncu-rep").read_bytes()
             (RECORDED / "layer_norm.ncu-rep.gz").write_bytes(packed(report))

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 
-from record_fixtures import NEUTRAL, RECORDED, ROOT, neutral_environment, packed
+from record_fixtures import NEUTRAL, RECORDED, ROOT, keep, neutral_environment, packed
 
 # Saving and restoring memory takes most of the time, so the copy uses the buffers of the phases before it.
 PROGRAM = """import argus, gemm, gluon_softmax, phased, torch
@@ -29,8 +29,7 @@ def main():
     (NEUTRAL / "program.py").write_text(PROGRAM)
     arguments = ["-o", "capture", "--signals", f"throughput,{RAW}", "--", "python", "program.py"]
     subprocess.run([sys.executable, "-m", "argus", "run", *arguments], cwd=NEUTRAL, env=environment, check=True)
-    shutil.rmtree(RECORDED / "throughput", ignore_errors=True)
-    shutil.copytree(NEUTRAL / "capture", RECORDED / "throughput", ignore=shutil.ignore_patterns("raw"))
+    keep(NEUTRAL / "capture", RECORDED / "throughput")
     report = next((NEUTRAL / "capture/raw").glob("*-sampler.ncu-rep")).read_bytes()
     (RECORDED / "samples.ncu-rep.gz").write_bytes(packed(report))
 
