@@ -96,7 +96,7 @@ def test_the_hosts_and_the_kernels_tags_label_occurrences():
 
 def test_a_kernels_tag_does_not_pass_for_one_of_the_production_binarys():
     report = argus.load(SPECIALISED, argus.observe(signals="waits", scope="tag.tile"))
-    assert report.partial and any("only the host's tags" in finding.message for finding in report.findings)
+    assert report.partial and "only the host's tags" in next(f.message for f in report.findings if not f.advice)
 
 
 @pytest.mark.parametrize(
