@@ -15,7 +15,7 @@ from pair import chosen, timed
 
 import argus
 
-sys.path.append(str(Path(__file__).resolve().parent.parent))
+sys.path.append(str(Path(__file__).resolve().parent.parent / "programs"))
 from ranks import join_the_group
 
 MICRO_BATCHES, LAYERS, SIZE = 32, 24, 4096

@@ -1,5 +1,8 @@
 """The faults of examples/findings are in their machine code, the fixes aren't faulty, and both can be probed."""
 
+import subprocess
+import sys
+
 import compiled
 import native
 import pairs
@@ -63,3 +66,8 @@ def test_the_starved_consumer_has_one_slot(monkeypatch):
     del types["c_desc"]
     faulty, fixed = versions(monkeypatch, "starved_consumer", types, num_warps=8, maxnreg=168)
     assert [count(each.kernel, "SYNCS.EXCH") for each in (faulty, fixed)] == [2, 8], "two mbarriers for each slot"
+
+
+@pytest.mark.parametrize("cause", [cause for cause in pairs.CAUSES if (FOLDER / f"{cause}.py").exists()])
+def test_a_python_pair_finds_its_imports_when_run_as_a_script(cause):
+    subprocess.run([sys.executable, "-E", "-c", f"import {cause}"], cwd=FOLDER, check=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
@@ -9,6 +10,7 @@ from statistics import median
 from argus.analysis import counts
 from argus.analysis.advice.evidence import Kernel, Lead, Waited
 from argus.analysis.advice.limits import HOPPER
+from argus.analysis.advice.tensor import SCALAR_PRODUCTS
 from argus.analysis.advice.waves import unused_share
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.throughput.counted import Counted
@@ -20,6 +22,7 @@ from argus.model.runs import Measurement
 from argus.planner.plan import REFERENCE
 
 _DOT = "ttir.op.tt.dot"
+_DOT_CALL = re.compile(r"[^#]*\btl\.dot\(")
 
 
 def duration_ns(join: SubjectJoin) -> float:
@@ -67,6 +70,18 @@ def _waited(join: SubjectJoin) -> dict[str, Waited]:
     return found
 
 
+def _has_dot(join: SubjectJoin) -> bool:
+    """The IR is stored only if `compiler` was asked for. The sources always are."""
+    if "ttir" in join.build.listings:
+        return bool(_rows(join, _DOT))
+    multiplying = {row.owner.line for row in join.listing if row.instruction.mnemonic in SCALAR_PRODUCTS}
+    return any(
+        f"{source.name}:{number}" in multiplying and _DOT_CALL.match(text)
+        for source in join.compiler.listings.sources
+        for number, text in enumerate(source.text.split("\n"), 1)
+    )
+
+
 def kernel_of(join: SubjectJoin, *, has_spills: bool) -> Kernel:
     shape, counted, build = join.subject.shape, join.counted, join.build
     visits = [visit for run in join.stored for visit in run.visits]
@@ -92,7 +107,7 @@ def kernel_of(join: SubjectJoin, *, has_spills: bool) -> Kernel:
         max((sum(each.size_bytes for each in visit.allocations) for visit in visits), default=0) or None,
         _dram_share(join),
         _unused(join, sms, resident) if sms and resident else None,
-        may_hide_a_dot and "ttir" in build.listings and bool(_rows(join, _DOT)),
+        may_hide_a_dot and _has_dot(join),
         has_spills,
         {} if "pc.samples" in columns else _waited(join),
     )

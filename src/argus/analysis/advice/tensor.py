@@ -16,12 +16,13 @@ from argus.analysis.advice.waves import TAIL_WAVES
 from argus.model.launches import WARP_THREADS
 
 IDLE_TENSOR_CORES = "idle_tensor_cores"
+SCALAR_PRODUCTS = "FFMA", "HFMA2"
 _MOSTLY_MULTIPLYING = 1 / 3
 
 
 def _unused(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
     executed = kernel.column(EXECUTED)
-    products = executed * kernel.are("FFMA", "HFMA2")
+    products = executed * kernel.are(*SCALAR_PRODUCTS)
     if (part := float(products.sum() / executed.sum())) < _MOSTLY_MULTIPLYING:
         return
     needed = units.sm_share(kernel, 2 * WARP_THREADS * float(products.sum()) / units.TENSOR_OPS["tensor_fp16"])
