@@ -3,14 +3,13 @@
 Each capture of the plain program is compared with the one before, and with all others. Each one with a planted cost is
 compared with the plain one before it. Processes start together, and then take turns with the GPU.
 
-python benchmarks/diff_noise.py [--captures DIR] [--seconds 170]
+python benchmarks/diff_noise.py [--captures DIR] [--seconds 300]
 python benchmarks/diff_noise.py --captures DIR --again    # judges kept captures, without a GPU
 """
 
 import argparse
 import contextlib
 import functools
-import io
 import itertools
 import subprocess
 import sys
@@ -25,7 +24,6 @@ import argus
 
 # 21 plain captures give 20 comparisons. The planted ones lie among them, in case time runs out.
 NAMES = [f"{n:02}-{'planted' if n % 6 == 2 else 'plain'}" for n in range(25)]
-AT_ONCE = 13
 THRESHOLD = 0.03
 
 
@@ -79,26 +77,23 @@ def start(capture):
 
 def record(folders, deadline):
     """Yields each capture when it is whole."""
-    for first in range(0, len(folders), AT_ONCE):
-        if time.monotonic() > deadline:
-            return
-        with contextlib.ExitStack() as stack:
-            wave = {folder: stack.enter_context(start(folder)) for folder in folders[first : first + AT_ONCE]}
-            if not all(process.stdout.readline() for process in wave.values()):
-                sys.exit("the program failed to start.")
-            for folder, process in wave.items():
-                if time.monotonic() > deadline:
-                    return
-                process.communicate("go\n")
-                if process.returncode:
-                    sys.exit(f"measuring {folder.name} failed.")
-                yield folder
+    with contextlib.ExitStack() as stack:
+        waiting = {folder: stack.enter_context(start(folder)) for folder in folders}
+        if not all(process.stdout.readline() for process in waiting.values()):
+            sys.exit("the program failed to start.")
+        for folder, process in waiting.items():
+            if time.monotonic() > deadline:
+                return
+            print("go", file=process.stdin, flush=True)
+            if not process.stdout.readline():
+                sys.exit(f"measuring {folder.name} failed.")
+            yield folder
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--captures", type=Path, help="keep the captures here, and go on from those that it has")
-    parser.add_argument("--seconds", type=float, default=170, help="start no measurement after this long")
+    parser.add_argument("--seconds", type=float, default=300, help="start no measurement after this long")
     parser.add_argument("--again", action="store_true", help="only judge the captures that were kept")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -107,10 +102,7 @@ def main():
         if arguments.again and len(done) < 2:
             parser.error("--again needs --captures, with two captures or more")
         wanted = [] if arguments.again else [folder for folder in folders if folder not in done]
-        for folder in record(wanted, time.monotonic() + arguments.seconds):
-            done.append(folder)
-            with contextlib.redirect_stdout(io.StringIO()):
-                write_result("diff_noise", figures(done, all_pairs=False))
+        done += record(wanted, time.monotonic() + arguments.seconds)
         # All pairs take a minute of a CPU, which needn't be a GPU's.
         result = figures(done, all_pairs=arguments.again)
         measured_on = next(({"gpu": run.gpu, **run.tools} for run in argus.load(done[0]).runs if run.gpu), None)

@@ -1,6 +1,6 @@
 """The program that diff_noise.py captures: arithmetic with a cost to plant, a stream through memory, and attention.
 
-It warms up, prints a line, and measures itself when it has read one.
+It warms up, prints a line, measures itself when it has read one, and prints another.
 
 python benchmarks/diff_program.py CAPTURE LENGTH
 """
@@ -64,6 +64,7 @@ def main(capture, length):
     print("ready", flush=True)
     if sys.stdin.readline():
         measure(steps, argus.observe(signals="compiler,time,timeline"), output=capture)
+        print("done", flush=True)
 
 
 if __name__ == "__main__":

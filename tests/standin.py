@@ -75,10 +75,12 @@ class Site:
         records = np.full((self.shape.warps, variant.record_words), 100, "<u4")
         (kernel,) = kernels_of(Cubin(variant.image))
         reads = sum("SR_CLOCKLO" in instruction.operands for instruction in kernel.instructions)
-        if "vector_is_dear" in self.options and any(
-            i.text.startswith("CS2R") and "CLOCK" in i.text for i in kernel.instructions
-        ):
-            reads *= 2
+        is_vector = any(i.text.startswith("CS2R") and "CLOCK" in i.text for i in kernel.instructions)
+        if is_vector:
+            reads *= 1 + ("vector_is_dear" in self.options)
+            records[:, 1] = int(self.options.get("first_by_vector", 100))
+        elif "corrupt_uniform" in self.options:
+            digests = ((1, 4),) * 2
         duration_ns = self.clean_ns * (1 + float(self.options.get("cost_per_probe", 0)) * reads)
         return p.Outcome((duration_ns,) * 5, digests, (tuple(records.sum(axis=0)[1:].tolist()),), records.tobytes(), 1)
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import textwrap
+from pathlib import Path
 
 import compiled
 import pytest
@@ -79,6 +80,26 @@ def test_probes_over_the_budget_are_spread_over_more_runs(job):
 def test_a_larger_budget_keeps_one_run_and_the_lighter_probes_are_chosen(job):
     job("--signals time --max-overhead 50%", "launches=1 cost_per_probe=0.0024 vector_is_dear")
     assert [run.variant for run in probe_runs()] == ["uniform-register probes"] and not probe_runs(superseded=True)
+
+
+@pytest.mark.parametrize("budget", ["50%", "2%"])
+def test_processes_that_chose_other_probes_are_compared_by_one_kind(job, budget):
+    options = f"--signals time --region qk --region pv --region store --max-overhead {budget}"
+    program = "launches=4 cost_per_probe=0.0024 first_by_vector=115"
+    job(options, program)
+    assert {run.variant for run in probe_runs()} == {"vector-register probes"}
+    Path("capture").rename("before")
+    job(options, f"{program} vector_is_dear")
+    assert {run.variant for run in probe_runs()} == {"uniform-register probes"}
+    for found in argus.diff("before", "capture"), argus.diff("capture", "before"):
+        assert {(row.change, row.verdict) for row in found.changes if row.signal == "time.cycles"} == {(0, "same")}
+        assert [finding.kind for finding in found.findings if finding.kind != "other_command"] == ["runner_up"]
+
+
+def test_probes_that_changed_the_outputs_are_no_runner_up(job):
+    job("--signals time --region qk", "launches=1 corrupt_uniform")
+    runs = Capture.open(Path("capture")).manifest.runs.values()
+    assert [visit.runner_up for run in runs if run.variant for visit in run.visits] == [None]
 
 
 def test_one_region_over_the_budget_is_reported_so(job):

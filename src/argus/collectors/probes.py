@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from argus.collectors import ladder
 from argus.collectors.base import PATCHING, Collector, NoTotals, Progress, Unavailable, Work, ask, visit_of
 from argus.collectors.reference import OWN_LAUNCH_CACHE, REPLAY_CACHE, REPLAYING
 from argus.model.conflicts import CollectorSpec, Demand, Task
-from argus.model.runs import Variant
+from argus.model.runs import RunnerUp, Variant
 from argus.planner.plan import REFERENCE, plan_runs
 from argus.probes import record
 from argus.probes.addresses import Declined
@@ -33,17 +34,24 @@ _UNIFORM_MARGIN = 0.003
 
 @dataclass
 class _Group:
-    """The tasks of one run. A patch holds the buffer's address, so it is made again if the buffer moves."""
+    """The tasks of one run. A patch holds the buffer's address, so it is made again if the buffer moves.
+
+    Another process may choose the other kind of probe, so a `runner_up` is replayed too, for `argus diff`.
+    """
 
     tasks: tuple[Task, ...]
     uniform: bool = False
     probe_cycles: float | None = None
     run: str | None = None
     patched: tuple[int, Patch] | None = None
+    runner_up: _Group | None = None
 
     @property
     def names(self) -> list[str]:
         return [task.name for task in self.tasks]
+
+    def part(self, tasks: tuple[Task, ...]) -> _Group:
+        return _Group(tasks, self.uniform, self.probe_cycles, runner_up=self.runner_up and self.runner_up.part(tasks))
 
 
 class Probes(Collector):
@@ -74,7 +82,7 @@ class Probes(Collector):
         may_divide = not any(group.run and runs[group.run].visits for group in groups)
         pending = list(groups)
         while pending:
-            probed = self._variants(work, pending, site)
+            probed = self._variants(work, [*pending, *(each.runner_up for each in pending if each.runner_up)], site)
             try:
                 if work.no_replay:
                     raise Unavailable(work.no_replay)
@@ -85,10 +93,12 @@ class Probes(Collector):
                 self._store(work, reached, pending[turn], replayed, replayed.variants[0], unchecked=str(error))
                 return
             measured, pending = pending, []
-            for group, outcome in zip(measured, replayed.variants, strict=True):
+            seconds = iter(replayed.variants[len(measured) :])
+            for group, outcome in zip(measured, replayed.variants, strict=False):
+                second = _runner_up(reached, replayed, outcome, next(seconds)) if group.runner_up else None
                 slowdown = visit_of(reached, replayed, outcome).slowdown or 1.0
                 parts = self._divided(work, group, slowdown) if may_divide else []
-                self._store(work, reached, group, replayed, outcome, superseded=bool(parts))
+                self._store(work, reached, group, replayed, outcome, second, superseded=bool(parts))
                 if parts:
                     self.progress(
                         f"{work.kernel.label}: probes cost {slowdown - 1:.1%}: spreading them over {len(parts)} runs"
@@ -105,8 +115,9 @@ class Probes(Collector):
             if not work.no_replay and vector.patched and not vector.patched[1].uniform:
                 replayed = ask(site, p.Replay((*probed, *self._variants(work, [uniform], site))), p.Replayed)
                 first, second = (visit_of(reached, replayed, outcome).slowdown or 1.0 for outcome in replayed.variants)
-                if second < first - _UNIFORM_MARGIN and uniform.patched and not uniform.patched[1].waits_for_loads:
-                    return uniform
+                if uniform.patched and uniform.patched[1].uniform and not uniform.patched[1].waits_for_loads:
+                    chosen, other = (uniform, vector) if second < first - _UNIFORM_MARGIN else (vector, uniform)
+                    return replace(chosen, runner_up=other)
         return vector
 
     def _calibrated(self, work: Work, group: _Group, site: p.Site) -> _Group:
@@ -155,7 +166,7 @@ class Probes(Collector):
         scale = (slowdown - 1) / sum(weights[name] for name in group.names)
         tasks = tuple(replace(task, uses={OVERHEAD: 100 * scale * weights[task.name]}) for task in group.tasks)
         runs, _ = plan_runs(Demand(self.spec, tasks, {OVERHEAD: 100 * budget}))
-        return [_Group(tasks, group.uniform, group.probe_cycles) for tasks in runs] if len(runs) > 1 else []
+        return [group.part(tasks) for tasks in runs] if len(runs) > 1 else []
 
     def _store(
         self,
@@ -164,6 +175,7 @@ class Probes(Collector):
         group: _Group,
         replayed: p.Replayed,
         outcome: p.Outcome,
+        runner_up: RunnerUp | None = None,
         *,
         unchecked: str = "",
         superseded: bool = False,
@@ -188,7 +200,7 @@ class Probes(Collector):
             )
             cache = OWN_LAUNCH_CACHE if unchecked else REPLAY_CACHE
             group.run = self.add_run(work, group.tasks, reached, {}, cache=cache, variant=variant)
-        visit = replace(visit_of(reached, replayed, outcome), unchecked=unchecked)
+        visit = replace(visit_of(reached, replayed, outcome), unchecked=unchecked, runner_up=runner_up)
         if superseded:
             ledger.supersede(self.capture, group.run)
             ledger.add_visit(self.capture, group.run, visit)
@@ -200,6 +212,15 @@ class Probes(Collector):
         cycles = {f"cycles_{column}": records.cycles[:, column] for column in range(len(patch.columns))}
         table = pa.table({"cta": records.cta, "warp": records.warp, "sm": records.sm, **cycles})
         ledger.add_visit(self.capture, group.run, visit, table)
+
+
+def _runner_up(reached: p.Reached, replayed: p.Replayed, chosen: p.Outcome, other: p.Outcome) -> RunnerUp | None:
+    """None if it changed the occupancy, or outputs that the clean kernel gives every time."""
+    steady = [len(set(digests)) == 1 for digests in zip(*replayed.clean.digests, strict=True)]
+    kept = {tuple(compress(digests, steady)) for digests in (*replayed.clean.digests, *other.digests)}
+    slowdown = visit_of(reached, replayed, other).slowdown
+    is_usable = len(kept) == 1 and other.ctas_per_sm == chosen.ctas_per_sm
+    return RunnerUp(slowdown, other.totals) if slowdown and is_usable else None
 
 
 def _probed(patch: Patch) -> p.Probed:

@@ -64,6 +64,14 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class RunnerUp:
+    """The same windows, timed in the same replays by the kind of probe that the run didn't choose."""
+
+    slowdown: float
+    totals: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
 class Visit:
     """What one run saw of one launch, apart from its table.
 
@@ -82,6 +90,7 @@ class Visit:
     unchecked: str = ""
     facts: dict[str, float] = field(default_factory=dict)
     tracing: Tracing | None = None
+    runner_up: RunnerUp | None = None
 
     @property
     def ratios(self) -> list[float]:

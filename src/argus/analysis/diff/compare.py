@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from argus.analysis.diff import conditions, entries, kernels, matching, timelines
 from argus.analysis.diff.drift import CLOCK
-from argus.analysis.diff.measured import Measured
+from argus.analysis.diff.measured import Measured, probed_alike
 from argus.analysis.diff.noise import FEWEST_REPEATS, Estimate
 from argus.analysis.diff.trials import Trial, across_processes, judge
 from argus.analysis.summaries import summarised
@@ -58,7 +58,10 @@ def _trials(old: _Side, new: _Side, view: Observation, findings: list[Finding]) 
     findings += conditions.of_captures(old.manifest, new.manifest)
     for name, side in zip(conditions.SIDES, (old, new), strict=True):
         findings += [Finding("partial", "missing", f"{name} is partial: {message}") for message in side.missing]
-    matched = kernels.pairs(old.kernels, new.kernels, by_rank=by_rank)
+    matched = [
+        probed_alike(was, now) if was and now else (was, now)
+        for was, now in kernels.pairs(old.kernels, new.kernels, by_rank=by_rank)
+    ]
     if (clock := kernels.clock_change(matched)) > CLOCK:
         message = f"unchanged kernels show that the GPU's clock rate differed, so times are allowed {clock:.0%} more."
         findings.append(Finding("other_clock", "warning", message))

@@ -90,6 +90,10 @@ def of_kernels(old: Measured, new: Measured) -> Iterator[Finding]:
     was, now = ({window.variant.name for window in each.windows.values()} for each in (old, new))
     if was and now and was != now:
         yield finding("other_probes", f"it was timed with {_listed(was)}, then with {_listed(now)}")
+    for side, each in zip(SIDES, (old, new), strict=True):
+        if others := {window.variant.name for window in each.windows.values() if window.variant != window.run.variant}:
+            message = f"{path}: to compare like with like, {side} has the cycles of its {_listed(others)}"
+            yield Finding("runner_up", "note", f"{message}, which its report doesn't use.", new.subject.kernel, path)
     isolated = [bool(each.clock and each.clock[0].isolated) for each in (old, new)]
     if isolated[0] != isolated[1]:
         yield finding("isolated", f"{SIDES[isolated[1]]} measured a saved launch, without the program around it")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import median
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from argus.analysis import bounds
 from argus.analysis.counts import Values
@@ -22,6 +25,7 @@ from argus.model.runs import Measurement, StoredRun, Variant
 _EXPLAINING = Observation(signals=("compiler", "stalls", "instructions", "memory"))
 _FEWEST_SAMPLES = 100
 Tally = Counter[tuple[str, str]]
+Replays = list[NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,8 @@ class Window:
 
     run: StoredRun
     variant: Variant
-    replays: list[NDArray[np.float64]]
-    lives: list[NDArray[np.float64]]
+    replays: Replays
+    lives: Replays
     is_whole: bool
     slowdown: float
     foreign: Tally
@@ -52,6 +56,20 @@ class Window:
     @cached_property
     def life(self) -> Estimate:
         return noise.of_launches(self.lives)
+
+    def by_runner_up(self, region: str) -> Window | None:
+        others = [visit.runner_up for visit in self.run.visits if visit.runner_up]
+        if len(others) < len(self.run.visits):
+            return None
+        replays, lives = _repeats(region, self.variant, (each.totals for each in others))
+        variant = replace(self.variant, probes="vector" if self.variant.probes == "uniform" else "uniform")
+        slowdown = median(each.slowdown for each in others)
+        return replace(self, variant=variant, replays=replays, lives=lives, slowdown=slowdown)
+
+
+def _repeats(region: str, variant: Variant, launches: Iterable[ArrayLike]) -> tuple[Replays, Replays]:
+    totals = [np.array(each, np.float64)[:, : len(variant.columns)] for each in launches]
+    return [each[:, variant.columns.index(region)] for each in totals], [each.sum(axis=1) for each in totals]
 
 
 def _tally(rows: list[Listed], chosen: NDArray[np.bool_]) -> Tally:
@@ -131,7 +149,6 @@ class Measured(SubjectJoin):
 
     def _window(self, region: str, run: StoredRun, variant: Variant) -> Window:
         timing, listing, column = self.timings[run.id], list(self._listing_of(run)), variant.columns.index(region)
-        totals = [np.array(visit.totals, np.float64)[:, : len(variant.columns)] for visit in run.visits]
         inside = bounds.membership(listing, variant.columns)
         own = np.array([row.owner.region == region != AMBIGUOUS for row in listing])
         samples, verdict = self._evidence(run).samples, self.runs[run.id].disturbance
@@ -139,8 +156,7 @@ class Measured(SubjectJoin):
         return Window(
             run,
             variant,
-            [each[:, column] for each in totals],
-            [each.sum(axis=1) for each in totals],
+            *_repeats(region, variant, (visit.totals for visit in run.visits)),
             run.id not in self._slices or self._slices[run.id].stack(run.visits).holds_all((), ctas, False),
             (verdict and verdict.slowdown) or 1.0,
             _tally(listing, inside[column] & ~own),
@@ -149,3 +165,16 @@ class Measured(SubjectJoin):
             timing.factors(region),
             self._exposure(inside[column]),
         )
+
+
+def probed_alike(old: Measured, new: Measured) -> tuple[Measured, Measured]:
+    """Copies in which each region is timed by one kind of probe on both sides, where a runner-up allows that."""
+    before, after = copy.copy(old), copy.copy(new)
+    before.windows, after.windows = dict(old.windows), dict(new.windows)
+    for region, was in old.windows.items():
+        if (now := new.windows.get(region)) and was.variant.probes != now.variant.probes:
+            pairs = (was, now.by_runner_up(region)), (was.by_runner_up(region), now)
+            alike = [(a, b) for a, b in pairs if a and b and a.variant.probes == b.variant.probes]
+            lightest = min(alike, key=lambda pair: max(each.slowdown for each in pair), default=(was, now))
+            before.windows[region], after.windows[region] = lightest
+    return before, after
