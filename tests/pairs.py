@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from statistics import median
 
 import argus
 
@@ -32,7 +33,10 @@ def advice(cause, which):
 
 
 def problems(cause, times):
-    """Empty if the cause is first in the faulty version and absent from the fixed one, which is faster."""
+    """Empty if the cause is first in the faulty version and absent from the fixed one, which is faster.
+
+    A kernel must gain no more than the finding allowed. A timeline's share is of more than what the pair times.
+    """
     faulty, fixed = ([finding.advice.cause for finding in advice(cause, which)] for which in ("faulty", "fixed"))
     found = []
     if faulty[:1] != [cause]:
@@ -44,4 +48,8 @@ def problems(cause, times):
         found.append("the fixed version has it too")
     if sorted(times["fixed_us"])[-2] >= min(times["faulty_us"]):
         found.append("the fixed version isn't clearly faster")
+    saved = 1 - median(times["fixed_us"]) / median(times["faulty_us"])
+    for finding in advice(cause, "faulty")[:1]:
+        if (most := finding.advice.kernel_share) and saved > most:
+            found.append(f"the fix saves {saved:.0%}, where the finding allows {most:.0%}")
     return found

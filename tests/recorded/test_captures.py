@@ -28,7 +28,7 @@ def by_region(report, signal):
 
 @pytest.mark.parametrize("folder", [ATTENTION, CAPTURES / "gemm"], ids=["attention", "gemm"])
 def test_the_evidence_adds_up_and_agrees(folder):
-    assert {run.collector for run in evidence.check_whole(folder).runs} == {
+    assert {run.collector for run in evidence.check_whole(folder).runs} - {"cupti"} == {
         "compiler",
         "reference",
         "probes",

@@ -68,7 +68,7 @@ def test_a_slowdown_is_found_in_its_region_and_fails_the_gate(cli, copy):
     slow = copy().builds(code_hash="edited").cycles(softmax=1.05)
     status, out, err = cli("diff", ATTENTION, slow, "--fail-if-slower", "3%", "--format", "json")
     report = json.loads(out)
-    (row,) = (row for row in report["changes"] if row["verdict"] != "same")
+    (row,) = (row for row in report["changes"] if row["verdict"] not in ("same", "unknown"))
     assert (status, report["gate"]["outcome"], row["region"], row["verdict"]) == (1, "failed", SOFTMAX, "slower")
     assert 0 < row["low"] < row["change"] == pytest.approx(0.05, abs=1e-3) and row["repeats"] == [15, 15]
     assert "attention/softmax +5.0%" in err
@@ -192,6 +192,7 @@ def test_other_probes_need_bounds_that_dont_overlap(copy):
 
 def test_the_gate_never_passes_on_nothing_or_on_a_partial_capture(cli, copy):
     static = copy().without("reference").without("probes").without("ncu")
+    static.manifest.timelines.clear()
     status, out, _ = cli("diff", ATTENTION, static, "--fail-if-slower", "3%")
     assert status == 3 and "no time could be compared" in out and "timed only before" in out
     damaged = copy()

@@ -62,13 +62,17 @@ def test_the_check_of_pairs_tells_what_is_wrong(monkeypatch):
     reports = {"faulty": argus.load(ATTENTION), "fixed": argus.load(CAPTURES / "gemm")}
     monkeypatch.setattr(pairs, "report_of", lambda _, which: reports[which])
     assert pairs.problems("idle_tensor_cores", times) == []
+    assert "the fix saves 82%" in pairs.problems("idle_tensor_cores", times | {"fixed_us": [1, 2, 3]})[0]
     reports = {"faulty": reports["fixed"], "fixed": reports["faulty"]}
     assert len(pairs.problems("idle_tensor_cores", times | {"fixed_us": [9, 11, 13]})) == 3
 
 
 @pytest.mark.parametrize("cause", pairs.CAUSES)
 def test_a_cause_is_first_in_the_faulty_program_and_absent_from_the_faster_fixed_one(cause):
-    if not (result := pairs.results().get(cause)):
-        pytest.skip(f"not recorded: run `python scripts/record_findings.py {cause}` on an H100 or H200")
-    assert "faulty_us" in result, result["problems"]
-    assert pairs.problems(cause, result) == []
+    assert pairs.problems(cause, pairs.results()[cause]) == []
+
+
+def test_a_kernel_dwarfed_by_the_start_up_is_not_said_to_have_nothing_to_gain():
+    report = argus.load(ATTENTION)
+    assert advice(ATTENTION)[0].advice.saving_share < 0.005
+    assert all("58% of the kernel and 1% of the measured time" in text for text in (str(report), report.brief()))

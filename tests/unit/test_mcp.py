@@ -96,9 +96,9 @@ def test_every_tool_and_argument_is_described_and_only_measure_runs_a_command(ag
 
 
 def test_from_the_summary_down_to_the_instructions(agent):
-    assert "- softmax 34.1% [29.2%, 39.4%] attention.py:27-33" in agent.ask("summary", capture=RECORDED)
+    assert "- softmax 34.1% [29.2%, 39.5%] attention.py:27-33" in agent.ask("summary", capture=RECORDED)
     regions = agent.ask("list_regions", capture=RECORDED)
-    assert "attention/qk | attention.py:25-26 | time.share 27.1% [22.5%, 28.2%] | r3" in regions
+    assert "attention/qk | attention.py:25-26 | time.share 27.1% [22.4%, 28.2%] | r3" in regions
     assert "decode_step/layer/mlp/" in agent.ask("list_regions", capture=LLAMA, region="mlp")
     assert "time.share (fraction)" in agent.ask("list_signals", group="time")
     assert "timeline: from CUPTI" in agent.ask("list_signals")

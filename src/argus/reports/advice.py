@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from argus.analysis.system.words import counted
 from argus.model.findings import Finding
-from argus.reports.wording import saving, to_decide
+from argus.reports.wording import at_most, saving, to_decide
 
 _MOST_SHOWN = 3
 
@@ -22,5 +22,5 @@ def paragraphs(findings: Sequence[Finding]) -> Iterator[list[str]]:
         yield lines
     if rest := advised[_MOST_SHOWN:]:
         titles = ", ".join(dict.fromkeys(advice.title for _, advice in rest))
-        most = f"{rest[0][1].saving_share:.0%}"
+        most = at_most(rest[0][1].saving_share)
         yield [f"{counted(len(rest), 'more finding')} of at most {most} each: {titles}. --format json has them all."]

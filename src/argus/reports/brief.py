@@ -17,7 +17,7 @@ from argus.model.findings import Finding
 from argus.model.printable import printable
 from argus.reports import heaviest
 from argus.reports.heaviest import Ranking
-from argus.reports.wording import clipped, name, to_decide
+from argus.reports.wording import clipped, name, saved_shares, to_decide
 
 MOST_BYTES = 2000
 _DOUBTS = ("missing", "warning")
@@ -73,7 +73,7 @@ def _advice(finding: Finding) -> str:
     message, advice = clipped(_message(finding), _ADVICE_BYTES), finding.advice
     if advice is None:
         return message
-    facts = [advice.confidence, f"saves at most {advice.saving_share:.0%} of the measured time"]
+    facts = [advice.confidence, f"saves at most {saved_shares(advice)}"]
     facts += [name(advice.source)] if advice.source and advice.source not in message else []
     parts = [f"({', '.join(facts)}) {message}"]
     if advice.suggestion not in finding.message:

@@ -44,12 +44,21 @@ def with_bounds(m: Measurement) -> str:
     return value if low == value == high else f"{value} [{low}, {high}]"
 
 
+def at_most(share: float) -> str:
+    """A program's start-up can dwarf its kernels, and 0% would say that there is nothing to gain."""
+    return f"{max(share, 0.01):.0%}"
+
+
+def saved_shares(advice: Advice) -> str:
+    whole = at_most(advice.saving_share)
+    if advice.kernel_share is None or at_most(advice.kernel_share) == whole:
+        return f"{whole} of the measured time"
+    return f"{at_most(advice.kernel_share)} of the kernel and {whole} of the measured time"
+
+
 def saving(advice: Advice) -> str:
     """It may be longer than a launch, so it says that it is a total."""
-    text = f"{duration(advice.saving_ns)} over all launches, {advice.saving_share:.0%} of the measured time"
-    if advice.kernel_share is not None and f"{advice.kernel_share:.0%}" != f"{advice.saving_share:.0%}":
-        text += f" and {advice.kernel_share:.0%} of the kernel's"
-    return text
+    return f"{duration(advice.saving_ns)} over all launches, {saved_shares(advice)}"
 
 
 def to_decide(advice: Advice) -> str:

@@ -26,7 +26,11 @@ def _is_explained(lead: Lead, others: Sequence[Lead]) -> bool:
     """By a cause that it would outrank, and that accounts for half of it. One that is only a guess explains no fact."""
     causes = (other for other in others if other.cause in lead.symptom_of)
     believed = (cause for cause in causes if cause.confidence != "undecided" or lead.confidence == "undecided")
-    return any(lead.share / 2 <= cause.share <= lead.share for cause in believed)
+    # The saving of uncoalesced access holds the waits for its loads, so it may be the greater.
+    return any(
+        lead.share / 2 <= cause.share and (cause.share <= lead.share or cause.cause == memory.UNCOALESCED)
+        for cause in believed
+    )
 
 
 def leads(kernel: Kernel) -> list[Lead]:

@@ -46,7 +46,8 @@ def uncoalesced(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
         held = kernel.share(np.where(accesses, kernel.samples + kernel.awaited, queued))
         if held.value * wasted < NOTABLE:
             return
-        share, felt = wasted * held.high, f", and warps spend {held.value:.0%} of their time on global accesses"
+        # No product: while accesses queue, other warps' instructions are hidden behind them.
+        share, felt = min(wasted, held.high), f", and warps spend {held.value:.0%} of their time on global accesses"
     is_clear = times > _MISALIGNED
     yield Lead(
         UNCOALESCED,

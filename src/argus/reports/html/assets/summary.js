@@ -42,7 +42,9 @@ function adviceItem(finding, rank) {
   );
   return h("article", null,
     h("button.saving", { onclick: explain },
-      h("span.note", null, "saves at most"), h("b", null, `${Math.round(100 * advice.saving_share)}%`), h("span.note", null, `${formatted(advice.saving_ns, "ns")} in all`)),
+      h("span.note", null, "saves at most"), h("b", null, `${Math.round(100 * (advice.kernel_share ?? advice.saving_share))}%`),
+      h("span.note", null, advice.kernel_share === null ? "of all time" : "of the kernel"),
+      h("span.note", null, `${formatted(advice.saving_ns, "ns")} in all`)),
     h("div", null,
       h("h3", null, `${rank + 1}. ${finding.title} `, h(`span.chip.${advice.confidence}`, null, advice.confidence)),
       h("p.note", null, finding.region, finding.region && source && DOT, source),
