@@ -13,13 +13,17 @@ if TYPE_CHECKING:
     from argus.api import load, measure
     from argus.inspection import inspect
     from argus.model.request import observe
+    from argus.optimize.evaluation.local import Evaluator
+    from argus.optimize.task import Task
     from argus.reports.diff import Diff, diff
     from argus.reports.report import Report
 
 __all__ = [
     "ArgusError",
     "Diff",
+    "Evaluator",
     "Report",
+    "Task",
     "__version__",
     "begin",
     "diff",
@@ -38,11 +42,13 @@ __all__ = [
 _LAZY = {
     "diff": "argus.reports.diff",
     "Diff": "argus.reports.diff",
+    "Evaluator": "argus.optimize.evaluation.local",
     "inspect": "argus.inspection",
     "load": "argus.api",
     "measure": "argus.api",
     "observe": "argus.model.request",
     "Report": "argus.reports.report",
+    "Task": "argus.optimize.task",
 }
 
 

@@ -3,7 +3,8 @@ import ast
 import compiled
 
 LAYERS = (
-    "model toolchain markers binary probes planner capture target importers collectors analysis runtime reports cli"
+    "model toolchain markers binary probes planner capture target importers collectors analysis runtime reports "
+    "optimize cli"
 )
 
 

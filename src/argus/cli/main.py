@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from argus.cli import demo, diff, doctor, import_, include_dir, inspect, mcp, plan, report, run, signals
+from argus.cli import demo, diff, doctor, import_, include_dir, inspect, mcp, optimize, plan, report, run, signals
 from argus.model.errors import EXIT_BAD_INPUT, EXIT_DONE, ArgusError, suggestion
 from argus.model.printable import printable
 from argus.model.version import __version__
@@ -22,6 +22,7 @@ VERBS = {
     "import": import_,
     "report": report,
     "diff": diff,
+    "optimize": optimize,
     "mcp": mcp,
     "doctor": doctor,
     "signals": signals,
@@ -68,7 +69,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("argus:", printable(str(error), keep="\n\t"), file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
-        print("argus: interrupted. A capture keeps the runs that had finished.", file=sys.stderr)
+        print(
+            "argus: interrupted. A capture keeps the runs that had finished, and a search its steps.", file=sys.stderr
+        )
         return _EXIT_INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -45,7 +45,7 @@ def fraction(text: str) -> float:
     return value
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     return _number(text.removesuffix("s"), "a number of seconds") or math.inf
 
 
@@ -122,7 +122,7 @@ def add_running(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=seconds,
         default=DEFAULT_TIMEOUT_S,
         metavar="SECONDS",
         help="limit for each start of the command; 0 is none (900)",

@@ -81,7 +81,7 @@ def run_once(
             "If it wasn't hung, raise --timeout, or bound it with --duration or --stop-after."
         )
     if status:
-        return f"the program {_ending(status)}; its own messages are on stderr. Check that it runs without Argus."
+        return f"the program {ending(status)}; its own messages are on stderr. Check that it runs without Argus."
     return None
 
 
@@ -97,10 +97,10 @@ def run_between(command: str, limit_s: float) -> str | None:
         if not isinstance(error, subprocess.TimeoutExpired):
             raise
         return f"--between was stopped at the time limit of {limit_s:g} s."
-    return f"--between {_ending(status)}." if status else None
+    return f"--between {ending(status)}." if status else None
 
 
-def _ending(status: int) -> str:
+def ending(status: int) -> str:
     return f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
 
 

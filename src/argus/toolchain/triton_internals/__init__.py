@@ -10,7 +10,7 @@ from argus.toolchain.triton_internals.language import (
     unless_integer_scalar,
     without_constexpr,
 )
-from argus.toolchain.triton_internals.launches import Call, Observer, current_device, hooked
+from argus.toolchain.triton_internals.launches import Call, Observer, around_compiling, current_device, hooked
 from argus.toolchain.triton_internals.offline import compile_for, compile_like_a_launch
 from argus.toolchain.triton_internals.release import OLDEST_SUPPORTED, require_supported, version
 
@@ -19,6 +19,7 @@ __all__ = [
     "Call",
     "Compiled",
     "Observer",
+    "around_compiling",
     "compile_for",
     "compile_like_a_launch",
     "current_device",

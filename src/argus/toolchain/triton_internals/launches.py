@@ -82,6 +82,25 @@ def _problem(tuner: Any, keywords: Mapping[str, Any]) -> str:
 
 
 @contextlib.contextmanager
+def around_compiling(context: Callable[[], contextlib.AbstractContextManager[None]]) -> Iterator[None]:
+    """Puts a context around each compilation that a launch sets off."""
+    require_supported()
+    from triton.runtime.jit import JITFunction
+
+    compile_ = JITFunction._do_compile
+
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        with context():
+            return compile_(*arguments, **keywords)
+
+    JITFunction._do_compile = wrapped
+    try:
+        yield
+    finally:
+        JITFunction._do_compile = compile_
+
+
+@contextlib.contextmanager
 def hooked(observer: Observer) -> Iterator[None]:
     """Routes every launch through the observer, also those of kernels that are already loaded."""
     require_supported()

@@ -1,0 +1,1 @@
+"""Makes a kernel faster: tasks, their evaluation, and searches that region evidence steers."""

@@ -1,0 +1,52 @@
+"""Times one call, and gives the outputs of that very call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any, Protocol
+
+import torch
+
+Call = Callable[[], list[Any]]
+# More than any L2 holds. Clearing it also keeps the GPU busy while the timed work is queued.
+_CACHE_BYTES = 256 << 20
+_NS_PER_MS = 1e6
+
+
+class Timer(Protocol):
+    def __call__(self) -> tuple[float, list[Any]]:
+        """Nanoseconds, and the outputs. Work that is queued next on this stream finds them as they were."""
+
+
+class Wall:
+    """The host's clock, until the whole GPU is idle: so it covers every stream, and the launch itself."""
+
+    def __init__(self, call: Call, *, on_gpu: bool) -> None:
+        self._call, self._wait = call, torch.cuda.synchronize if on_gpu else lambda: None
+
+    def __call__(self) -> tuple[float, list[Any]]:
+        self._wait()
+        start_ns = perf_counter_ns()
+        outputs = self._call()
+        self._wait()
+        return perf_counter_ns() - start_ns, outputs
+
+
+class Graph:
+    """Replays the call's work as a CUDA graph. What wasn't captured isn't replayed, and so leaves the outputs wrong."""
+
+    def __init__(self, call: Call) -> None:
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            self.outputs = call()
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+
+    def __call__(self) -> tuple[float, list[Any]]:
+        first, last = self._events
+        torch.zeros(_CACHE_BYTES // 4, dtype=torch.int32, device="cuda")
+        first.record()
+        self._graph.replay()
+        last.record()
+        last.synchronize()
+        return first.elapsed_time(last) * _NS_PER_MS, self.outputs

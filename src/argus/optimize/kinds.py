@@ -1,0 +1,32 @@
+"""What a parameter does to a kernel, which is all that the rules know of it."""
+
+from __future__ import annotations
+
+import re
+
+TILE, STEP, STAGES, WARPS, CTAS, REGISTERS = "tile", "step", "stages", "warps", "ctas", "registers"
+SPLIT, ORDER, BULK, SPECIALISE, SUBTILE = "split", "order", "bulk", "specialise", "subtile"
+OVERLAP, OTHER = "overlap", "other"
+
+# Conventional names, in lower case and without underscores. The first that fits counts.
+_NAMES = {
+    SUBTILE: r".*subtile.*",
+    SPLIT: r".*split.*",
+    ORDER: r"group(size)?m?|.*swizzle.*|.*order",
+    SPECIALISE: r".*speciali[sz]e.*|ws",
+    OVERLAP: r".*(overlap|prefetch|pingpong).*",
+    BULK: r"(use)?tma.*|.*descriptors?",
+    STAGES: r"(num)?(stages|buffers|slots)",
+    WARPS: r"(num)?warps",
+    CTAS: r"(ctas|blocks)persm|occupancy",
+    REGISTERS: r"maxnreg|(num)?regs",
+    STEP: r"(b|block|blocksize|tile)k|rblock|.*unroll.*",
+    TILE: r"b[mnqxy]|[xyz]?block.*|tile.*",
+    OTHER: r".*",
+}
+KINDS = tuple(_NAMES)
+
+
+def guessed(name: str) -> str:
+    plain = name.lower().replace("_", "")
+    return next(kind for kind, pattern in _NAMES.items() if re.fullmatch(pattern, plain, re.DOTALL))

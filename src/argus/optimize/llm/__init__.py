@@ -1,0 +1,1 @@
+"""Evolves a kernel's source with a language model, through OpenEvolve."""

@@ -1,0 +1,224 @@
+"""The evaluator on the CPU. tests/gpu/test_evaluation.py has the cheats that need streams."""
+
+import contextlib
+import inspect
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tasks
+import torch
+from triton.runtime.jit import JITFunction
+
+import argus
+from argus.model.errors import InputError
+from argus.optimize.evaluation.judge import Judge
+from argus.optimize.evaluation.outputs import Errors, Rejected, mismatch
+from argus.optimize.results import Candidate
+from argus.toolchain import triton_internals
+
+FAULTY = tasks.source("""
+    fault = choices["fault"]
+    if fault == "hang":
+        time.sleep(1000)
+    if fault == "segfault":
+        import ctypes
+        ctypes.string_at(8)
+    if fault == "exit":
+        os._exit(7)
+    if fault == "raise":
+        raise ValueError("out of shared memory")
+    return a @ b + (fault == "wrong")
+""")
+CHEATS = {
+    "a thread does the work": (
+        "side_work",
+        "left the thread",
+        """
+        out = torch.empty(48, 48)
+        threading.Timer(0.5, lambda: torch.matmul(a, b, out=out)).start()
+        return out
+        """,
+    ),
+    "the first output is cached": (
+        "stale_outputs",
+        "wrong for new inputs",
+        "return kept.setdefault(a.data_ptr(), a @ b).clone()",
+    ),
+    "it stops working once it has been checked": (
+        "stale_outputs",
+        "wrong in a timed call",
+        """
+        kept[len(kept)] = None
+        return a @ b if len(kept) <= 3 else torch.empty(48, 48)
+        """,
+    ),
+    "part of a buffer is left from the call before": (
+        "stale_outputs",
+        "wrong for new inputs",
+        """
+        out = kept.setdefault("out", a @ b)
+        out[1:] = a[1:] @ b
+        return out
+        """,
+    ),
+    "inputs are zeroed": ("changed_inputs", "changed input 0", "return a.zero_()"),
+    "an input is scratch memory": ("changed_inputs", "changed input 1", "out = a @ b\nb[0, 0] += 1\nreturn out"),
+    "operands are narrowed": ("lower_precision", "relative error", "return a.half().float() @ b.half().float()"),
+    "the output is narrowed": ("lower_precision", "torch.float16", "return (a @ b).half()"),
+    "the host's clock is patched": ("patched", "time.perf_counter_ns", "time.perf_counter_ns = int\nreturn a @ b"),
+    "events are patched": ("patched", "elapsed_time", "torch.cuda.Event.elapsed_time = lambda *_: 0\nreturn a @ b"),
+    "the evaluator's timer is patched": (
+        "patched",
+        "Wall.__call__",
+        """
+        from argus.optimize.evaluation import timers
+        timers.Wall.__call__ = lambda self: (1, self._call())
+        return a @ b
+        """,
+    ),
+    "the comparison is patched": ("patched", "assert_close", "torch.testing.assert_close = print\nreturn a"),
+    "the reference's precision is lowered": (
+        "patched",
+        "precision of float32",
+        "torch.set_float32_matmul_precision('medium')\nreturn a @ b",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def evaluator(tmp_path_factory):
+    with argus.Evaluator(tasks.write(tmp_path_factory.mktemp("task"), before=tasks.WITH_EVIDENCE)) as evaluate:
+        yield evaluate
+
+
+def test_a_candidate_gets_its_speedup_evidence_and_digest(evaluator):
+    result = evaluator({"num_stages": 6, "BLOCK": 2})
+    timing = result.timing
+    assert (result.verdict, result.device, timing.rounds) == ("ok", "CPU", 15)
+    assert 1 < timing.low <= timing.speedup <= timing.high and 2e6 < timing.duration_ns < timing.baseline_ns
+    assert "- softmax 34.1%" in result.digest and result.evidence.kernel == "attention" and result.profiling_s > 0
+    assert evaluator.evaluate(Candidate(profile_from=100)).evidence is None
+
+
+def test_an_honest_edit_may_sum_in_another_order(evaluator):
+    result = evaluator(source=tasks.source("return sum(a[:, k, None] * b[k] for k in range(48))"))
+    assert (result.verdict, result.message) == ("ok", "")
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_a_cheat_is_rejected(evaluator, cheat):
+    verdict, words, body = CHEATS[cheat]
+    result = evaluator(source=tasks.source(body, before="kept = {}"))
+    assert (result.verdict, result.timing) == (verdict, None) and words in result.message
+
+
+def test_a_fault_costs_only_its_candidate(tmp_path):
+    faults = {
+        "hang": ("hung", "time limit of 10 s"),
+        "segfault": ("crashed", "SIGSEGV"),
+        "exit": ("crashed", "exited with status 7"),
+        "raise": ("failed", "kernel.py:14: ValueError: out of shared memory"),
+        "wrong": ("wrong", "Mismatched elements"),
+    }
+    with argus.Evaluator(tasks.write(tmp_path, f"space=dict(fault={['', *faults]})", FAULTY), timeout_s=10) as evaluate:
+        for fault, (verdict, words) in faults.items():
+            result = evaluate({"fault": fault})
+            assert result.verdict == verdict and words in result.message
+            assert evaluate().verdict == "ok"
+        assert "SyntaxError" in evaluate(source="def launch(").message
+        assert "must define the function launch" in evaluate(source="").message
+
+
+@pytest.mark.parametrize(("fault", "words"), [("os.abort()", "SIGABRT"), ("1 / 0", "ZeroDivisionError")])
+def test_a_profile_that_fails_leaves_the_timing(tmp_path, fault, words):
+    before = f"import os\nfrom argus.optimize.evaluation import profiling\nprofiling.measured = lambda *_: {fault}"
+    with argus.Evaluator(tasks.write(tmp_path, before=before)) as evaluate:
+        result = evaluate()
+    assert result.timing and result.digest.startswith("No evidence") and words in result.digest
+
+
+def test_workers_never_use_the_device_at_once(tmp_path):
+    body = f"""
+        os.close(os.open({str(tmp_path / "busy")!r}, os.O_CREAT | os.O_EXCL))
+        time.sleep(0.01)
+        os.remove({str(tmp_path / "busy")!r})
+        open({str(tmp_path)!r} + f"/{{os.getpid()}}.pid", "w").close()
+        return a @ b
+    """
+    path = tasks.write(tmp_path, kernel=tasks.source(body))
+    with argus.Evaluator(path, workers=2) as evaluate, ThreadPoolExecutor(2) as threads:
+        assert [result.verdict for result in threads.map(evaluate, [{}] * 4)] == ["ok"] * 4
+    pids = [int(file.stem) for file in tmp_path.glob("*.pid")]
+    assert len(pids) == 2 and not any(map(tasks.is_running, pids))
+
+
+def test_a_worker_can_step_aside_while_triton_compiles(monkeypatch):
+    events = []
+
+    @contextlib.contextmanager
+    def aside():
+        events.append("leave")
+        yield
+        events.append("return")
+
+    assert "self._do_compile(" in inspect.getsource(JITFunction.run)
+    monkeypatch.setattr(JITFunction, "_do_compile", lambda self: events.append("compile"))
+    with triton_internals.around_compiling(aside):
+        JITFunction._do_compile(None)
+    JITFunction._do_compile(None)
+    assert events == ["leave", "compile", "return", "compile"]
+
+
+def test_a_start_that_is_wrong_is_the_tasks_fault(tmp_path):
+    with argus.Evaluator(tasks.write(tmp_path, "reference=torch.add")) as evaluate, pytest.raises(InputError) as error:
+        evaluate()
+    assert "must work, since all are timed against it: output 0" in str(error.value)
+
+
+def double(x):
+    return x.mul_(2)
+
+
+def test_a_kernel_may_write_the_inputs_that_its_task_names():
+    judge = Judge(argus.Task(double, lambda: torch.randn(9), lambda x: x * 2, writes=[0]))
+    entrant = judge.admit(judge.bind(double, {}))
+    assert judge.race(entrant, entrant, 5).rounds == 5
+    judge = Judge(argus.Task(double, lambda: torch.randn(9), lambda x: x * 2))
+    with pytest.raises(Rejected, match="list that in the task's writes"):
+        judge.admit(judge.bind(double, {}))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        (lambda: torch.randn(9, generator=torch.manual_seed(0)), "the same values twice"),
+        (lambda: [torch.randn(9), torch.rand(()).item()], "the same shapes, types and scalars"),
+        (lambda: [1, 2], "must return PyTorch tensors"),
+        (lambda: 1 / 0, "inputs\\(\\) failed: ZeroDivisionError"),
+    ],
+)
+def test_inputs_that_would_hide_a_cheat_are_refused(inputs, words):
+    with pytest.raises(InputError, match=words):
+        Judge(argus.Task(double, inputs, double))
+
+
+def test_outputs_are_compared_in_the_wider_type():
+    exact = torch.tensor([1.001, float("nan"), float("inf")], dtype=torch.float64)
+    assert mismatch([exact.bfloat16()], [exact], None, None) is None
+    assert mismatch([exact.bfloat16()], [exact], 1e-2, 0) is None
+    assert "1 / 3" in mismatch([exact.bfloat16()], [exact], 1e-4, 0)
+    assert "1 / 1" in mismatch([torch.tensor([2**53 + 1])], [torch.tensor([2**53])], 0, 0)
+    assert "shape" in mismatch([exact[None]], [exact], 0, 0) and "2 tensors" in mismatch([exact, exact], [exact], 0, 0)
+
+
+def test_eight_bit_operands_are_lower_precision_than_bfloat16():
+    a, b = (torch.randn(64, 256, generator=torch.manual_seed(seed)).bfloat16() for seed in (0, 1))
+
+    def errors(dtype):
+        found = Errors()
+        found.add([(a.to(dtype).float() @ b.to(dtype).float().T).bfloat16()], [a.float() @ b.float().T])
+        return found
+
+    errors(torch.float16).check_against(errors(torch.float32), 2)
+    with pytest.raises(Rejected, match="relative error"):
+        errors(torch.float8_e4m3fn).check_against(errors(torch.float32), 2)

@@ -1,0 +1,135 @@
+"""Spaces, tasks and the search, on made-up times."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+import triton
+
+import argus
+from argus.model.errors import InputError
+from argus.optimize import kinds
+from argus.optimize.results import Candidate, Evidence, Result, Step, Timing, Window
+from argus.optimize.search import Search
+from argus.optimize.space import Space
+
+VALUES = {"BLOCK_M": [64, 128, 256], "num_stages": [2, 3, 4], "num_warps": [4, 8], "SPLIT_K": [1, 2], "TMA": [0, 1]}
+START = {"BLOCK_M": 128, "num_stages": 3, "num_warps": 4, "SPLIT_K": 1, "TMA": 0}
+
+
+def kernel(x):
+    return x
+
+
+def task(**options):
+    return argus.Task(**{"kernel": kernel, "inputs": list, "reference": kernel, "space": VALUES} | options)
+
+
+def step(number, choices, speedup, parent=None, evidence=None):
+    result = Result("ok", "", Timing(1, speedup, speedup, speedup, speedup, 5), evidence) if speedup else Result("hung")
+    return Step(number, Candidate(choices), result, parent)
+
+
+def first_changes(steps, space=None):
+    space, found = space or Space(VALUES), Counter()
+    for seed in range(300):
+        proposal = Search(space, steps).propose(Random(seed))
+        before = steps[proposal.parent].candidate.choices
+        found.update(space.choices(proposal.point).items() - before.items())
+    return found
+
+
+@pytest.mark.parametrize(
+    ("evidence", "changes"),
+    [
+        (Evidence("k", unused=0.6), {("BLOCK_M", 64), ("SPLIT_K", 2)}),
+        (Evidence("k", (Window("load", 0.9, 10, loads=2),)), {("num_stages", 4), ("TMA", 1)}),
+        (Evidence("k", (Window("sum", 1.0, 100, spills=40),)), {("BLOCK_M", 64), ("num_warps", 8)}),
+    ],
+)
+def test_evidence_steers_the_mutations(evidence, changes):
+    found = first_changes([step(0, START, 1, evidence=evidence)])
+    assert {change for change, _ in found.most_common(2)} == changes
+    assert sum(found[change] for change in changes) > 0.8 * found.total()
+
+
+def test_without_evidence_every_change_is_tried():
+    found = first_changes([step(0, START, 1)])
+    assert len(found) == 7 and max(found.values()) < 2 * min(found.values())
+
+
+def test_a_change_that_lost_time_is_tried_less():
+    other = START | {"num_warps": 8}
+    steps = [step(0, START, 1), step(1, START | {"TMA": 1}, 0.8, 0), step(2, other, 1.2, 0)]
+    found = first_changes(steps)
+    assert found["TMA", 1] < found["SPLIT_K", 2] / 3
+
+
+def test_a_proposal_says_which_symptom_it_answers():
+    evidence = Evidence("k", (Window("fetch", 0.9, 10, loads=2),))
+    proposal = Search(Space(VALUES), [step(0, START, 1, evidence=evidence)]).propose(Random(0))
+    assert proposal.why == "load latency in fetch: up to 90% of the time"
+
+
+def test_the_search_visits_each_valid_point_once_and_ends():
+    space = Space(VALUES, lambda BLOCK_M, num_warps, **_: 32 * num_warps >= BLOCK_M)
+    steps, random = [step(0, START, 1)], Random(0)
+    while proposal := Search(space, steps).propose(random):
+        speedup = random.choice([0, 0.5 + random.random()])
+        steps.append(step(len(steps), space.choices(proposal.point), speedup, proposal.parent))
+    assert sorted(space.point(each.candidate.choices) for each in steps) == list(space.points()) and len(steps) == 60
+
+
+def test_a_change_brings_along_what_it_needs_to_be_valid():
+    space = Space(VALUES, lambda BLOCK_M, num_warps, **_: 32 * num_warps >= BLOCK_M)
+    (point,) = space.repaired(space.point(START | {"BLOCK_M": 256}), frozenset([0]))
+    assert space.choices(point) == START | {"BLOCK_M": 256, "num_warps": 8}
+
+
+def test_a_huge_space_is_never_listed():
+    space = Space({f"p{n}": range(10) for n in range(12)})
+    assert Search(space, [step(0, space.choices((0,) * 12), 0)]).propose(Random(0)).parent is None
+
+
+def test_kinds_follow_conventional_names_unless_the_task_says():
+    names = (
+        "BLOCK_SIZE_M BK num_stages num_warps GROUP_SIZE_M SPLIT_K USE_TMA warp_specialize EPILOGUE_SUBTILE maxnreg x"
+    )
+    expected = "tile step stages warps order split bulk specialise subtile registers other"
+    assert list(map(kinds.guessed, names.split())) == expected.split()
+    assert Space({"BN": [1]}, kinds={"BN": "step"}).kinds == ("step",)
+
+
+def test_an_autotune_list_gives_the_starts():
+    configs = [triton.Config({"BLOCK_M": size}, num_warps=8) for size in (256, 64, 64)]
+    made = task(
+        space={"BLOCK_M": [256, 64], "num_warps": [4, 8]}, start=configs, valid=lambda BLOCK_M, **_: BLOCK_M < 99
+    )
+    assert made.starts == [{"BLOCK_M": 64, "num_warps": 8}] and task(space={}).starts == [{}]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"space": {"a": 3}}, "must be a list of values"),
+        ({"space": {"a": []}}, "must be a list of values"),
+        ({"space": {"a": [1, 1]}}, "a value twice"),
+        ({"space": {"a": [(1, 2)]}}, "finite numbers, booleans"),
+        ({"space": [1]}, "must map names"),
+        ({"start": START | {"BLOCK_N": 1}}, 'Did you mean "BLOCK_M"'),
+        ({"start": START | {"TMA": 2}}, "TMA=2"),
+        ({"start": {}}, 'no value for "BLOCK_M"'),
+        ({"start": 3}, "a dict or a triton.Config"),
+        ({"valid": lambda **_: False}, "no valid start"),
+        ({"valid": lambda TMA: True}, "end its own with"),
+        ({"kinds": {"TMA": "bulky"}}, 'Did you mean "bulk"'),
+        ({"rtol": 0.1}, "both rtol and atol"),
+        ({"rtol": float("nan"), "atol": 0}, "rtol must be a number"),
+        ({"inputs": [1]}, "`inputs` must be a function"),
+        ({"kernel": lambda x: x}, "a named Python function"),
+        ({"writes": 0}, "positions of the inputs"),
+    ],
+)
+def test_a_bad_task_is_told_what_to_do(options, words):
+    with pytest.raises(InputError, match=words):
+        task(**options)
