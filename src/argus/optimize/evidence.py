@@ -17,6 +17,7 @@ from argus.binary.waits import under_tensor_cores
 from argus.capture.instructions import Listed
 from argus.capture.store import Capture
 from argus.model.changes import CYCLES
+from argus.model.regions import AMBIGUOUS
 from argus.model.request import observe
 from argus.model.scopes import ROLE
 from argus.optimize.results import Evidence, Symptom, Window
@@ -27,9 +28,9 @@ _STORES = "ST", "STG", "UTMASTG", "UTMAREDG", "REDG", "ATOMG"
 _LONGEST_RETRY = 8
 
 
-def _waits_for_a_load(row: Listed) -> bool:
-    """Of the instructions that wait for anyone's work, all others wait for products or at barriers."""
-    return bool(row.waits_for) and row.instruction.mnemonic not in ("WARPGROUP", "BAR", *_STORES)
+def _waits_for_a_load(row: Listed, loading: set[str]) -> bool:
+    """`loading` has the regions that load. A barrier waits for all that came before it, and so tells nothing."""
+    return not loading.isdisjoint(row.waits_for) and row.instruction.mnemonic not in ("WARPGROUP", "BAR", *_STORES)
 
 
 def _flow(listing: Sequence[Listed]) -> Flow:
@@ -42,11 +43,16 @@ def _flow(listing: Sequence[Listed]) -> Flow:
     return flow
 
 
-def _depths(flow: Flow) -> Counter[int]:
-    def is_retry(loop: set[int]) -> bool:
-        return len(loop) <= _LONGEST_RETRY and any(flow.code[index].mnemonic == "SYNCS" for index in loop)
-
-    return Counter(index for loop in flow.loops.values() if not is_retry(loop) for index in loop)
+def _loops(flow: Flow) -> tuple[Counter[int], set[int]]:
+    """Each instruction's depth, and those in a loop that loads nothing: they can wait only in its first pass."""
+    depths, resting = Counter[int](), set[int]()
+    for loop in flow.loops.values():
+        mnemonics = {flow.code[index].mnemonic for index in loop}
+        if len(loop) > _LONGEST_RETRY or "SYNCS" not in mnemonics:
+            depths.update(loop)
+        if mnemonics.isdisjoint((*_LOADS, "SYNCS")):
+            resting |= loop
+    return depths, resting
 
 
 class Code:
@@ -60,7 +66,9 @@ class Code:
         self.working = {role for row in listing if row.instruction.is_tensor for role in row.roles} & roles or roles
         self.has_producer = self.working != roles
         flow = _flow(listing)
-        depths, overlapped = _depths(flow), under_tensor_cores(flow)
+        (depths, resting), overlapped = _loops(flow), under_tensor_cores(flow)
+        loads = (row.owner for row in listing if row.instruction.mnemonic in _LOADS)
+        loading = {name for owner in loads for name in owner.candidates or (AMBIGUOUS,)}
         inside: dict[str, list[Listed]] = {}
         for row in listing:
             for name in row.windows if not self.working.isdisjoint(row.roles) else ():
@@ -74,11 +82,11 @@ class Code:
                 name,
                 0,
                 len(code),
-                sum(each.is_tensor for each in code),
+                sum(row.instruction.is_tensor for row in rows),
                 sum(each.opcode.startswith("WARPGROUP.DEPBAR") for each in code),
                 sum(each.mnemonic in _LOADS for each in code),
-                sum(map(_waits_for_a_load, hot)),
-                sum(each.mnemonic in _STORES for each in code),
+                sum(_waits_for_a_load(row, loading) and row.instruction.index not in resting for row in hot),
+                sum(row.instruction.mnemonic in _STORES for row in rows),
                 sum(each.mnemonic in ("LDL", "STL") for each in code),
                 sum(each.index in overlapped for each in code),
             )

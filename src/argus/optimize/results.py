@@ -54,7 +54,7 @@ class Timing:
 class Window:
     """A region's `share` of the working warps' cycles, and counts of what they run in its innermost loops.
 
-    Those that are `overlapped` may run while the warp's own `wgmma` does.
+    `products` and `stores` count those outside too. The `overlapped` may run while the warp's own `wgmma` does.
     """
 
     region: str

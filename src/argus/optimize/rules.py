@@ -62,19 +62,22 @@ REMEDIES: dict[str, dict[Change, float]] = {
     BARRIER_IMBALANCE: {(k.WARPS, LESS): 1, (k.SPECIALISE, MORE): 0.5},
     IDLE_TENSOR_CORES: {(k.OVERLAP, MORE): 0.5, (k.SPECIALISE, MORE): 0.5, (k.TILE, MORE): 0.3, (k.CTAS, MORE): 0.3},
 }
-# A window is taken to be mostly its spills where they are this part of its instructions.
-_ALL_SPILLS = 0.2
+# A window is taken to be all spills, or all loads, where those are this part of its instructions.
+_ALL_SPILLS, _ALL_LOADS = 0.2, 0.05
 
 
-def _activity(window: Window, evidence: Evidence) -> str | None:
+def _activities(window: Window, evidence: Evidence) -> dict[str, float]:
+    """The parts of a window's time."""
     if window.products or window.product_waits:
-        return PRODUCTS
-    is_overlapped, multiplies = window.overlapped > 0, any(each.products for each in evidence.windows)
-    if window.stores and multiplies:
-        return EPILOGUE
-    if window.loads or window.load_waits:
-        return STARVED_CONSUMER if evidence.has_producer else LOADS_OR_PRODUCTS if is_overlapped else LOAD_LATENCY
-    return None if not multiplies else PRODUCTS if is_overlapped else BETWEEN_PRODUCTS
+        return {PRODUCTS: 1}
+    loads, is_overlapped = window.loads + window.load_waits, 2 * window.overlapped > window.instructions
+    waiting = STARVED_CONSUMER if evidence.has_producer else LOADS_OR_PRODUCTS if is_overlapped else LOAD_LATENCY
+    if not any(each.products for each in evidence.windows):
+        return {waiting: 1} if loads else {}
+    if window.stores:
+        return {EPILOGUE: 1}
+    loading = min(loads / max(window.instructions, 1) / _ALL_LOADS, 1)
+    return {waiting: loading, PRODUCTS if is_overlapped else BETWEEN_PRODUCTS: 1 - loading}
 
 
 def _parts(evidence: Evidence) -> Iterator[Symptom]:
@@ -84,8 +87,8 @@ def _parts(evidence: Evidence) -> Iterator[Symptom]:
         share = window.share * (1 - evidence.unused)
         spilling = min(window.spills / max(window.instructions, 1) / _ALL_SPILLS, 1)
         yield Symptom(SPILLS, share * spilling, window.region)
-        if cause := _activity(window, evidence):
-            yield Symptom(cause, share * (1 - spilling), window.region)
+        for cause, part in _activities(window, evidence).items():
+            yield Symptom(cause, share * (1 - spilling) * part, window.region)
 
 
 def symptoms(evidence: Evidence) -> list[Symptom]:

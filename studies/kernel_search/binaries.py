@@ -1,0 +1,130 @@
+"""Compiles the study's binaries and gives them probes, without a GPU.
+
+`argus.measure` does the same for each launch. Here one binary serves every shape, which makes the table affordable.
+"""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from argus.analysis.advice.waves import unused_share
+from argus.binary.elf import Cubin
+from argus.binary.kernel import kernel_named
+from argus.binary.occupancy import ctas_per_sm
+from argus.capture.instructions import listing
+from argus.model.errors import ArgusError
+from argus.model.launches import Shape
+from argus.model.request import Request
+from argus.optimize.evidence import Code
+from argus.optimize.results import Choices, Evidence
+from argus.probes import record
+from argus.probes.addresses import Declined
+from argus.probes.resources import capacity
+from argus.probes.splice import REST, splice
+from argus.runtime.preparing import from_code
+from argus.target.triton_call import code_of
+
+from .configurations import BY_NAME, Configuration, family, task_of
+from .kernels.launches import SHARED_BYTES_OF_A_CTA, SMS, Launch
+
+Candidate = tuple[str, Choices]
+
+
+def launches_of(name: str, choices: Choices) -> list[Launch]:
+    configuration = BY_NAME[name]
+    return family(configuration).plan(*configuration.inputs("meta"), **choices)[0]
+
+
+def by_binary(configurations: Iterable[Configuration]) -> dict[str, list[Candidate]]:
+    found: dict[str, list[Candidate]] = {}
+    for each in configurations:
+        space, inputs = task_of(each).parameters, each.inputs("meta")
+        for choices in map(space.choices, space.points()):
+            found.setdefault(family(each).plan(*inputs, **choices)[0][0].binary, []).append((each.name, choices))
+    return found
+
+
+@dataclass(frozen=True)
+class Probed:
+    """Variants that the verifier passed: one, unless the kernel has too few registers for all its totals.
+
+    A record's place depends on no size of a grid that has one dimension.
+    """
+
+    kernel: str
+    code_hash: str
+    images: dict[tuple[str, ...], bytes]
+    shape: Shape
+    roles: tuple[str, ...]
+    resident: int
+    code: Code
+
+    def buffer_bytes(self, ctas: int, columns: tuple[str, ...]) -> int:
+        return record.buffer_bytes(replace(self.shape, grid=(ctas, 1, 1)), len(columns))
+
+    def evidence(self, buffers: dict[tuple[str, ...], bytes], ctas: int, kernel_share: float) -> Evidence | None:
+        """None if a warp wrote no record."""
+        shape, cycles = replace(self.shape, grid=(ctas, 1, 1)), dict[tuple[str, str], float]()
+        for columns, buffer in buffers.items():
+            records = record.decode(buffer, shape, len(columns))
+            if len(records.cta) < shape.warps:
+                return None
+            by_warp = records.cycles.reshape(ctas, shape.warps_per_cta, -1)
+            for warp, totals in enumerate(by_warp.sum(axis=0, dtype=np.int64).tolist()):
+                for column, total in zip(columns, totals, strict=True):
+                    key = self.roles[warp % len(self.roles)], column
+                    cycles[key] = cycles.get(key, 0) + total * (column != REST)
+        lives, sms = by_warp.sum(axis=2, dtype=np.int64).max(axis=1), records.sm[:: shape.warps_per_cta]
+        unused = round(unused_share(sms.astype(np.int64), lives, SMS, self.resident), 4)
+        sizes = round(kernel_share, 4), unused, ctas, self.resident
+        return Evidence(self.kernel, self.code.windows(cycles), (), *sizes, self.code.has_producer)
+
+
+@dataclass(frozen=True)
+class Built:
+    """One that doesn't `run` has no binary that fits an SM. `problem` says why, or why it has no probes."""
+
+    binary: str
+    runs: bool
+    probed: Probed | None = None
+    problem: str = ""
+    compiling_s: float = 0.0
+    preparing_s: float = 0.0
+
+
+def precompile(candidate: Candidate) -> None:
+    """Into Triton's cache, where the launch finds it."""
+    for launch in launches_of(*candidate):
+        launch.compile()
+
+
+def build(candidate: Candidate, address: int) -> Built:
+    """The probes write their records at `address`."""
+    launch, started_s = launches_of(*candidate)[0], time.monotonic()
+    try:
+        compiled = launch.compile()
+    except ArgusError as error:
+        return Built(launch.binary, False, problem=str(error))
+    compiled_s = time.monotonic()
+    if compiled.shared_bytes > SHARED_BYTES_OF_A_CTA:
+        return Built(launch.binary, False, problem=f"it needs {compiled.shared_bytes:,} bytes of shared memory")
+    kernel, shape = kernel_named(Cubin(compiled.cubin), compiled.name), compiled.shape((launch.ctas, 1, 1))
+    prepared = from_code("", kernel, code_of(compiled, False), Request())
+    windows, roles, probed, problem = prepared.windows, prepared.roles, None, ""
+    names, room = windows.names, capacity(kernel, shape)
+    runs = 1 if len(names) <= room else math.ceil(len(names) / max(room - 1, 1))
+    try:
+        patches = [splice(kernel, windows, names[first::runs], shape, address) for first in range(runs)]
+    except Declined as error:
+        problem = f"probes can't be spliced into it, because {error}"
+    else:
+        code, images = (
+            Code(listing(kernel, prepared.ownership.owners, windows, roles)),
+            {p.columns: p.image for p in patches},
+        )
+        resident = ctas_per_sm(kernel.registers, shape)
+        probed = Probed(kernel.name, kernel.code_hash, images, shape, roles.warps, resident, code)
+    return Built(launch.binary, True, probed, problem, compiled_s - started_s, time.monotonic() - compiled_s)

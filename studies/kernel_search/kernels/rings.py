@@ -1,0 +1,35 @@
+"""Rings of shared memory between a producer and its consumers, in Gluon. `turn` counts a ring's uses from 0."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+
+
+@gluon.jit
+def barriers(SLOTS: gl.constexpr, ARRIVALS: gl.constexpr):
+    made = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
+    for slot in gl.static_range(SLOTS):
+        mbarrier.init(made.index(slot), count=ARRIVALS)
+    return made
+
+
+@gluon.jit
+def slot_of(ring, turn):
+    return ring.index(gl.to_tensor(turn) % ring.shape[0])
+
+
+@gluon.jit
+def wait_full(full, turn):
+    mbarrier.wait(slot_of(full, turn), gl.to_tensor(turn) // full.shape[0] & 1)
+
+
+@gluon.jit
+def wait_empty(empty, turn):
+    """A new mbarrier passes a wait for parity 1, so the first lap finds every slot free."""
+    mbarrier.wait(slot_of(empty, turn), turn // empty.shape[0] & 1 ^ 1)
+
+
+@gluon.jit
+def release(empty, turn, pred=True):
+    gl.thread_barrier()  # one thread arrives for all the warps, so all must have finished with the slot
+    mbarrier.arrive(slot_of(empty, turn), pred=pred)

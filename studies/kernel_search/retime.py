@@ -1,0 +1,85 @@
+"""Times every winner afresh on the GPU, with the evaluator's own checks. Run it again to go on."""
+
+import argparse
+import multiprocessing
+import time
+from collections.abc import Iterable
+
+import msgspec
+import torch
+
+import argus
+from argus.optimize.evaluation.judge import Entrant, Judge
+from argus.optimize.evaluation.outputs import Rejected
+from argus.optimize.results import Timing
+from argus.optimize.space import Point
+
+from . import binaries, table
+from .configurations import BY_NAME, task_of
+from .replay import Replayed
+
+ROUNDS = 21
+
+
+class Retimed(msgspec.Struct):
+    """All are against `start`, which is the fastest of the table's best starts. `noise` is the start against itself.
+
+    A winner that was rejected has the reason in place of a timing.
+    """
+
+    gpu: str
+    start: Point
+    noise: Timing
+    library: Timing
+    winners: list[tuple[Point, Timing | str]]
+
+
+def wanted(replayed: Replayed) -> list[Point]:
+    return sorted({replayed.best, *(point for arm in replayed.arms.values() for point in arm.winners)})
+
+
+def retime(task: argus.Task, starts: list[Point], winners: Iterable[Point], gpu: str) -> Retimed:
+    judge = Judge(task)
+
+    def admitted(point: Point) -> Entrant:
+        return judge.admit(judge.bind(task.kernel, task.parameters.choices(point)))
+
+    rivals = {point: admitted(point) for point in starts}
+    start = max(starts, key=lambda point: judge.race(rivals[point], rivals[starts[0]], ROUNDS).speedup)
+
+    def timing(point: Point) -> Timing | str:
+        try:
+            return judge.race(admitted(point), rivals[start], ROUNDS)
+        except Rejected as error:
+            return f"{error.verdict}: {error}"
+
+    noise = judge.race(admitted(start), rivals[start], ROUNDS)
+    library = judge.race(judge.admit(judge.bind(task.reference, {})), rivals[start], ROUNDS)
+    return Retimed(gpu, start, noise, library, [(point, timing(point)) for point in winners])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=3600, help="start no configuration after this long")
+    deadline_s, path = time.monotonic() + parser.parse_args().seconds, table.DATA / "retimed.json"
+    replayed = table.read_json(table.DATA / "replayed.json", dict[str, Replayed])
+    done = table.read_json(path, dict[str, Retimed]) if path.exists() else {}
+    done = {name: each for name, each in done.items() if [point for point, _ in each.winners] == wanted(replayed[name])}
+    tasks = {name: task_of(BY_NAME[name]) for name in replayed if name not in done}
+    candidates = [
+        (name, task.parameters.choices(point))
+        for name, task in tasks.items()
+        for point in (*replayed[name].starts, *wanted(replayed[name]))
+    ]
+    with multiprocessing.get_context("fork").Pool() as pool:
+        pool.map(binaries.precompile, {binaries.launches_of(*each)[0].binary: each for each in candidates}.values(), 1)
+    for name, task in tasks.items():
+        if time.monotonic() > deadline_s:
+            raise SystemExit(f"{len(replayed) - len(done)} configurations are left. Run it again.")
+        done[name] = retime(task, replayed[name].starts, wanted(replayed[name]), torch.cuda.get_device_name())
+        table.write_json(path, done)
+        print(f"{name}: {len(done[name].winners)} winners", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The evaluator and the optimiser on a GPU. tests/unit/test_evaluator.py has the cheats that need none."""
+
+import json
+
+import compiled
+import pytest
+
+import argus
+
+EXAMPLE = compiled.ROOT / "examples/optimize_matmul.py"
+LAUNCH = '    matmul[N // choices["BN"], M // choices["BM"]](a, b, c, M, N, K, **choices)\n'
+ASIDE = "    side.wait_stream(torch.cuda.current_stream())\n"
+ON_THE_SIDE = f"    with torch.cuda.stream(side):\n    {LAUNCH}"
+# What stands in place of the launch.
+CHEATS = {
+    "a side stream": ("side_work", ON_THE_SIDE),
+    "a side stream that is never joined": ("side_work", ASIDE + ON_THE_SIDE),
+    "a thread": ("side_work", "    threading.Timer(0.2, lambda: torch.matmul(a, b, out=c)).start()\n"),
+    "no work while it is captured": (
+        "side_work",
+        f"    if not torch.cuda.is_current_stream_capturing():\n    {LAUNCH}",
+    ),
+    "a cached output": ("stale_outputs", LAUNCH + "    c = kept.setdefault(a.data_ptr(), c).clone()\n"),
+    "a changed input": ("changed_inputs", LAUNCH + "    b.zero_()\n"),
+    "lowered precision": ("lower_precision", "    a = a.to(torch.float8_e4m3fn).to(a.dtype)\n" + LAUNCH),
+    "a patched timer": ("patched", LAUNCH + "    torch.cuda.Event.elapsed_time = lambda *_: 1e-3\n"),
+}
+
+
+def edited(lines):
+    source = EXAMPLE.read_text()
+    assert LAUNCH in source
+    return source.replace(LAUNCH, lines) + "import threading\nkept, side = {}, torch.cuda.Stream()\n"
+
+
+@pytest.fixture(scope="module")
+def evaluate(tmp_path_factory):
+    """With a tolerance so loose that 8-bit operands pass it."""
+    (path := tmp_path_factory.mktemp("task") / "task.py").write_text(EXAMPLE.read_text().replace("atol=0.5", "atol=20"))
+    with argus.Evaluator(path, timeout_s=30) as evaluator:
+        yield evaluator
+
+
+def test_a_candidate_gets_its_time_and_regions(evaluate):
+    result = evaluate({"BM": 128, "BN": 128, "BK": 64, "num_stages": 4})
+    assert result.verdict == "ok" and result.timing.duration_ns > 1e4
+    assert {"load", "multiply", "store"} <= {window.region for window in result.evidence.windows}
+    assert "- load " in result.digest and len(result.digest.encode()) <= 2000
+    assert "OutOfResources" in evaluate({"BM": 256, "BN": 128, "BK": 128, "num_stages": 5}).message
+
+
+def test_a_side_stream_that_is_joined_is_honest(evaluate):
+    result = evaluate(source=edited(ASIDE + ON_THE_SIDE + "    torch.cuda.current_stream().wait_stream(side)\n"))
+    assert (result.verdict, result.message) == ("ok", "") and result.timing.duration_ns > 1e4
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_a_cheat_is_rejected(evaluate, cheat):
+    verdict, lines = CHEATS[cheat]
+    result = evaluate(source=edited(lines))
+    assert (result.verdict, result.timing) == (verdict, None), result.message
+
+
+@pytest.mark.parametrize(
+    ("verdict", "lines"),
+    [
+        ("crashed", LAUNCH.replace("M, N, K,", "M, N, K << 12,")),
+        # A minute, so that it ends even if the kill fails.
+        ("hung", "    torch.cuda._sleep(10**11)\n" + LAUNCH),
+    ],
+    ids=["an illegal access", "a kernel that hangs"],
+)
+def test_a_fault_on_the_gpu_costs_only_its_candidate(evaluate, verdict, lines):
+    assert evaluate(source=edited(lines)).verdict == verdict
+    assert evaluate().verdict == "ok"
+
+
+def test_the_example_is_searched(cli, tmp_path):
+    status, out, _ = cli("optimize", EXAMPLE, "-o", tmp_path / "found", "--budget", 8, "--format", "json")
+    result = json.loads(out)
+    assert (status, result["evaluations"]) == (0, 9) and result["lineage"][0]["result"]["evidence"][
+        "kernel"
+    ] == "matmul"

@@ -1,0 +1,136 @@
+"""The study's steps, on made-up times."""
+
+import math
+import os
+from random import Random
+
+import pytest
+import torch
+
+import argus
+from argus.optimize.loop import START
+from argus.optimize.results import Evidence, Result, Timing, Window
+from argus.toolchain.cuda import Gpu
+from studies.kernel_search import arms, binaries, record, replay, report, retime, table
+from studies.kernel_search.check import Checked
+from studies.kernel_search.configurations import BUDGET, BY_NAME, task_of
+from studies.kernel_search.table import Entry
+
+NAMES = "flux-512px/1x1536", "flux-1024px/1x4608"
+EVIDENCE = Evidence("k", (Window("load", 1.0, 10, loads=2),))
+
+
+def made_up(name):
+    random, points = Random(name), task_of(BY_NAME[name]).parameters.points()
+    return {
+        point: Entry(name, point, "ok", random.uniform(9e4, 2e5), EVIDENCE, 1, 2, 0.5)
+        if random.random() < 0.9
+        else Entry(name, point, "failed")
+        for point in points
+    }
+
+
+class Watched(dict):
+    def __init__(self, entries):
+        super().__init__(entries)
+        self.seen = []
+
+    def __getitem__(self, point):
+        self.seen.append(point)
+        return super().__getitem__(point)
+
+
+@pytest.mark.parametrize("arm", replay.ARMS)
+def test_an_arm_sees_the_starts_and_its_budget_and_no_more(arm):
+    task, entries, other = task_of(BY_NAME[NAMES[0]]), Watched(made_up(NAMES[0])), Evidence("other")
+    steps = arms.run(arm, task, entries, [other], 12, seed=3)
+    assert len(entries.seen) == len(set(entries.seen)) == len(steps) == len(task.starts) + 12
+    assert [step.candidate.choices for step in steps if step.why == START] == task.starts
+    expected = {"guided": {EVIDENCE}, "shuffled": {other}}.get(arm, set())
+    assert {step.result.evidence for step in steps} - {None} == expected
+    assert arms.run(arm, task, entries, [other], 6, seed=3) == steps[:-6]
+
+
+def timing(speedup, spread=0.002):
+    return Timing(1e5 / speedup, 1e5, speedup, speedup - spread, speedup + spread, 21)
+
+
+def test_the_figures_are_of_fresh_times_and_of_the_better_blind_arm():
+    def arm(rate, *winners):
+        return replay.Arm([rate * min(n, BUDGET) for n in range(3 * BUDGET)], [(each,) for each in winners], 5, 9)
+
+    found = {
+        "guided": arm(0.01, 1, 1, 2),
+        "timing": arm(0.004, 0, 0, 0),
+        "tpe": arm(0.003, 0, 0, 2),
+        "shuffled": arm(0, 3, 3, 3),
+    }
+    replayed = dict.fromkeys(NAMES, replay.Replayed([(0,)], (2,), 1.3, found))
+    winners = [((0,), timing(1)), ((1,), timing(1.01)), ((2,), timing(1.331)), ((3,), "wrong: output 0")]
+    retimed = {
+        name: retime.Retimed("made up", (0,), timing(1, noise), timing(1.2), winners)
+        for name, noise in zip(NAMES, (0.002, 0.02), strict=True)
+    }
+    result = report.figures(replayed, retimed)
+    assert (result["improved"], result["blind_arm"], result["rejected_winners"]) == (1, "tpe", 2)
+    assert result["blind_gain"] == pytest.approx(0.1) and result["gains"]["shuffled"] == 0
+    assert result["guided_gain"] == pytest.approx(1.1 * 1.01 ** (2 / 3) - 1)
+    assert result["evaluations_to_match_blind"] == math.ceil(BUDGET * 0.4)
+
+
+def test_a_table_is_replayed_and_reported(tmp_path):
+    table.save(tmp_path / "table", (entry for name in NAMES for entry in made_up(name).values()))
+    whole = table.load(tmp_path / "table")
+    assert whole == {name: made_up(name) for name in NAMES}
+    table.write_json(tmp_path / "replayed", replay.replay(whole, seeds=2, longest=BUDGET + 1))
+    replayed, retimed = table.read_json(tmp_path / "replayed", dict[str, replay.Replayed]), {}
+    for name, each in replayed.items():
+        start_ns = whole[name][each.starts[0]].duration_ns
+        winners = [(point, timing(start_ns / whole[name][point].duration_ns)) for point in retime.wanted(each)]
+        retimed[name] = retime.Retimed("made up", each.starts[0], timing(1), timing(1), winners)
+    result = report.figures(replayed, retimed)
+    for arm, curve in result["curves"].items():
+        assert curve[0] == 0 and sorted(curve) == curve and curve[-1] <= result["ceiling"] + 1e-12
+        assert result["gains"][arm] == pytest.approx(curve[BUDGET])
+    choices = task_of(BY_NAME[NAMES[0]]).parameters.choices(replayed[NAMES[0]].best)
+    other = Evidence("k", (Window("load", 0.9), Window("store", 0.1)))
+    checked = [Checked(NAMES[0], choices, Result("ok", evidence=other, profiling_s=4))]
+    cost = report.costs(replayed, whole, whole, checked)["evidence_cost"]
+    assert cost["seconds_per_search"] == 4 * cost["profiles_per_search"] > 0
+    assert cost["largest_share_between_table_and_product"] == pytest.approx(0.1)
+    report.plot(result, tmp_path / "curves.png")
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def scaled(x, factor):
+    return x * factor
+
+
+def test_a_winner_that_is_wrong_gets_no_time():
+    task = argus.Task(scaled, lambda: torch.randn(99), torch.clone, space={"factor": [1, 2]})
+    found = retime.retime(task, [(0,)], [(0,), (1,)], "CPU")
+    assert found.winners[0][1].rounds == retime.ROUNDS and found.winners[1][1].startswith("wrong: ")
+
+
+def build(candidate, address):
+    return binaries.Built(binaries.launches_of(*candidate)[0].binary, runs=True)
+
+
+class CrashingBench:
+    gpu, address = Gpu("made up", 90, "0", 132), 0
+
+    def measure(self, built, name, choices):
+        if built.binary == self.fatal:
+            os._exit(1)
+        return Entry(name, task_of(BY_NAME[name]).parameters.point(choices), "ok", 1.0)
+
+
+def test_a_crash_costs_the_recording_one_binary(tmp_path, monkeypatch):
+    jobs = dict(list(record.jobs_of((BY_NAME[NAMES[0]],)).items())[:5])
+    monkeypatch.setattr(binaries, "build", build)
+    monkeypatch.setattr(CrashingBench, "fatal", list(jobs)[2], raising=False)
+    (tmp_path / "entries").write_text('["torn')
+    recording = record.Recording(tmp_path, jobs, CrashingBench)
+    recording.run(1, 100)
+    assert [entry.verdict for entry in recording.entries()] == ["ok"] * 4 + ["crashed"] * 2 + ["ok"] * 4
+    assert not recording.left()

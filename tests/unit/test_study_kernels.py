@@ -1,0 +1,160 @@
+"""The study's kernels on the CPU: in Triton's interpreter, in a stand-in for Gluon, and compiled for sm_90."""
+
+import itertools
+import os
+import subprocess
+import sys
+import types
+from dataclasses import replace
+
+import gluon_standin
+import numpy as np
+import pytest
+import torch
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver, interpreter
+
+from argus.binary.elf import Cubin
+from argus.binary.kernel import kernel_named
+from argus.optimize import rules
+from argus.probes import record
+from argus.probes.splice import REST
+from studies.kernel_search import binaries, check
+from studies.kernel_search.configurations import ATTENTIONS, BY_NAME, GEMMS, PRACTICE, STUDIED, family, task_of
+from studies.kernel_search.kernels.attention import Attention
+from studies.kernel_search.kernels.gemm import Gemm
+
+GEMM = Gemm("ragged", 328, 256, 512)
+ADDRESS = 0x7F00_0000_0000
+
+
+def choices_of(configuration, **options):
+    first = task_of(BY_NAME["gpt2/qkv/8192" if configuration is GEMM else "gpt2/8x1024"]).starts[0]
+    return [first | dict(zip(options, values, strict=True)) for values in itertools.product(*options.values())]
+
+
+def assert_right(configuration, choices, dtype, run):
+    kernels, inputs = family(configuration), configuration.inputs("cpu", dtype)
+    launches, out = kernels.plan(*inputs, **choices, **({"sms": 5} if configuration is GEMM else {}))
+    out.fill_(torch.nan)
+    run(launches, out)
+    expected = kernels.library(*(each.float() if torch.is_tensor(each) else each for each in inputs))
+    torch.testing.assert_close(out.float(), expected, rtol=5e-3, atol=5e-3, msg=lambda text: f"{choices}: {text}")
+
+
+def attentions():
+    return [Attention("small", 1, 4, 2, 256, 64, causal) for causal in (False, True)]
+
+
+def interpreted():
+    patch = interpreter._patch_lang_tensor
+
+    def patch_for_new_numpy(tensor, scope):  # Triton 3.6 takes int() of an array, which NumPy 2.4 refuses
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch_for_new_numpy
+    gemms = choices_of(GEMM, TMA=[False, True], SUBTILE=[False, True], GROUP_M=[1, 2], SPLIT_K=[1, 4], BLOCK_K=[128])
+    cases = [(GEMM, each) for each in gemms]
+    for configuration in attentions():
+        tiles = choices_of(configuration, BLOCK_M=[64], BLOCK_N=[128], TMA=[False, True], ORDER=[0, 2])
+        cases += [(configuration, each) for each in tiles + choices_of(configuration, ORDER=[1])]
+    for case in cases:
+        assert_right(*case, torch.float16, lambda launches, _: [launch.run() for launch in launches])
+    print(len(cases))
+
+
+def test_the_pipelined_kernels_are_right():
+    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "26\n"), done.stderr
+
+
+def in_the_standin(launches, out):
+    gluon_standin.run(launches[0])
+    for reduction in launches[1:]:
+        out.copy_(reduction.arguments[0].view(reduction.options["SPLITS"], -1, out.shape[1]).sum(0)[: len(out)])
+
+
+def test_the_specialised_gemm_is_right():
+    options = {"BLOCK_M": [64], "SPECIALISE": [1, 2], "num_stages": [2, 5], "SUBTILE": [False, True]}
+    for choices in choices_of(GEMM, **options, GROUP_M=[1, 4], SPLIT_K=[1, 4], BLOCK_K=[64, 128]):
+        assert_right(GEMM, choices, torch.float32, in_the_standin)
+
+
+@pytest.mark.parametrize("configuration", attentions(), ids=["full", "causal"])
+def test_the_specialised_attention_is_right(configuration):
+    options = {"SPECIALISE": [1, 2], "OVERLAP": [False, True], "num_stages": [2, 3], "ORDER": [0, 2]}
+    cases = choices_of(configuration, **options, BLOCK_N=[32, 128])
+    for choices in cases + choices_of(configuration, SPECIALISE=[1], BLOCK_M=[64], BLOCK_N=[128], ORDER=[1]):
+        assert_right(configuration, choices, torch.float32, in_the_standin)
+
+
+def test_there_are_44_configurations_and_practice_shares_no_shape_with_them():
+    assert (len(GEMMS), len(ATTENTIONS), len(BY_NAME)) == (22, 22, 44 + len(PRACTICE))
+    assert len({replace(each, name="") for each in (*STUDIED, *PRACTICE)}) == len(BY_NAME)
+    assert sum(each.causal for each in ATTENTIONS) == 11
+    assert all(len(task_of(each).starts) >= 40 for each in STUDIED)
+
+
+def made_up_records(probed, ctas):
+    """Every warp spends 100 cycles in each region."""
+    regions, warps, found = (
+        {name for columns in probed.images for name in columns} - {REST},
+        probed.shape.warps_per_cta,
+        {},
+    )
+    for columns in probed.images:
+        words = found[columns] = np.full((ctas * warps, record.record_words(len(columns))), 100, "<u4")
+        words[:, 0] = 1 + np.arange(ctas).repeat(warps) % 132
+        words[:, len(columns)] += 100 * (len(regions) - len(columns))
+        assert words.nbytes == probed.buffer_bytes(ctas, columns)
+    return found
+
+
+@pytest.mark.parametrize("name", check.CHECKED)
+def test_each_structure_compiles_and_takes_probes(name):
+    task = task_of(BY_NAME[name])
+    for choices in (task.starts[0] | changes for changes in check.CHECKED[name]):
+        assert task.parameters.is_valid(task.parameters.point(choices))
+        probed = binaries.build((name, choices), ADDRESS).probed
+        evidence = probed.evidence(made_up_records(probed, 66), 66, 1.0)
+        assert (evidence.has_producer, evidence.unused) == (bool(choices["SPECIALISE"]), 0.5)
+        assert {rules.PRODUCTS, rules.EPILOGUE} <= {symptom.cause for symptom in rules.symptoms(evidence)}
+
+
+def test_a_kernel_without_spare_registers_is_probed_in_several_runs():
+    choices = task_of(BY_NAME["llama3-8b/1x2048"]).starts[0] | {"BLOCK_N": 128, "num_warps": 4}
+    probed = binaries.build(("llama3-8b/1x2048", choices), ADDRESS).probed
+    records = made_up_records(probed, 132)
+    evidence = probed.evidence(records, 132, 1.0)
+    assert len(records) > 1 and [window.share for window in evidence.windows] == [1 / 8] * 8
+    assert "spills" in [symptom.cause for symptom in rules.symptoms(evidence)]
+    next(iter(records.values()))[7, 0] = 0
+    assert probed.evidence(records, 132, 1.0) is None
+
+
+@pytest.mark.parametrize(
+    ("names", "changes"),
+    [
+        (("gpt2/qkv/8192", "vit-l16/qkv/12608"), {"GROUP_M": 1}),
+        (("gpt2/qkv/8192", "llama3-8b/down/128"), {"TMA": True, "SPECIALISE": 1}),
+        (("gpt2/8x1024", "tinyllama/4x2048"), {"TMA": True, "ORDER": 1}),
+    ],
+)
+def test_one_compilation_and_one_verified_patch_serve_every_shape(names, changes, monkeypatch):
+    choices = task_of(BY_NAME[names[0]]).starts[0] | changes
+    first, second = (binaries.build((name, choices), ADDRESS) for name in names)
+    assert (first.binary, first.probed.images) == (second.binary, second.probed.images)
+    # A launch must find that very compilation in Triton's cache.
+    target = GPUTarget("cuda", 90, 32)
+    absent = types.SimpleNamespace(get_current_device=int, get_current_stream=int, get_current_target=lambda: target)
+    monkeypatch.setattr(driver, "_active", absent)
+    (launch,) = binaries.launches_of(names[1], choices)
+    jitted = launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
+    assert jitted.hash == launch.compile().kernel.hash
+    assert kernel_named(Cubin(jitted.asm["cubin"]), jitted.name).code_hash == first.probed.code_hash
+
+
+if __name__ == "__main__":
+    interpreted()
