@@ -100,7 +100,7 @@ def test_the_winner_is_timed_afresh_against_the_best_start(tmp_path, last, winne
     ("damage", "words"),
     [
         (lambda text: text.replace('"hung"', '"hu'), ":2 is damaged"),
-        (lambda text: text.replace('"number":1', '"number":5'), ":3 is damaged"),
+        (lambda text: text.replace('{"number":1', ' \n{"number":5'), ":4 is damaged"),
         (lambda text: text.replace('"parent":0', '"parent":7'), ":3 is damaged"),
         (lambda text: text.replace('"format":1', '"format":2'), "has format 2"),
         (lambda text: "[]\n" + text, ":1 is damaged"),

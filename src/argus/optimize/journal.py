@@ -21,6 +21,14 @@ class _Header(msgspec.Struct):
     task: str = ""
 
 
+def _step(line: bytes, number: int) -> Step:
+    if (step := msgspec.json.decode(line, type=Step)).number != number:
+        raise ValueError(f"step {number} is missing")
+    if step.parent is not None and not 0 <= step.parent < number:
+        raise ValueError(f"step {step.parent} can't be its parent")
+    return step
+
+
 class Journal:
     """`fingerprint` identifies the task's files, since times of another kernel must not be mixed in."""
 
@@ -46,19 +54,15 @@ class Journal:
         *lines, torn = self._path.read_bytes().split(b"\n")
         steps: list[Step] = []
         header = None
-        try:
-            header = msgspec.json.decode(lines[0], type=_Header) if lines else None
-            if header and header.format != FORMAT:
-                raise InputError(f"{self._path} has format {header.format}, and this Argus reads {FORMAT}.")
-            for line in lines[1:]:
-                if (step := msgspec.json.decode(line, type=Step)).number != len(steps):
-                    raise ValueError(f"step {len(steps)} is missing")
-                if step.parent is not None and not 0 <= step.parent < step.number:
-                    raise ValueError(f"step {step.parent} can't be its parent")
-                steps.append(step)
-        except (msgspec.DecodeError, ValueError) as error:
-            number = len(steps) + 1 + bool(header)
-            raise InputError(f"{self._path}:{number} is damaged: {error}. Remove the lines from there on.") from error
+        for number, line in ((number, line) for number, line in enumerate(lines, 1) if line.strip()):
+            try:
+                if header:
+                    steps.append(_step(line, len(steps)))
+                elif (header := msgspec.json.decode(line, type=_Header)).format != FORMAT:
+                    raise InputError(f"{self._path} has format {header.format}, and this Argus reads {FORMAT}.")
+            except (msgspec.DecodeError, ValueError) as error:
+                message = f"{self._path}:{number} is damaged: {error}. Remove the lines from there on."
+                raise InputError(message) from error
         if header and steps and header.task != fingerprint:
             raise InputError(
                 f"{self.folder} has a search of another task, or of this one before an edit. Use another -o."
