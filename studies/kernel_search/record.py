@@ -15,6 +15,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,8 @@ from .binaries import Candidate
 from .configurations import BY_NAME, PRACTICE, STUDIED, Configuration, task_of
 from .table import Entry
 
-_BINARY_LIMIT_S = 60
-_MOST_FAULTS = 5
+_BINARY_LIMIT_S, _BUILD_LIMIT_S = 30, 60
+_MOST_FAULTS = 8
 
 
 @functools.cache
@@ -45,6 +46,8 @@ class Recording:
         scratch.mkdir(parents=True, exist_ok=True)
         self._entries, self._current, self.machine = scratch / "entries", scratch / "current", scratch / "machine.json"
         self._jobs, self._bench = jobs, bench
+        # Their probes may be to blame, so they get one more try without.
+        self._suspects: set[str] = set()
 
     def entries(self) -> list[Entry]:
         self._entries.touch()
@@ -76,7 +79,11 @@ class Recording:
                 self.machine, {"gpu": bench.gpu, "triton": triton.__version__, "torch": str(torch.__version__)}
             )
             build = functools.partial(binaries.build, address=bench.address)
-            for number, built in enumerate(pool.imap_unordered(build, [job[0] for job in left.values()]), 1):
+            arriving = pool.imap_unordered(build, [job[0] for job in left.values()])
+            for number in range(1, len(left) + 1):
+                built = arriving.next(_BUILD_LIMIT_S)  # a process that dies takes its job along
+                if built.binary in self._suspects:
+                    built = replace(built, probed=None)
                 if time.monotonic() > deadline_s:
                     return
                 if built.problem:
@@ -111,9 +118,11 @@ class Recording:
             if child.exitcode and not self._current.exists():
                 raise SystemExit("measuring failed, and not in a candidate.")
             if child.exitcode:
-                print(f"{self._current.read_text()} hung or crashed", flush=True)
-                self._give_up(self._current.read_text(), "crashed")
-        raise SystemExit(f"{_MOST_FAULTS} binaries hung or crashed. Mend the kernels, and start in a new --scratch.")
+                print(f"{(binary := self._current.read_text())} hung or crashed", flush=True)
+                if binary in self._suspects:
+                    self._give_up(binary, "crashed")
+                self._suspects.add(binary)
+        raise SystemExit(f"it hung or crashed {_MOST_FAULTS} times. Mend the kernels, and start in a new --scratch.")
 
 
 def jobs_of(configurations: tuple[Configuration, ...]) -> dict[str, list[Candidate]]:

@@ -7,38 +7,18 @@ from collections.abc import Sequence
 from random import Random
 from statistics import fmean
 
-import msgspec
-
 from argus.optimize.loop import START
 from argus.optimize.results import Evidence
 from argus.optimize.space import Point
 
 from . import arms, table
 from .configurations import BUDGET, BY_NAME, SEEDS, task_of
-from .table import Entry, Table
+from .table import Arm, Entry, Replayed, Table
 
 ARMS = "guided", "timing", "tpe", "shuffled"
 # The curves go on beyond the budget, to show when the others catch up.
 LONGEST = 3 * BUDGET
 _RIVAL_STARTS, _OTHERS = 3, 500
-
-
-class Arm(msgspec.Struct):
-    """`curve` is the mean logarithm of the table's speedup, by evaluations. The rest is at the budget."""
-
-    curve: list[float]
-    winners: list[Point]
-    profiles: float
-    profiling_s: float
-
-
-class Replayed(msgspec.Struct):
-    """`starts` has the fastest of the autotune list, and `ceiling` the table's best speedup over the first of them."""
-
-    starts: list[Point]
-    best: Point
-    ceiling: float
-    arms: dict[str, Arm]
 
 
 def replay_one(

@@ -15,9 +15,9 @@ from benchmarks.results_file import write_result
 from . import table
 from .check import Checked
 from .configurations import BUDGET, BY_NAME, task_of
-from .replay import ARMS, Replayed, gains
+from .replay import ARMS, gains
 from .retime import Retimed
-from .table import Table
+from .table import Replayed, Table
 
 _LABELS = {
     "guided": "with evidence",

@@ -16,7 +16,7 @@ from argus.optimize.space import Point
 
 from . import binaries, table
 from .configurations import BY_NAME, task_of
-from .replay import Replayed
+from .table import Replayed
 
 ROUNDS = 21
 

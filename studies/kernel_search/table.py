@@ -29,6 +29,24 @@ class Entry(msgspec.Struct, array_like=True):
 Table = dict[str, dict[Point, Entry]]
 
 
+class Arm(msgspec.Struct):
+    """`curve` is the mean logarithm of the table's speedup, by evaluations. The rest is at the budget."""
+
+    curve: list[float]
+    winners: list[Point]
+    profiles: float
+    profiling_s: float
+
+
+class Replayed(msgspec.Struct):
+    """`starts` has the fastest of the autotune list, and `ceiling` the table's best speedup over the first of them."""
+
+    starts: list[Point]
+    best: Point
+    ceiling: float
+    arms: dict[str, Arm]
+
+
 def encoded(entries: Iterable[Entry]) -> bytes:
     return b"".join(msgspec.json.encode(entry) + b"\n" for entry in entries)
 

@@ -1,6 +1,7 @@
 """The evaluator on the CPU. tests/gpu/test_evaluation.py has the cheats that need streams."""
 
 import contextlib
+import dataclasses
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from triton.runtime.jit import JITFunction
 
 import argus
 from argus.model.errors import InputError
+from argus.optimize.evaluation import timers
 from argus.optimize.evaluation.judge import Judge
 from argus.optimize.evaluation.outputs import Errors, Rejected, mismatch
 from argus.optimize.results import Candidate
@@ -193,6 +195,7 @@ def test_a_kernel_may_write_the_inputs_that_its_task_names():
     [
         (lambda: torch.randn(9, generator=torch.manual_seed(0)), "the same values twice"),
         (lambda: [torch.randn(9), torch.rand(()).item()], "the same shapes, types and scalars"),
+        (lambda: [torch.randn(9), torch.nn.Linear(9, 9)], "once outside it"),
         (lambda: [1, 2], "must return PyTorch tensors"),
         (lambda: 1 / 0, "inputs\\(\\) failed: ZeroDivisionError"),
     ],
@@ -200,6 +203,62 @@ def test_a_kernel_may_write_the_inputs_that_its_task_names():
 def test_inputs_that_would_hide_a_cheat_are_refused(inputs, words):
     with pytest.raises(InputError, match=words):
         Judge(argus.Task(double, inputs, double))
+
+
+@dataclasses.dataclass
+class Batch:
+    x: torch.Tensor
+    scale: float = 2.0
+
+
+@pytest.mark.parametrize(
+    ("inputs", "kernel", "reference"),
+    [
+        (lambda: torch.randn(8).expand(4, 8), torch.neg, torch.neg),
+        (lambda: torch.randn(4, 2)[:1, 0], torch.neg, torch.neg),
+        (lambda: torch.randn(()), torch.neg, torch.neg),
+        (lambda: Batch(torch.randn(8)), lambda b: b.x * b.scale, lambda b: b.x + b.x),
+        (lambda: [torch.randn(8), torch.half], torch.Tensor.to, torch.Tensor.to),
+        (lambda: torch.randn(8), lambda x: {"a": -x, "b": x > 0}, lambda x: {"b": x > 0, "a": -x}),
+        (lambda: torch.randn(8), lambda x: (-x, None, x.sum().item()), lambda x: (-x, x.sum())),
+    ],
+    ids=["broadcast", "one strided element", "no dimension", "dataclass", "dtype", "dict", "number"],
+)
+def test_unusual_inputs_and_outputs_are_honest(inputs, kernel, reference):
+    judge = Judge(argus.Task(double, inputs, reference))
+    entrant = judge.admit(judge.bind(kernel, {}))
+    assert judge.race(entrant, entrant, 5).rounds == 5
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "words"),
+    [
+        (lambda x: (-x, 12345.0), lambda x: (-x, x.sum().item()), "output 1"),
+        (lambda x: (-x, x.numpy()), lambda x: (-x, x), "one is a ndarray"),
+        (lambda x: None, torch.neg, "returned none"),
+        (lambda x: x * torch.nan, lambda x: (-x.abs()).log(), "all NaN"),
+    ],
+)
+def test_no_output_goes_unchecked(kernel, reference, words):
+    judge = Judge(argus.Task(double, lambda: torch.randn(8), reference))
+    with pytest.raises((Rejected, TypeError, InputError), match=words):
+        judge.admit(judge.bind(kernel, {}))
+
+
+def test_the_check_for_threads_is_not_timed(monkeypatch):
+    ticks = [0]
+    monkeypatch.setattr(timers, "perf_counter_ns", lambda: sum(ticks))
+    assert timers.Wall(lambda: ticks.append(5), lambda: ticks.append(100), on_gpu=False)()[0] == 5 and ticks[-1] == 100
+
+
+def test_an_edit_of_a_decorated_kernel_in_a_package_may_use_torch_compile(tmp_path):
+    source = "import torch\nfrom .sizes import ONE\n@torch.no_grad()\ndef launch(a, b, **_):\n    return ONE * a @ b\n"
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/sizes.py").write_text("ONE = 1")
+    (tmp_path / "package/own.py").write_text(source)
+    with argus.Evaluator(tasks.write(tmp_path, kernel="from package.own import launch")) as evaluate:
+        result = evaluate(source=source + "launch = torch.compile(launch, backend='aot_eager')")
+    assert (result.verdict, result.message) == ("ok", "")
 
 
 def test_outputs_are_compared_in_the_wider_type():

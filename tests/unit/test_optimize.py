@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import tasks
@@ -93,6 +94,9 @@ def test_the_winner_is_timed_afresh_against_the_best_start(tmp_path, last, winne
     assert (outcome.start.number, outcome.best.number) == (1, winner)
     assert (outcome.timing and outcome.timing.speedup) == (1.05 if winner == 3 else None)
     assert [each.profile_from for each in pool.asked[:5]] == [0, 0, 0, 1, 1.1]
+    assert [each.baseline for each in pool.asked[:5]] == [{"a": 0}] * 5
+    with pytest.raises(InputError, match="first start has changed"):
+        Loop(replace(task, start={"a": 4}), pool, journal, (), lambda _: None).search(9, 0)
     assert [(each.baseline, each.signals) for each in pool.asked[5:]] == [({"a": 4}, ())] * 3
 
 

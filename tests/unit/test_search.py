@@ -100,6 +100,10 @@ def test_kinds_follow_conventional_names_unless_the_task_says():
     assert Space({"BN": [1]}, kinds={"BN": "step"}).kinds == ("step",)
 
 
+def test_a_set_has_one_order_in_every_process():
+    assert Space({"a": set("zyxwvu"), "b": {16, 8}}).values == (tuple("uvwxyz"), (8, 16))
+
+
 def test_an_autotune_list_gives_the_starts():
     configs = [triton.Config({"BLOCK_M": size}, num_warps=8) for size in (256, 64, 64)]
     made = task(

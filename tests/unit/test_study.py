@@ -2,8 +2,11 @@
 
 import math
 import os
+import subprocess
+import sys
 from random import Random
 
+import compiled
 import pytest
 import torch
 
@@ -57,7 +60,7 @@ def timing(speedup, spread=0.002):
 
 def test_the_figures_are_of_fresh_times_and_of_the_better_blind_arm():
     def arm(rate, *winners):
-        return replay.Arm([rate * min(n, BUDGET) for n in range(3 * BUDGET)], [(each,) for each in winners], 5, 9)
+        return table.Arm([rate * min(n, BUDGET) for n in range(3 * BUDGET)], [(each,) for each in winners], 5, 9)
 
     found = {
         "guided": arm(0.01, 1, 1, 2),
@@ -65,7 +68,7 @@ def test_the_figures_are_of_fresh_times_and_of_the_better_blind_arm():
         "tpe": arm(0.003, 0, 0, 2),
         "shuffled": arm(0, 3, 3, 3),
     }
-    replayed = dict.fromkeys(NAMES, replay.Replayed([(0,)], (2,), 1.3, found))
+    replayed = dict.fromkeys(NAMES, table.Replayed([(0,)], (2,), 1.3, found))
     winners = [((0,), timing(1)), ((1,), timing(1.01)), ((2,), timing(1.331)), ((3,), "wrong: output 0")]
     retimed = {
         name: retime.Retimed("made up", (0,), timing(1, noise), timing(1.2), winners)
@@ -83,7 +86,7 @@ def test_a_table_is_replayed_and_reported(tmp_path):
     whole = table.load(tmp_path / "table")
     assert whole == {name: made_up(name) for name in NAMES}
     table.write_json(tmp_path / "replayed", replay.replay(whole, seeds=2, longest=BUDGET + 1))
-    replayed, retimed = table.read_json(tmp_path / "replayed", dict[str, replay.Replayed]), {}
+    replayed, retimed = table.read_json(tmp_path / "replayed", dict[str, table.Replayed]), {}
     for name, each in replayed.items():
         start_ns = whole[name][each.starts[0]].duration_ns
         winners = [(point, timing(start_ns / whole[name][point].duration_ns)) for point in retime.wanted(each)]
@@ -113,14 +116,14 @@ def test_a_winner_that_is_wrong_gets_no_time():
 
 
 def build(candidate, address):
-    return binaries.Built(binaries.launches_of(*candidate)[0].binary, runs=True)
+    return binaries.Built(binaries.launches_of(*candidate)[0].binary, True, "with probes")
 
 
 class CrashingBench:
     gpu, address = Gpu("made up", 90, "0", 132), 0
 
     def measure(self, built, name, choices):
-        if built.binary == self.fatal:
+        if built.binary == self.fatal or (built.binary == self.fatal_with_probes and built.probed):
             os._exit(1)
         return Entry(name, task_of(BY_NAME[name]).parameters.point(choices), "ok", 1.0)
 
@@ -129,8 +132,15 @@ def test_a_crash_costs_the_recording_one_binary(tmp_path, monkeypatch):
     jobs = dict(list(record.jobs_of((BY_NAME[NAMES[0]],)).items())[:5])
     monkeypatch.setattr(binaries, "build", build)
     monkeypatch.setattr(CrashingBench, "fatal", list(jobs)[2], raising=False)
+    monkeypatch.setattr(CrashingBench, "fatal_with_probes", list(jobs)[3], raising=False)
     (tmp_path / "entries").write_text('["torn')
     recording = record.Recording(tmp_path, jobs, CrashingBench)
     recording.run(1, 100)
     assert [entry.verdict for entry in recording.entries()] == ["ok"] * 4 + ["crashed"] * 2 + ["ok"] * 4
     assert not recording.left()
+
+
+def test_the_steps_on_the_gpu_need_no_extras():
+    code = "import sys; sys.modules.update(optuna=None, matplotlib=None)\n"
+    code += "from studies.kernel_search import check, record, retime"
+    assert subprocess.run([sys.executable, "-c", code], cwd=compiled.ROOT).returncode == 0

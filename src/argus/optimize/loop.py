@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from random import Random
 
-from argus.model.errors import ArgusError
+from argus.model.errors import ArgusError, InputError
 from argus.optimize.evaluation.local import Pool
 from argus.optimize.journal import Journal
 from argus.optimize.results import Candidate, Result, Step, Timing
@@ -46,7 +46,8 @@ class Loop:
         """Only those that can become parents are profiled."""
         parents = fastest([step for step in self._journal.steps if step.candidate.source is None])[:PARENTS]
         least = parents[-1].result.speedup if len(parents) == PARENTS else 0.0
-        return Candidate(self._task.parameters.choices(point), signals=self._signals, profile_from=least)
+        choices, baseline = self._task.parameters.choices(point), self._task.starts[0]
+        return Candidate(choices, baseline=baseline, signals=self._signals, profile_from=least)
 
     def _run(self, propose: Callable[[list[Point]], Proposal | None]) -> None:
         running: dict[Future[Result], tuple[Proposal, Candidate]] = {}
@@ -68,6 +69,8 @@ class Loop:
     def search(self, budget: int, seed: int) -> None:
         """`budget` counts the candidates after the starts, those of earlier runs too."""
         space, steps = self._task.parameters, self._journal.steps
+        if steps and steps[0].candidate.baseline != self._task.starts[0]:
+            raise InputError("the task's first start has changed, so the steps so far don't compare. Use another -o.")
 
         def start(pending: list[Point]) -> Proposal | None:
             taken = {*pending, *(space.point(step.candidate.choices) for step in steps)}

@@ -17,6 +17,8 @@ _MOST_REPAIRS = 3
 
 def _values(name: str, given: Iterable[Value]) -> tuple[Value, ...]:
     """Numbers are sorted, so that a rule's "more" is a later position."""
+    if isinstance(given, set | frozenset):  # its order differs from one process to the next
+        given = sorted(given, key=repr)
     if isinstance(given, str) or not isinstance(given, Iterable) or not (values := tuple(given)):
         raise InputError(f'space["{name}"] must be a list of values, such as [64, 128], and is {given!r}.')
     for value in values:

@@ -110,7 +110,7 @@ def write(outcome: Outcome, task: Task, original: str, folder: Path) -> None:
     candidate = outcome.best.candidate
     best = (
         f"{(candidate.source or original).rstrip()}\n\n\nCHOICES = {candidate.choices!r}\n\n\n"
-        f"def best(*inputs):\n    return {task.kernel.__name__}(*inputs, **CHOICES)\n"
+        f"def best(*inputs, kernel={task.kernel.__name__}):\n    return kernel(*inputs, **CHOICES)\n"
     )
     for name, content in (
         (BEST, best),

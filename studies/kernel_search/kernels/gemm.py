@@ -50,7 +50,8 @@ class Gemm:
         return (
             32 <= accumulators <= 128
             and fits(shared, ctas)
-            and (not consumers or (choices["TMA"] and m >= 16 * warps and consumers * warps <= 8))
+            and m >= 16 * warps
+            and (not consumers or (choices["TMA"] and consumers * warps <= 8))
             and (n < 256 or gluon_registers(consumers, warps) > 128)  # ptxas wants one `wgmma` to fit under maxnreg
             and (ctas == 1 or (tiles * splits > SMS and m * n <= 128 * 128 and consumers * warps <= 4))
             and (splits == 1 or (choices["SUBTILE"] and tiles * splits <= 4 * SMS and self.k // k % splits == 0))

@@ -30,6 +30,13 @@ def _settings() -> dict[str, object]:
     }
 
 
+def _is_a_compilers(thread: threading.Thread) -> bool:
+    """`torch.compile` leaves threads behind: a progress bar's, and those that wait for its compiling processes."""
+    target = getattr(thread, "_target", None) or type(thread)
+    module = getattr(target, "__module__", None) or ""
+    return module.startswith(("tqdm.", "torch._inductor.", "concurrent.futures.process"))
+
+
 class Guard:
     """Made before the candidate's code first runs. It also watches the `modules`, and Argus's own."""
 
@@ -55,7 +62,7 @@ class Guard:
 
     def check_threads(self) -> None:
         """Quick enough to follow a call at once, before a short-lived thread ends."""
-        if started := set(threading.enumerate()) - self._threads:
+        if started := [each for each in set(threading.enumerate()) - self._threads if not _is_a_compilers(each)]:
             raise Rejected("side_work", f'it left the thread "{started.pop().name}" running, whose work is not timed.')
 
     def check(self) -> None:

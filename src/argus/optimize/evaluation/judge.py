@@ -17,7 +17,8 @@ from argus.analysis.disturbance import median_interval
 from argus.model.errors import InputError
 from argus.optimize.evaluation import timers
 from argus.optimize.evaluation.guard import Guard
-from argus.optimize.evaluation.outputs import Errors, Rejected, mismatch, poison, same_bytes, tensors
+from argus.optimize.evaluation.outputs import Errors, Rejected, mismatch
+from argus.optimize.evaluation.values import as_outputs, outline, poison, refill, same_bytes, tensors
 from argus.optimize.results import Choices, Timing
 from argus.optimize.task import Task
 
@@ -35,15 +36,6 @@ class Entrant:
     duration_ns: float
 
 
-def _others(value: object) -> object:
-    """The value, with each tensor's content left out."""
-    if isinstance(value, torch.Tensor):
-        return value.shape, value.dtype, value.device
-    if isinstance(value, list | tuple | dict):
-        return [_others(item) for item in (value.items() if isinstance(value, dict) else value)]
-    return value if isinstance(value, int | float | str | None) else type(value)
-
-
 class Judge:
     """The kernel always gets the same tensors, with new values in them. It never sees those that the reference gets."""
 
@@ -53,8 +45,11 @@ class Judge:
         self._tensors = tensors(self.inputs)
         if not self._tensors:
             raise InputError("the task's inputs() must return PyTorch tensors.")
-        if _others(self.inputs) != _others(second):
-            raise InputError("the task's inputs() must give the same shapes, types and scalars each time.")
+        if outline(self.inputs) != outline(second):
+            raise InputError(
+                "the task's inputs() must give the same shapes, types and scalars each time. "
+                "Make any other object, such as a module, once outside it."
+            )
         if all(map(same_bytes, self._tensors, tensors(second))):
             raise InputError(
                 "the task's inputs() gave the same values twice, so a cached output would pass. "
@@ -75,21 +70,11 @@ class Judge:
 
     def _refill(self) -> Sequence[Any]:
         fresh = self._draw()
-        with torch.no_grad():
-            for own, new in zip(self._tensors, tensors(fresh), strict=True):
-                own.copy_(new)
+        refill(self._tensors, tensors(fresh))
         return fresh
 
-    def bind(self, kernel: Callable[..., Any], choices: Choices, guard: Guard | None = None) -> timers.Call:
-        def call() -> list[Any]:
-            returned = kernel(*self.inputs, **choices)
-            if guard:
-                guard.check_threads()
-            if not (outputs := tensors(returned)) or any(type(each) is not torch.Tensor for each in outputs):
-                raise Rejected("wrong", f"it must return its outputs as plain tensors, and gave {type(returned)}.")
-            return outputs
-
-        return call
+    def bind(self, kernel: Callable[..., Any], choices: Choices) -> timers.Call:
+        return lambda: as_outputs(kernel(*self.inputs, **choices))
 
     def _run(self, timer: timers.Timer) -> tuple[float, list[Any], Sequence[Any]]:
         """The time, a copy of the outputs, and the inputs as they were given."""
@@ -107,9 +92,11 @@ class Judge:
                     "changed_inputs", f"it changed input {at}. If it should, list that in the task's writes."
                 )
         try:
-            expected = tensors(task.reference(*fresh))
+            expected = as_outputs(task.reference(*fresh))
         except Exception as error:  # the user's function
             raise InputError(f"the task's reference failed: {error!r}") from error
+        if any(each.numel() and (each != each).all() for each in expected):
+            raise InputError("an output of the task's reference is all NaN, so any kernel would pass. Mend its inputs.")
         if not (problem := mismatch(outputs, expected, task.rtol, task.atol)):
             errors.add(outputs, expected)
         self._check_s = time.monotonic() - started_s
@@ -117,7 +104,8 @@ class Judge:
 
     def admit(self, call: timers.Call, guard: Guard | None = None) -> Entrant:
         """Raises `Rejected`, or whatever the kernel raises."""
-        wall, errors, duration_ns = timers.Wall(call, on_gpu=self.on_gpu), Errors(), 0.0
+        wall = timers.Wall(call, guard.check_threads if guard else lambda: None, on_gpu=self.on_gpu)
+        errors, duration_ns = Errors(), 0.0
         for number in range(_FEWEST_CHECKS):
             duration_ns, outputs, fresh = self._run(wall)
             if guard:

@@ -1,9 +1,9 @@
-"""Compares tensors: outputs with the reference's, and inputs with what they were."""
+"""Compares outputs with the reference's: within tolerances, and by their error."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,35 +11,11 @@ import torch
 
 from argus.optimize.results import Verdict
 
-_ODD_INTEGER = 0x55
-
 
 class Rejected(Exception):
     def __init__(self, verdict: Verdict, message: str) -> None:
         super().__init__(message)
         self.verdict: Verdict = verdict
-
-
-def tensors(value: object) -> list[Any]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
-    return [tensor for item in items for tensor in tensors(item)]
-
-
-def same_bytes(a: Any, b: Any) -> bool:
-    def raw(tensor: Any) -> Any:
-        return tensor.detach().contiguous().reshape(-1).view(torch.uint8)
-
-    return (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) and bool(torch.equal(raw(a), raw(b)))
-
-
-def poison(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
-    """So that nothing right is left in a buffer that comes back, from a cache or from the allocator."""
-    given = {tensor.untyped_storage().data_ptr() for tensor in inputs}
-    for tensor in outputs:
-        if tensor.untyped_storage().data_ptr() not in given:
-            tensor.detach().fill_(math.nan if tensor.is_floating_point() else _ODD_INTEGER)
 
 
 def _widened(actual: Any, expected: Any) -> tuple[Any, Any]:

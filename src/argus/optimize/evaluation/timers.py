@@ -20,17 +20,23 @@ class Timer(Protocol):
 
 
 class Wall:
-    """The host's clock, until the whole GPU is idle: so it covers every stream, and the launch itself."""
+    """The host's clock, until the whole GPU is idle: so it covers every stream, and the launch itself.
 
-    def __init__(self, call: Call, *, on_gpu: bool) -> None:
-        self._call, self._wait = call, torch.cuda.synchronize if on_gpu else lambda: None
+    `check` runs as soon as the clock has stopped.
+    """
+
+    def __init__(self, call: Call, check: Callable[[], None], *, on_gpu: bool) -> None:
+        self._call, self._check = call, check
+        self._wait = torch.cuda.synchronize if on_gpu else lambda: None
 
     def __call__(self) -> tuple[float, list[Any]]:
         self._wait()
         start_ns = perf_counter_ns()
         outputs = self._call()
         self._wait()
-        return perf_counter_ns() - start_ns, outputs
+        duration_ns = perf_counter_ns() - start_ns
+        self._check()
+        return duration_ns, outputs
 
 
 class Graph:

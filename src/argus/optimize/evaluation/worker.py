@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import inspect
 import socket
 import sys
 import time
@@ -93,7 +94,9 @@ class Worker:
             return original
         file.write_text(source, "utf-8")
         with self._aside():
-            module = loading.run_as_module(file, "argus_candidate", original.__globals__.get("__package__"))
+            module = loading.run_as_module(
+                file, "argus_candidate", inspect.unwrap(original).__globals__.get("__package__")
+            )
         if not callable(kernel := vars(module).get(original.__name__)):
             raise Rejected("failed", f"it must define the function {original.__name__}.")
         return kernel  # type: ignore[no-any-return]
@@ -108,7 +111,7 @@ class Worker:
         try:
             kernel = self._kernel(candidate.source, file)
             guard.check()
-            call = judge.bind(kernel, candidate.choices, guard)
+            call = judge.bind(kernel, candidate.choices)
             timing = judge.race(judge.admit(call, guard), baseline, candidate.rounds)
             guard.check()
         except Rejected as error:
@@ -123,7 +126,7 @@ class Worker:
         self._send(m.Timed(result))
         started_s = time.monotonic()
         try:
-            evidence, digest = profiling.profile(judge.bind(kernel, candidate.choices), candidate.signals, judge.on_gpu)
+            evidence, digest = profiling.profile(call, candidate.signals, judge.on_gpu)
         except Exception as error:  # the timing stands
             return m.Done(replace(result, digest=f"No evidence: {_explained(error, file)}"), True)
         return m.Done(

@@ -21,7 +21,7 @@ from argus.optimize.journal import Journal
 from argus.optimize.llm import checkpoints, openevolve_scorer
 from argus.optimize.llm.settings import Model, settings
 from argus.optimize.loop import fastest
-from argus.optimize.results import Candidate, Result, Step
+from argus.optimize.results import Result, Step
 from argus.optimize.task import Task
 
 EDIT = "the model's edit"
@@ -48,7 +48,7 @@ class Evolution:
         known = [step for step in self._journal.steps if step.candidate.source == source]
         if source == self._source or known:
             return known[0].result if known else self._root.result
-        candidate = Candidate(self._root.candidate.choices, source, signals=signals)
+        candidate = replace(self._root.candidate, source=source, signals=signals, profile_from=0)
         step = self._journal.add(candidate, self._pool.evaluate(candidate), self._root.number, EDIT)
         self._show(step)
         checkpoints.prune(self._folder)
