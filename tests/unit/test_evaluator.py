@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -251,13 +252,16 @@ def test_the_check_for_threads_is_not_timed(monkeypatch):
     assert timers.Wall(lambda: ticks.append(5), lambda: ticks.append(100), on_gpu=False)()[0] == 5 and ticks[-1] == 100
 
 
-def test_an_edit_of_a_decorated_kernel_in_a_package_may_use_torch_compile(tmp_path):
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_an_edit_of_a_decorated_kernel_in_a_package_may_use_torch_compile(tmp_path, backend):
+    if backend == "inductor" and not shutil.which("g++"):
+        pytest.skip("Inductor needs g++ on the CPU")
     source = "import torch\nfrom .sizes import ONE\n@torch.no_grad()\ndef launch(a, b, **_):\n    return ONE * a @ b\n"
     (tmp_path / "package").mkdir()
     (tmp_path / "package/sizes.py").write_text("ONE = 1")
     (tmp_path / "package/own.py").write_text(source)
     with argus.Evaluator(tasks.write(tmp_path, kernel="from package.own import launch")) as evaluate:
-        result = evaluate(source=source + "launch = torch.compile(launch, backend='aot_eager')")
+        result = evaluate(source=source + f"launch = torch.compile(launch, backend={backend!r})")
     assert (result.verdict, result.message) == ("ok", "")
 
 

@@ -31,10 +31,8 @@ def _settings() -> dict[str, object]:
 
 
 def _is_a_compilers(thread: threading.Thread) -> bool:
-    """`torch.compile` leaves threads behind: a progress bar's, and those that wait for its compiling processes."""
-    target = getattr(thread, "_target", None) or type(thread)
-    module = getattr(target, "__module__", None) or ""
-    return module.startswith(("tqdm.", "torch._inductor.", "concurrent.futures.process"))
+    """`torch.compile` leaves its progress bar's thread behind."""
+    return type(thread).__module__.startswith("tqdm.")
 
 
 class Guard:

@@ -27,6 +27,8 @@ from argus.runtime.process import ending
 _START_S = 300.0
 _EXIT_S = 1.0
 _LOG_BYTES = 1000
+# Inductor's pool of threads can't be told from one that a candidate leaves its work to.
+_NO_COMPILING_THREADS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
 class _Lost(Exception):
@@ -57,7 +59,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=os.environ | self._environment,
+                env=os.environ | _NO_COMPILING_THREADS | self._environment,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
