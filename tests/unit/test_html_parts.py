@@ -4,8 +4,13 @@ import shutil
 import sys
 
 import numpy as np
+import pytest
 from compiled import ROOT
+from scripted import Script, stored
 
+from argus.analysis.join import join
+from argus.analysis.system import export
+from argus.reports.html import program
 from argus.reports.html.lanes import fair_shares, levels
 from argus.reports.html.page import page, tables
 from argus.reports.table import Table
@@ -17,6 +22,24 @@ def test_spans_that_overlap_get_different_levels_and_the_outer_comes_first():
 
 def test_what_the_small_dont_need_goes_to_the_large():
     assert fair_shares([500, 10, 900, 0], 310) == [150, 10, 150, 0]
+
+
+@pytest.mark.parametrize(
+    ("processes", "axes"),
+    [
+        ([(0, "a", ""), (1, "b", ""), (2, "b", "")], [["t1"], ["t2", "t3"]]),
+        ([(0, "", ""), (1, "", "")], [["t1"], ["t2"]]),
+        ([(0, "a", "early"), (0, "a", "late"), (1, "a", "early"), (1, "a", "late")], [["t1", "t3"], ["t2", "t4"]]),
+    ],
+    ids=["two hosts", "unknown clocks", "two files of each rank"],
+)
+def test_the_page_and_the_exports_have_the_same_time_axes(processes, axes):
+    scripts = [Script(rank=rank, clock=clock, source=source) for rank, clock, source in processes]
+    for script in scripts:
+        script.launch("k", "", 0, 5, 50)
+    joined = join(stored(None, *scripts))
+    assert [view["runs"] for view, _ in program.views(joined.capture, joined.system.runs, [])] == axes
+    assert [[each.run.id for each in axis] for axis in export.axes(joined)] == axes
 
 
 def test_assets_can_be_inlined_as_they_are():

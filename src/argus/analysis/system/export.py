@@ -12,7 +12,7 @@ from argus.analysis.events import named
 from argus.analysis.join import Joined
 from argus.analysis.system.facts import path_of
 from argus.analysis.system.intervals import Flags, Ints, rows_by
-from argus.analysis.system.join import GROUP, side_by_side
+from argus.analysis.system.join import GROUP, by_axis
 from argus.analysis.system.records import ACTIVITY_KINDS, CALL_KINDS, Records
 from argus.capture import timelines
 from argus.model.errors import InputError
@@ -114,24 +114,16 @@ def axes(joined: Joined) -> list[list[Selected]]:
     """The processes of each axis. Times on different axes can't be compared, and a selection moves none."""
     if not joined.system or not (capture := joined.capture):
         return []
-    runs, observations = {r.id: r for r in joined.system.runs}, [o for o in joined.observations if GROUP in o.groups]
-    read = [Records(capture.manifest.timelines[name], timelines.read(capture, name)) for name in runs]
-    groups: dict[tuple[int, str], list[tuple[Records, TimelineRun]]] = {}
-    for number, members in enumerate(side_by_side(read)):
-        for records in members:
-            run = runs[records.timeline.id]
-            own_clock = "" if run.clock_offset_ns is not None else records.timeline.clock or run.id
-            groups.setdefault((number, own_clock), []).append((records, run))
-    found = []
-    for group in groups.values():
+    observations, found = [each for each in joined.observations if GROUP in each.groups], []
+    for group in by_axis(capture, joined.system.runs):
         firsts = (
             int(starts[0]) + (run.clock_offset_ns or 0)
-            for records, run in group
+            for run, records in group
             for starts in (records.ranges.start, records.calls.start, records.activities.start, records.pauses.starts)
             if len(starts)
         )
         first_ns = min(firsts, default=0)
-        found.append([_selected(each, run, (run.clock_offset_ns or 0) - first_ns, observations) for each, run in group])
+        found.append([_selected(each, run, (run.clock_offset_ns or 0) - first_ns, observations) for run, each in group])
     return found
 
 

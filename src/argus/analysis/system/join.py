@@ -91,7 +91,7 @@ class _Start:
             yield from self.arrivals.findings()
 
 
-def side_by_side(read: Sequence[Records]) -> Iterable[list[Records]]:
+def _side_by_side(read: Sequence[Records]) -> Iterable[list[Records]]:
     """Those of one start. Several files of one rank are successive stretches, and each goes with the others' nth."""
     files: dict[int, dict[str, int]] = {}
     for records in sorted(read, key=lambda records: records.extent_ns):
@@ -102,6 +102,19 @@ def side_by_side(read: Sequence[Records]) -> Iterable[list[Records]]:
         timeline = records.timeline
         groups.setdefault((timeline.start, files[timeline.rank][timeline.source]), []).append(records)
     return groups.values()
+
+
+def by_axis(capture: Capture, runs: Sequence[TimelineRun]) -> list[list[tuple[TimelineRun, Records]]]:
+    """Processes share a time axis where they ran side by side, and have one clock or a measured offset."""
+    by_id = {run.id: run for run in runs}
+    read = [Records(capture.manifest.timelines[name], timelines.read(capture, name)) for name in by_id]
+    groups: dict[tuple[int, str], list[tuple[TimelineRun, Records]]] = {}
+    for number, members in enumerate(_side_by_side(read)):
+        for records in members:
+            run = by_id[records.timeline.id]
+            own_clock = "" if run.clock_offset_ns is not None else records.timeline.clock or run.id
+            groups.setdefault((number, own_clock), []).append((run, records))
+    return list(groups.values())
 
 
 class SystemJoin:
@@ -118,7 +131,7 @@ class SystemJoin:
                 message = f"the timeline of rank {timeline.rank} is left out: {error}"
                 self._damage.append(Finding("damaged", "missing", message, run=timeline.id))
             pa.default_memory_pool().release_unused()
-        self._starts = [_Start(members) for members in side_by_side(read)]
+        self._starts = [_Start(members) for members in _side_by_side(read)]
         self.processes = [process for start in self._starts for process in start.processes.values()]
         self.matched = {name for start in self._starts if start.arrivals for name in start.processes}
         self.signals: set[str] = set()

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from argus.analysis.system.intervals import rows_by
+from argus.analysis.system.join import by_axis
 from argus.analysis.system.records import ACTIVITY_KINDS, CALL_KINDS, Activities, Ranges, Records
 from argus.analysis.system.words import duration
-from argus.capture import timelines
 from argus.capture.store import Capture
 from argus.model.timeline import TimelineRun
 from argus.reports.html.lanes import Lanes, fair_shares, levels
@@ -18,15 +18,6 @@ from argus.reports.html.packing import Ints, Json
 MOST_RECORDS = 400_000
 _FEWEST_TO_ZOOM = 4
 _Member = tuple[TimelineRun, Records]
-
-
-def _axes(runs: Sequence[TimelineRun]) -> list[list[TimelineRun]]:
-    """Processes share an axis only where they ran side by side, and their clocks are known to agree."""
-    is_staggered = len({(run.rank, run.source) for run in runs}) > len({run.rank for run in runs})
-    groups: dict[object, list[TimelineRun]] = {}
-    for run in runs:
-        groups.setdefault(run.id if is_staggered or run.clock_offset_ns is None else run.start, []).append(run)
-    return list(groups.values())
 
 
 def _tables(records: Records) -> tuple[Ranges, Ranges, Activities]:
@@ -97,10 +88,7 @@ def _add(lanes: Lanes, member: _Member, who: str, origin_ns: int, window: tuple[
 
 def views(capture: Capture, runs: Sequence[TimelineRun], left_out: list[str]) -> Iterator[tuple[Json, str]]:
     """One for each time axis, with its block."""
-    axes = [
-        [(run, Records(capture.manifest.timelines[run.id], timelines.read(capture, run.id))) for run in axis]
-        for axis in _axes(runs)
-    ]
+    axes = by_axis(capture, runs)
     all_starts = list(map(_starts, axes))
     shares = fair_shares(list(map(len, all_starts)), MOST_RECORDS)
     for number, (members, starts, most) in enumerate(zip(axes, all_starts, shares, strict=True)):
