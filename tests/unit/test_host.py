@@ -110,6 +110,25 @@ def test_markers_break_no_graph_of_torch_compile_while_it_is_measured(tmp_path):
     assert ran.status == 0 and entries(ran) == {"step": 3}
 
 
+@pytest.mark.parametrize(
+    ("before", "inside", "after"),
+    [("pass", "argus.begin('a')", "argus.end('a')"), ("argus.begin('a')", "argus.end('a')", "pass")],
+)
+def test_a_pair_of_markers_that_torch_compile_splits_is_explained(tmp_path, before, inside, after):
+    program = f"""
+        import argus, torch
+        @torch.compile(fullgraph=True, backend="eager")
+        def half(x):
+            {inside}
+            return x + 1
+        {before}
+        half(torch.ones(1))
+        {after}
+    """
+    ran = measured(tmp_path, "--signals timeline", program)
+    assert "unbalanced markers" in ran.err and "put both around the call" in ran.err
+
+
 def test_a_planted_straggler_is_named_among_cpu_ranks(tmp_path):
     ran = two_ranks(tmp_path, late=1)
     (finding,) = ran.findings("straggler")

@@ -15,6 +15,7 @@ from argus.model.names import region_name
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _F = TypeVar("_F", bound=Callable[..., Any])
+UNTRACED = "A marker that torch.compile traces doesn't count: put both around the call."
 
 
 class HostListener(Protocol):
@@ -98,7 +99,8 @@ def _leave(name: str) -> None:
     if name not in names:
         # Only while measuring: Triton's interpreter runs a kernel's markers here, in whatever order its loops give.
         if listeners:
-            raise InputError(f'unbalanced markers: argus.end("{name}") has no argus.begin("{name}") on this thread.')
+            problem = f'unbalanced markers: argus.end("{name}") has no argus.begin("{name}") on this thread.'
+            raise InputError(f"{problem} {UNTRACED}" if "torch._dynamo" in sys.modules else problem)
         return
     depth = len(names) - 1 - names[::-1].index(name)
     del names[depth], _host.tags[depth + 1]

@@ -14,6 +14,7 @@ from argus.capture import ledger
 from argus.capture.manifest import Coverage
 from argus.capture.store import Capture
 from argus.collectors.base import Collector, NoTotals, Progress, Taken, Unavailable, Work, ask
+from argus.markers.api import UNTRACED
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.model.launches import Launch, LaunchKey
@@ -131,7 +132,7 @@ class Session:
         for kernel, counts in ended.coverage.items():
             coverage[kernel] = Coverage(**(Counter(asdict(counts)) + Counter(asdict(coverage.get(kernel, Coverage())))))
         for name in ended.open_regions:
-            message = f'unbalanced markers: host region "{name}" never ended. Add argus.end("{name}").'
+            message = f'unbalanced markers: host region "{name}" never ended. Add argus.end("{name}"). {UNTRACED}'
             self.capture.note(Finding("unbalanced", "warning", message))
 
     def _discovered(self, reached: p.Reached, site: p.Site) -> tuple[Work, p.Reached] | None:
