@@ -91,7 +91,7 @@ class Capture:
         try:
             version = msgspec.json.decode(text, type=_Header).format
             if version != FORMAT:
-                raise InputError(f"{folder} has format {version}, and this Argus reads {FORMAT}. Upgrade argus-gpu.")
+                raise InputError(f"{folder} has format {version}, and this Argus reads {FORMAT}. Upgrade Argus.")
             manifest = msgspec.json.decode(text, type=Manifest)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged, or is not Argus's: {error}") from error

@@ -117,7 +117,7 @@ def _read(path: Path) -> SavedLaunch:
     try:
         text = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         if (version := msgspec.json.decode(text, type=_Header).format) != FORMAT:
-            raise InputError(f"{path} has format {version}, and this Argus reads {FORMAT}. Upgrade argus-gpu.")
+            raise InputError(f"{path} has format {version}, and this Argus reads {FORMAT}. Upgrade Argus.")
         return msgspec.json.decode(text, type=SavedLaunch)
     except (OSError, msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"{path} is damaged, or is not a saved launch: {error}") from error

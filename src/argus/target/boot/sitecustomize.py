@@ -70,7 +70,7 @@ def _attach(module: ModuleType) -> None:
 
         imported(module)
     except (ImportError, SyntaxError) as error:
-        print(f"argus: can't measure {sys.executable}: {error}. Install argus-gpu for that Python.", file=sys.stderr)
+        print(f"argus: can't measure {sys.executable}: {error}. Install Argus for that Python.", file=sys.stderr)
 
 
 def _run_the_programs_own() -> None:
