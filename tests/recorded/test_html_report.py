@@ -105,11 +105,23 @@ def test_a_number_shows_its_run_attribution_and_bounds(opened):
 def test_a_finding_has_its_cause_and_leads_to_its_line(opened):
     tab, finding = opened(TOUR), argus.load(TOUR).findings[0]
     text = tab.page.locator("article").first.inner_text().lower()
-    words = (finding.message.rpartition(": ")[2], finding.advice.suggestion, f"{finding.advice.saving_share:.0%}")
+    words = (finding.message.rpartition(": ")[2], finding.advice.suggestion, f"{finding.advice.kernel_share:.0%}")
     assert all(part.replace("`", "").lower() in text for part in words)
     tab.page.locator("article").first.get_by_role("button", name=finding.advice.source).click()
     tab.drawn("code")
     assert tab.page.locator(".picked .gutter").first.inner_text() == finding.advice.source.rpartition(":")[2]
+
+
+@pytest.mark.parametrize(
+    ("of_kernel", "of_all", "expected"),
+    [(0.58, 0.001, "58% of the kernel"), (None, 0.25, "25% of all time"), (None, 0.001, "1% of all time")],
+)
+def test_a_saving_says_what_it_is_a_share_of_and_is_never_nothing(opened, of_kernel, of_all, expected):
+    joined = join(Capture.open(TOUR))
+    advice = Advice("spills", "attention.py:29", 1500.0, of_all, "sure", (), "Use smaller tiles.")
+    advice = replace(advice, kernel_share=of_kernel)
+    tab = opened(replace(joined, findings=[Finding("spills", "advice", "spills", "attention", advice=advice)]))
+    assert " ".join(tab.page.inner_text(".saving").split()) == f"saves at most {expected} 1.5 µs in all"
 
 
 def test_a_damaged_capture_shows_what_is_left(opened, tmp_path):

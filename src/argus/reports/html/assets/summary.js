@@ -1,6 +1,8 @@
 // The first panel: totals, findings, the chosen kernel, and what to keep in mind.
 const MOST_NOTES = 6;
 const isPaused = () => report.runs.some((run) => run.undisturbed < 1);
+// As in the text report: 0% would say that there is nothing to gain.
+const atMost = (share) => `${Math.max(Math.round(100 * share), 1)}%`;
 
 function tiles() {
   const total = (signal) => summed(report.system.filter((m) => m.signal === signal), "(all)");
@@ -42,7 +44,7 @@ function adviceItem(finding, rank) {
   );
   return h("article", null,
     h("button.saving", { onclick: explain },
-      h("span.note", null, "saves at most"), h("b", null, `${Math.round(100 * (advice.kernel_share ?? advice.saving_share))}%`),
+      h("span.note", null, "saves at most"), h("b", null, atMost(advice.kernel_share ?? advice.saving_share)),
       h("span.note", null, advice.kernel_share === null ? "of all time" : "of the kernel"),
       h("span.note", null, `${formatted(advice.saving_ns, "ns")} in all`)),
     h("div", null,
