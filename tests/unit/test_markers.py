@@ -1,5 +1,6 @@
 import ast
 import os
+import runpy
 import subprocess
 import sys
 import threading
@@ -42,8 +43,17 @@ def test_marked_and_unmarked_kernels_have_identical_sass(name, tmp_path):
     assert unmarked.kernel.code_hash == marked.kernel.code_hash
 
 
+def test_the_example_of_a_task_compiles_at_its_start_with_its_regions():
+    file = compiled.ROOT / "examples/optimize_matmul.py"
+    (start,) = runpy.run_path(str(file))["task"].starts
+    options = {name: start.pop(name) for name in ("num_warps", "num_stages")}
+    kernel = compiled.from_file(file, "matmul", dict.fromkeys("abc", "*bf16"), start, options)
+    assert set(kernel.regions_of("HGMMA")) == {"multiply"} and set(kernel.regions_of("STG.")) == {"store"}
+
+
 def test_every_example_is_compiled_by_the_tests():
-    assert {path.stem for path in (compiled.ROOT / "examples").glob("*.py")} == set(compiled.EXAMPLES)
+    examples = {path.stem for path in (compiled.ROOT / "examples").glob("*.py")}
+    assert examples == {*compiled.EXAMPLES, "optimize_matmul"}
 
 
 def regions_by_name(body, imports="import argus; NAME = 'global'"):
