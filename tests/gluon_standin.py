@@ -22,6 +22,8 @@ class Tile(np.ndarray):
 
     type = types.SimpleNamespace(layout=None)
 
+    numel = np.ndarray.size
+
     def index(self, at):
         assert 0 <= at < len(self)
         return self[at]
@@ -55,6 +57,31 @@ class Described:
         assert list(tile.shape) == self.block_shape and min(corner) >= 0
         found = self.memory[tuple(slice(at, at + size) for at, size in zip(corner, tile.shape, strict=True))]
         return found, tile[: found.shape[0], : found.shape[1]]
+
+
+class Pointer:
+    def __init__(self, memory, at=0):
+        self.memory, self.at = memory, at
+
+    def __add__(self, offset):
+        return Pointer(self.memory, self.at + offset)
+
+    def load(self, **_):
+        return self.memory[self.at]
+
+    def store(self, value):
+        self.memory[self.at] = value
+
+    def exchange(self, value, **_):
+        assert self.load() != value, "a flag that is raised twice, or never"
+        self.store(value)
+        return 1 - value
+
+
+def _argument(given):
+    if isinstance(given, TensorDescriptor):
+        return Described(given)
+    return Pointer(given.numpy()) if isinstance(given, torch.Tensor) else given
 
 
 def _init(barrier, count):
@@ -114,7 +141,7 @@ class _Module(types.SimpleNamespace):
 
 
 def run(launch):
-    """The launch's descriptors must be of float32 tensors on the CPU."""
+    """The launch's descriptors must be of float32 tensors on the CPU. A CTA may wait only for later ones."""
     gl = _Module(
         num_programs=lambda _: launch.ctas,
         allocate_shared_memory=lambda _, shape, layout: full([shape[0], 4] if shape[1:] == [1] else shape, np.nan),
@@ -124,7 +151,10 @@ def run(launch):
         where=lambda *given: found.view(Tile) if (found := np.where(*given)).ndim else found.item(),
         cdiv=lambda a, b: -(-a // b),
         to_tensor=lambda value: value,
-        convert_layout=lambda value, _: value,
+        convert_layout=lambda value, _, **__: value,
+        load=Pointer.load,
+        store=Pointer.store,
+        atomic_xchg=Pointer.exchange,
         inline_asm_elementwise=lambda _, __, values, *___: values[0],
         static_range=range,
         minimum=min,
@@ -151,9 +181,8 @@ def run(launch):
             scope |= {name: plain(value) for name, value in scope.items() if isinstance(value, JITFunction)}
         return types.FunctionType(function.__code__, scope, argdefs=function.__defaults__)
 
-    arguments = [Described(each) if isinstance(each, TensorDescriptor) else each for each in launch.arguments]
-    assert not any(isinstance(each, torch.Tensor) for each in arguments)
+    arguments = [_argument(each) for each in launch.arguments]
     constants = {name: value for name, value in launch.options.items() if name in launch.kernel.arg_names}
-    for cta in range(launch.ctas):
+    for cta in reversed(range(launch.ctas)):
         gl.program_id = lambda _, cta=cta: cta
         plain(launch.kernel)(*arguments, **constants)

@@ -3,7 +3,9 @@
 `argus.measure` does the same for each launch. Here one binary serves every shape, which makes the table affordable.
 """
 
+import itertools
 import math
+import multiprocessing
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -38,12 +40,16 @@ def launches_of(name: str, choices: Choices) -> list[Launch]:
     return family(configuration).plan(*configuration.inputs("meta"), **choices)[0]
 
 
+def _candidates(each: Configuration) -> list[tuple[str, Candidate]]:
+    space, inputs, plan = task_of(each).parameters, each.inputs("meta"), family(each).plan
+    return [(plan(*inputs, **own)[0][0].binary, (each.name, own)) for own in map(space.choices, space.points())]
+
+
 def by_binary(configurations: Iterable[Configuration]) -> dict[str, list[Candidate]]:
     found: dict[str, list[Candidate]] = {}
-    for each in configurations:
-        space, inputs = task_of(each).parameters, each.inputs("meta")
-        for choices in map(space.choices, space.points()):
-            found.setdefault(family(each).plan(*inputs, **choices)[0][0].binary, []).append((each.name, choices))
+    with multiprocessing.get_context("fork").Pool() as pool:
+        for binary, candidate in itertools.chain.from_iterable(pool.map(_candidates, configurations, 1)):
+            found.setdefault(binary, []).append(candidate)
     return found
 
 
@@ -80,7 +86,7 @@ class Probed:
         lives, sms = by_warp.sum(axis=2, dtype=np.int64).max(axis=1), records.sm[:: shape.warps_per_cta]
         unused = round(unused_share(sms.astype(np.int64), lives, SMS, self.resident), 4)
         sizes = round(kernel_share, 4), unused, ctas, self.resident
-        return Evidence(self.kernel, self.code.windows(cycles), (), *sizes, self.code.has_producer)
+        return Evidence(self.kernel, self.code.windows(cycles), (), *sizes, self.code.has_producer, SMS)
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,15 @@ from .configurations import BY_NAME, task_of
 
 _POINTERS, _TMA = {"TMA": False}, {"TMA": True}
 _ONE, _TWO = _TMA | {"SPECIALISE": 1}, _TMA | {"SPECIALISE": 2, "num_warps": 4}
+_THREE = _TWO | {"SPECIALISE": 3, "BLOCK_M": 192}
+_STREAMED = {"STREAM_K": True, "SUBTILE": True}
 _SPLIT = {"SPLIT_K": 2, "SUBTILE": True}
 # What each changes in the first start.
 CHECKED: dict[str, list[Choices]] = {
-    "phi3-mini/down/384": [_POINTERS | _SPLIT, _TMA | _SPLIT, _TWO | _SPLIT],
-    "opt-1.3b/down/5000": [_POINTERS, _ONE | {"BLOCK_N": 256, "SUBTILE": True, "num_stages": 4}, _TWO],
+    "phi3-mini/down/384": [_POINTERS | _SPLIT, _TMA | _SPLIT, _TWO | _SPLIT, _ONE | _STREAMED],
+    "opt-1.3b/down/5000": [_POINTERS, _ONE | _STREAMED | {"BLOCK_N": 256, "OVERLAP": True}, _TWO],
     "qwen2.5-1.5b/2x1536": [_TMA | {"ORDER": 2}, _ONE, _TWO | {"OVERLAP": True, "BLOCK_N": 128}],
-    "sd2.1/2x2304": [_POINTERS, _ONE | {"BLOCK_M": 64, "num_warps": 4, "OVERLAP": True}, _TWO | {"BLOCK_N": 32}],
+    "sd2.1/2x2304": [_POINTERS, _ONE | {"BLOCK_M": 64, "num_warps": 4, "OVERLAP": True}, _THREE | {"PERSISTENT": True}],
 }
 _TASK = """\
 import sys

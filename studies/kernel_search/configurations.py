@@ -93,7 +93,7 @@ def _gemm_list() -> list[dict[str, Any]]:
     tiles = list(itertools.product([128], [128, 256], [64, 128], [3, 4, 2], [8, 4]))
     tiles += [(256, 128, 64, 3, 8), (256, 64, 64, 4, 4), (64, 256, 64, 4, 4), (128, 64, 64, 4, 4), (64, 128, 64, 4, 4)]
     tiles += [(128, 64, 128, 4, 4), (64, 128, 128, 4, 4), (64, 64, 64, 5, 4)]
-    fixed = {"SPECIALISE": 0, "GROUP_M": 8, "SPLIT_K": 1, "CTAS_PER_SM": 1}
+    fixed = {"SPECIALISE": 0, "GROUP_M": 8, "SPLIT_K": 1, "CTAS_PER_SM": 1, "OVERLAP": False, "STREAM_K": False}
     names = "BLOCK_M", "BLOCK_N", "BLOCK_K", "num_stages", "num_warps", "TMA", "SUBTILE"
     memory = (False, False), (True, False), (True, True)
     return [dict(zip(names, tile + each, strict=True)) | fixed for tile in tiles for each in memory]
@@ -103,7 +103,7 @@ def _attention_list() -> list[dict[str, Any]]:
     """After the list of Triton's tutorial on fused attention."""
     names = "BLOCK_M", "BLOCK_N", "num_stages", "num_warps", "TMA"
     tiles = itertools.product([128, 64], [64, 128, 32], [3, 2, 4], [8, 4], [False, True])
-    fixed = {"SPECIALISE": 0, "OVERLAP": False, "ORDER": 0, "maxnreg": 255}
+    fixed = {"SPECIALISE": 0, "OVERLAP": False, "ORDER": 0, "maxnreg": 255, "PERSISTENT": False}
     return [dict(zip(names, tile, strict=True)) | fixed for tile in tiles]
 
 

@@ -23,6 +23,7 @@ from studies.kernel_search import binaries, check
 from studies.kernel_search.configurations import ATTENTIONS, BY_NAME, GEMMS, PRACTICE, STUDIED, family, task_of
 from studies.kernel_search.kernels.attention import Attention
 from studies.kernel_search.kernels.gemm import Gemm
+from studies.kernel_search.kernels.stream_k import flags, kept_steps
 
 GEMM = Gemm("ragged", 328, 256, 512)
 ADDRESS = 0x7F00_0000_0000
@@ -33,9 +34,9 @@ def choices_of(configuration, **options):
     return [first | dict(zip(options, values, strict=True)) for values in itertools.product(*options.values())]
 
 
-def assert_right(configuration, choices, dtype, run):
+def assert_right(configuration, choices, dtype, run, sms=5):
     kernels, inputs = family(configuration), configuration.inputs("cpu", dtype)
-    launches, out = kernels.plan(*inputs, **choices, **({"sms": 5} if configuration is GEMM else {}))
+    launches, out = kernels.plan(*inputs, **choices, sms=sms)
     out.fill_(torch.nan)
     run(launches, out)
     expected = kernels.library(*(each.float() if torch.is_tensor(each) else each for each in inputs))
@@ -82,19 +83,36 @@ def test_the_specialised_gemm_is_right():
         assert_right(GEMM, choices, torch.float32, in_the_standin)
 
 
+@pytest.mark.parametrize(("sms", "kept"), [(5, 16), (7, 26), (11, 11), (13, 32), (20, 23), (40, 11)])
+def test_stream_k_and_late_stores_are_right(sms, kept):
+    deep = replace(GEMM, k=2048)
+    assert kept_steps(12, sms, 32, 64) == kept
+    options = {"OVERLAP": [False, True], "STREAM_K": [False, True]}
+    for choices in choices_of(GEMM, BLOCK_M=[64], SPECIALISE=[1], SUBTILE=[True], **options):
+        assert_right(deep, choices, torch.float32, in_the_standin, sms)
+        assert not flags(sms, torch.device("cpu")).any()
+
+
 @pytest.mark.parametrize("configuration", attentions(), ids=["full", "causal"])
 def test_the_specialised_attention_is_right(configuration):
     options = {"SPECIALISE": [1, 2], "OVERLAP": [False, True], "num_stages": [2, 3], "ORDER": [0, 2]}
     cases = choices_of(configuration, **options, BLOCK_N=[32, 128])
+    options = {"PERSISTENT": [False, True], "OVERLAP": [True], "ORDER": [2]}
+    cases += choices_of(configuration, SPECIALISE=[2], **options)
+    cases += choices_of(configuration, SPECIALISE=[3], BLOCK_M=[192], BLOCK_N=[64, 128], **options)
     for choices in cases + choices_of(configuration, SPECIALISE=[1], BLOCK_M=[64], BLOCK_N=[128], ORDER=[1]):
-        assert_right(configuration, choices, torch.float32, in_the_standin)
+        assert_right(configuration, choices, torch.float32, in_the_standin, sms=2)
 
 
 def test_there_are_44_configurations_and_practice_shares_no_shape_with_them():
     assert (len(GEMMS), len(ATTENTIONS), len(BY_NAME)) == (22, 22, 44 + len(PRACTICE))
     assert len({replace(each, name="") for each in (*STUDIED, *PRACTICE)}) == len(BY_NAME)
     assert sum(each.causal for each in ATTENTIONS) == 11
-    assert all(len(task_of(each).starts) >= 40 for each in STUDIED)
+
+
+def test_no_autotune_list_has_lost_a_start():
+    assert {len(task_of(each).starts) for each in GEMMS} == {64}
+    assert {(each.width, len(task_of(each).starts)) for each in ATTENTIONS} == {(64, 54), (128, 48)}
 
 
 def made_up_records(probed, ctas):

@@ -89,6 +89,7 @@ class Code:
                 sum(row.instruction.mnemonic in _STORES for row in rows),
                 sum(each.mnemonic in ("LDL", "STL") for each in code),
                 sum(each.index in overlapped for each in code),
+                deepest,
             )
 
     def windows(self, cycles: Mapping[tuple[str, str], float]) -> tuple[Window, ...]:
@@ -127,4 +128,5 @@ def of_capture(capture: Capture) -> Evidence | None:
         kernel.shape.ctas if kernel.shape else 0,
         kernel.ctas_per_sm or 0,
         code.has_producer,
+        kernel.sms or 0,
     )

@@ -55,6 +55,7 @@ class Window:
     """A region's `share` of the working warps' cycles, and counts of what they run in its innermost loops.
 
     `products` and `stores` count those outside too. The `overlapped` may run while the warp's own `wgmma` does.
+    `depth` is the number of loops around its innermost code.
     """
 
     region: str
@@ -67,6 +68,7 @@ class Window:
     stores: int = 0
     spills: int = 0
     overlapped: int = 0
+    depth: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Evidence:
     ctas: int = 0
     ctas_per_sm: int = 0
     has_producer: bool = False
+    sms: int = 0
 
 
 @dataclass(frozen=True)

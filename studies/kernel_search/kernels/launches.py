@@ -48,4 +48,4 @@ def gluon_descriptor(tensor: torch.Tensor, block: list[int]) -> TensorDescriptor
 
 def gluon_registers(consumers: int, num_warps: int) -> int:
     """For each thread at the start. `setmaxnreg` then gives the consumers what the producer's warpgroup frees."""
-    return 128 if consumers * num_warps == 4 else 168
+    return 168 if consumers * num_warps == 8 else 128
