@@ -1,5 +1,6 @@
 """The searches, replayed over the table. Each sees the autotune list's times, and then only what it asks for."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -15,6 +16,8 @@ from .table import Entry
 
 # A point that was measured before is free, but TPE may ask for it for ever.
 _ASKS = 3
+# With categories, this gains far more on the practice shapes than the default, which is a tenth of the trials.
+_GOOD_TRIALS = 3
 
 
 @dataclass
@@ -53,10 +56,12 @@ def tpe(replay: Replay, budget: int, seed: int) -> list[Step]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space, random = replay.task.parameters, Random(seed)
     ranges = {
-        name: optuna.distributions.IntDistribution(0, len(each) - 1)
+        name: optuna.distributions.CategoricalDistribution(range(len(each)))
         for name, each in zip(space.names, space.values, strict=True)
     }
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True))
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Optuna 6 drops `gamma`
+        sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True, gamma=lambda _: _GOOD_TRIALS)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
     left = set(space.points())
 
     def tell(step: Step) -> None:

@@ -53,6 +53,34 @@ def test_evidence_steers_the_mutations(evidence, changes):
     assert sum(found[change] for change in changes) > 0.8 * found.total()
 
 
+@pytest.mark.parametrize(
+    ("evidence", "change"),
+    [
+        (Evidence("k", unused=0.2, ctas=132, ctas_per_sm=1, sms=132), "STREAM_K"),
+        (Evidence("k", unused=0.2, ctas=900, ctas_per_sm=2, sms=132), "ORDER"),
+        (Evidence("k", (Window("q", 0.2, 9, loads=1), Window("dot", 0.8, 9, 4, depth=1))), "PERSISTENT"),
+        (Evidence("k", (Window("q", 0.2, 9, loads=1, depth=1), Window("dot", 0.8, 9, 4, depth=1))), "TMA"),
+    ],
+)
+def test_a_remedy_depends_on_where_the_time_is_lost(evidence, change):
+    start = dict.fromkeys(["STREAM_K", "ORDER", "PERSISTENT", "TMA"], 0)
+    found = first_changes([step(0, start, 1, evidence=evidence)], Space(dict.fromkeys(start, (0, 1))))
+    assert found[change, 1] > 0.9 * found.total()
+
+
+def test_a_slower_candidate_with_more_to_gain_breeds_more():
+    steps = [step(0, START, 1, evidence=Evidence("k", unused=0.01))]
+    steps.append(step(1, START | {"TMA": 1}, 0.95, evidence=Evidence("k", unused=0.3)))
+    assert sum(Search(Space(VALUES), steps).propose(Random(seed)).parent for seed in range(100)) > 90
+
+
+def test_a_remedy_is_not_bought_with_a_change_that_undoes_it():
+    space = Space(VALUES, lambda num_stages, TMA, **_: num_stages < 4 or not TMA)
+    evidence = Evidence("k", (Window("load", 0.9, 10, loads=2),))
+    found = first_changes([step(0, START | {"TMA": 1}, 1, evidence=evidence)], space)
+    assert found.most_common(1)[0][0] == ("num_warps", 8) and found["TMA", 0] < 0.1 * found.total()
+
+
 def test_without_evidence_every_change_is_tried():
     found = first_changes([step(0, START, 1)])
     assert len(found) == 7 and max(found.values()) < 2 * min(found.values())

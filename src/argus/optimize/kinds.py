@@ -6,11 +6,13 @@ import re
 
 TILE, STEP, STAGES, WARPS, CTAS, REGISTERS = "tile", "step", "stages", "warps", "ctas", "registers"
 SPLIT, ORDER, BULK, SPECIALISE, SUBTILE = "split", "order", "bulk", "specialise", "subtile"
-OVERLAP, OTHER = "overlap", "other"
+OVERLAP, PERSISTENT, STREAM, OTHER = "overlap", "persistent", "stream", "other"
 
 # Conventional names, in lower case and without underscores. The first that fits counts.
 _NAMES = {
     SUBTILE: r".*subtile.*",
+    STREAM: r".*streamk.*",
+    PERSISTENT: r".*persist.*",
     SPLIT: r".*split.*",
     ORDER: r"group(size)?m?|.*swizzle.*|.*order",
     SPECIALISE: r".*speciali[sz]e.*|ws",

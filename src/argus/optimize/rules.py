@@ -12,15 +12,26 @@ from argus.analysis.advice.waves import TAIL_WAVES
 from argus.optimize import kinds as k
 from argus.optimize.results import Evidence, Symptom, Window
 
-EPILOGUE, BETWEEN_PRODUCTS, PRODUCTS, OTHER_KERNELS = "epilogue", "between_products", "products", "other_kernels"
+PROLOGUE, EPILOGUE, OTHER_KERNELS = "prologue", "epilogue", "other_kernels"
+PRODUCTS, BETWEEN_PRODUCTS = "products", "between_products"
 # A warp that waits for a load while its products run may be waiting for those: probes can't tell.
 LOADS_OR_PRODUCTS = "loads_or_products"
+# The tail of a grid whose CTAs queue for the SMs, where their order matters.
+LAST_CTAS = "last_ctas"
 MORE, LESS = 1, -1
 Change = tuple[str, int]
 
 # How much of a symptom's share each change is believed to reach. These only order the search: timing decides.
 REMEDIES: dict[str, dict[Change, float]] = {
-    TAIL_WAVES: {(k.TILE, LESS): 1, (k.SPLIT, MORE): 1, (k.CTAS, MORE): 0.3, (k.ORDER, MORE): 0.3},
+    TAIL_WAVES: {
+        (k.STREAM, MORE): 0.8,
+        (k.SPLIT, MORE): 0.4,
+        (k.TILE, LESS): 0.4,
+        (k.PERSISTENT, LESS): 0.5,
+        (k.CTAS, MORE): 0.1,
+        (k.STAGES, MORE): 0.2,
+    },
+    LAST_CTAS: {(k.ORDER, MORE): 1, (k.TILE, LESS): 0.2, (k.STREAM, MORE): 0.5},
     LOAD_LATENCY: {
         (k.STAGES, MORE): 0.6,
         (k.BULK, MORE): 0.8,
@@ -31,7 +42,7 @@ REMEDIES: dict[str, dict[Change, float]] = {
         (k.OVERLAP, MORE): 0.3,
         (k.ORDER, MORE): 0.2,
     },
-    STARVED_CONSUMER: {(k.STAGES, MORE): 1, (k.STEP, MORE): 0.4, (k.ORDER, MORE): 0.4, (k.TILE, MORE): 0.3},
+    STARVED_CONSUMER: {(k.STAGES, MORE): 0.4, (k.STEP, MORE): 0.2, (k.ORDER, MORE): 0.1, (k.TILE, MORE): 0.2},
     SPILLS: {
         (k.TILE, LESS): 1,
         (k.WARPS, MORE): 1,
@@ -39,22 +50,22 @@ REMEDIES: dict[str, dict[Change, float]] = {
         (k.SUBTILE, MORE): 0.5,
         (k.CTAS, LESS): 0.5,
     },
-    EPILOGUE: {(k.SUBTILE, MORE): 0.7, (k.SPECIALISE, MORE): 0.7, (k.BULK, MORE): 0.7, (k.CTAS, MORE): 0.7},
-    BETWEEN_PRODUCTS: {
-        (k.OVERLAP, MORE): 0.8,
-        (k.SPECIALISE, MORE): 0.7,
-        (k.CTAS, MORE): 0.5,
-        (k.STEP, MORE): 0.5,
-        (k.WARPS, MORE): 0.2,
+    PROLOGUE: {(k.PERSISTENT, MORE): 1, (k.CTAS, MORE): 0.2},
+    EPILOGUE: {
+        (k.OVERLAP, MORE): 0.7,
+        (k.PERSISTENT, MORE): 0.7,
+        (k.SPECIALISE, MORE): 0.5,
+        (k.BULK, MORE): 0.5,
+        (k.SUBTILE, MORE): 0.3,
+        (k.CTAS, MORE): 0.3,
     },
-    PRODUCTS: {(k.TILE, MORE): 0.15, (k.STEP, MORE): 0.1, (k.SPECIALISE, MORE): 0.1},
+    BETWEEN_PRODUCTS: {(k.SPECIALISE, MORE): 0.3, (k.STEP, MORE): 0.2, (k.OVERLAP, MORE): 0.1, (k.CTAS, MORE): 0.1},
+    PRODUCTS: {(k.TILE, MORE): 0.05, (k.STEP, MORE): 0.05, (k.SPECIALISE, MORE): 0.05},
     LOADS_OR_PRODUCTS: {
-        (k.BULK, MORE): 0.25,
-        (k.SPECIALISE, MORE): 0.25,
-        (k.STAGES, MORE): 0.15,
-        (k.STEP, MORE): 0.1,
-        (k.TILE, MORE): 0.1,
-        (k.ORDER, MORE): 0.1,
+        (k.BULK, MORE): 0.15,
+        (k.SPECIALISE, MORE): 0.1,
+        (k.STAGES, MORE): 0.1,
+        (k.TILE, MORE): 0.05,
     },
     OTHER_KERNELS: {(k.SPLIT, LESS): 1},
     UNCOALESCED: {(k.BULK, MORE): 1, (k.STEP, MORE): 0.5, (k.TILE, MORE): 0.5},
@@ -77,12 +88,14 @@ def _activities(window: Window, evidence: Evidence) -> dict[str, float]:
     if window.stores:
         return {EPILOGUE: 1}
     loading = min(loads / max(window.instructions, 1) / _ALL_LOADS, 1)
+    if not is_overlapped and window.depth < max(each.depth for each in evidence.windows if each.products):
+        return {PROLOGUE: 1}
     return {waiting: loading, PRODUCTS if is_overlapped else BETWEEN_PRODUCTS: 1 - loading}
 
 
 def _parts(evidence: Evidence) -> Iterator[Symptom]:
     """As shares of the kernel's time."""
-    yield Symptom(TAIL_WAVES, evidence.unused)
+    yield Symptom(LAST_CTAS if evidence.ctas > evidence.sms * evidence.ctas_per_sm > 0 else TAIL_WAVES, evidence.unused)
     for window in evidence.windows:
         share = window.share * (1 - evidence.unused)
         spilling = min(window.spills / max(window.instructions, 1) / _ALL_SPILLS, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -19,6 +19,12 @@ _SLOWER = 0.02
 _TELLING, _LEAST_CREDIT, _MOST_CREDIT = 0.03, -2.0, 1.0
 # What a change promises without a symptom, so that the search can outlive a wrong rule.
 _UNEXPLAINED = 0.03
+# Of the greatest symptom, for a parameter that no rule knows.
+_UNKNOWN_REACH = 0.3
+# A change's chance is its promise to this power, which fades with each draw that gives nothing new.
+_TRUST, _FADING = 6, 0.98
+# Values that lie more positions away than this are tried less.
+_NEAR = 3
 _SECOND_MOVE, _CROSSOVER = 0.25, 0.1
 _ATTEMPTS = 200
 _LISTED_POINTS = 200_000
@@ -34,9 +40,13 @@ class Proposal:
 
 @dataclass(frozen=True)
 class _Move:
+    """`weight` is its chance by timing alone."""
+
+    parent: Step
     axis: int
     to: int
     weight: float
+    promise: float
     reason: Symptom | None
 
 
@@ -55,7 +65,8 @@ class Search:
         timed = (step for step in self._steps.values() if step.result.timing)
         self.parents = sorted(timed, key=lambda step: -step.result.speedup)[:PARENTS]
         self._credit = self._credits()
-        self._moves = {parent.number: self._moves_of(parent) for parent in self.parents}
+        self._symptoms = {p.number: rules.symptoms(e) if (e := p.result.evidence) else [] for p in self.parents}
+        self._moves = [move for parent in self.parents for move in self._moves_of(parent)]
 
     def _credits(self) -> dict[Axis, float]:
         """What each change has gained so far. A failure counts as a clear loss."""
@@ -70,28 +81,35 @@ class Search:
                     sums[axis, -direction] -= max(own, 0)
         return {change: min(max(total, _LEAST_CREDIT), _MOST_CREDIT) for change, total in sums.items()}
 
-    def _moves_of(self, parent: Step) -> list[_Move]:
-        point, evidence, moves = self._points[parent.number], parent.result.evidence, []
-        found = rules.symptoms(evidence) if evidence else []
+    def _moves_of(self, parent: Step) -> Iterator[_Move]:
+        point, found = self._points[parent.number], self._symptoms[parent.number]
+        fitness = math.exp((1 - self.parents[0].result.speedup / parent.result.speedup) / _SLOWER)
         for axis, at in enumerate(point):
             for to in (to for to in range(len(self._space.values[axis])) if to != at):
                 direction, kind = rules.MORE if to > at else rules.LESS, self._space.kinds[axis]
                 promise, reason = rules.promise(found, (kind, direction))
-                if found and kind == kinds.OTHER:  # no rule speaks for it, or against
-                    promise = found[0].share / 3
-                weight = (promise + _UNEXPLAINED) ** 2 * math.exp(self._credit.get((axis, direction), 0))
-                moves.append(_Move(axis, to, weight / (to - at) ** 2, reason))
-        return moves
+                if found and kind == kinds.OTHER:
+                    promise = found[0].share * _UNKNOWN_REACH
+                weight = fitness * math.exp(self._credit.get((axis, direction), 0)) / max(abs(to - at) - _NEAR, 1) ** 2
+                yield _Move(parent, axis, to, weight, promise, reason)
 
-    def _mutant(self, parent: Step, random: Random) -> Proposal | None:
-        moves = self._moves[parent.number]
-        drawn = random.choices(moves, [move.weight for move in moves], k=1 + (random.random() < _SECOND_MOVE))
-        made = {move.axis: move for move in drawn}
+    def _tolerance(self, move: _Move, brought: list[Axis], trust: float) -> float:
+        """The chance that a move is worth the changes that it brings along to be valid."""
+        found, kinds = self._symptoms[move.parent.number], self._space.kinds
+        against = sum(rules.promise(found, (kinds[axis], -direction))[0] for axis, direction in brought)
+        left = (max(move.promise - against, 0) + _UNEXPLAINED) / (move.promise + _UNEXPLAINED)
+        return math.pow(left, trust)
+
+    def _mutant(self, drawn: list[_Move], trust: float, random: Random) -> Proposal | None:
+        made, parent = {move.axis: move for move in drawn}, drawn[0].parent
         point = tuple(made[axis].to if axis in made else at for axis, at in enumerate(self._points[parent.number]))
         if not (valid := self._space.repaired(point, frozenset(made))):
             return None
+        chosen = random.choice(valid)
+        if random.random() > self._tolerance(drawn[0], _changes(point, chosen), trust):
+            return None
         reasons = dict.fromkeys(_worded(move.reason) for move in made.values() if move.reason)
-        return Proposal(random.choice(valid), parent.number, "; ".join(reasons) or "a random change")
+        return Proposal(chosen, parent.number, "; ".join(reasons) or "a random change")
 
     def _child(self, parent: Step, random: Random) -> Proposal | None:
         mate = random.choice(self.parents)
@@ -99,15 +117,24 @@ class Search:
         valid = self._space.repaired(tuple(map(random.choice, genes)))
         return Proposal(random.choice(valid), parent.number, f"crossed with step {mate.number}") if valid else None
 
+    def _bred(self, trust: float, random: Random) -> Proposal | None:
+        def drawn(moves: list[_Move]) -> _Move:
+            return random.choices(moves, [move.weight * (move.promise + _UNEXPLAINED) ** trust for move in moves])[0]
+
+        first = drawn(self._moves)
+        if random.random() < _CROSSOVER:
+            return self._child(first.parent, random)
+        if random.random() < _SECOND_MOVE:
+            return self._mutant(
+                [first, drawn([move for move in self._moves if move.parent is first.parent])], trust, random
+            )
+        return self._mutant([first], trust, random)
+
     def propose(self, random: Random, pending: Collection[Point] = ()) -> Proposal | None:
-        """A valid point that is new, or None if there is none left."""
+        """A valid point that is new, or None if there is none left. As the rules' advice runs out, it counts less."""
         taken = {*self._points.values(), *pending}
-        parents = [parent for parent in self.parents if self._moves[parent.number]]
-        weights = [math.exp((1 - parents[0].result.speedup / each.result.speedup) / _SLOWER) for each in parents]
-        for _ in range(_ATTEMPTS if parents else 0):
-            (parent,) = random.choices(parents, weights)
-            breed = self._child if random.random() < _CROSSOVER else self._mutant
-            if (proposal := breed(parent, random)) and proposal.point not in taken:
+        for attempt in range(_ATTEMPTS if self._moves else 0):
+            if (proposal := self._bred(_TRUST * _FADING**attempt, random)) and proposal.point not in taken:
                 return proposal
         return self._any(random, taken)
 
