@@ -88,7 +88,7 @@ def untagged(observations: Sequence[Observation], measurements: Sequence[Measure
                 for key, value in context.items()
                 if value is not None
             ):
-                why = "Set it with argus.tag, and collect with this scope."
+                why = "Set it with argus.tag, or ARGUS_TAG in a build with -DARGUS_TAGS, and collect with this scope."
                 if group not in ("time", "trace"):
                     why = "It is measured on the production binary, so only the host's tags divide it."
                 yield Finding("no_tag", "missing", f'nothing of {group} has "{name}" in this selection. {why}')

@@ -18,6 +18,7 @@ from argus.model.regions import Owner
 from argus.model.request import Request
 from argus.model.runs import StoredRun, Visit
 from argus.model.scopes import Scope
+from argus.model.sources import Source
 from argus.probes.windows import Windows
 from argus.target import protocol as p
 
@@ -36,6 +37,7 @@ class Work:
     `no_replay` says why its launches can't be run twice, and `communicates` whether they may wait for another GPU.
     `no_totals` says that probes turned out unable to keep totals in it. `memo` keeps what is slow to work out.
     `irs` has the text of each IR that it went through, and `assembler` is the ptxas that made it, with its flags.
+    `sources` are those of its instructions.
     """
 
     subject: str
@@ -52,6 +54,7 @@ class Work:
     memo: dict[object, Any] = field(default_factory=dict, compare=False)
     irs: Mapping[str, str] = field(default_factory=dict)
     assembler: tuple[str, ...] = ()
+    sources: Sequence[Source] = ()
 
     @property
     def groups(self) -> set[str]:

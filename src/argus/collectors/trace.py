@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from argus.binary.cuda.tags import names_in
 from argus.capture.store import Capture
 from argus.collectors import ladder
 from argus.collectors.base import PATCHING, Progress, Unavailable, Work, ask
@@ -13,6 +14,7 @@ from argus.probes import recipes
 from argus.probes.addresses import Declined
 from argus.probes.ptx.regions import statement_regions
 from argus.probes.recipes import Recipe
+from argus.probes.trace.tags import add_tags
 from argus.target import protocol as p
 from argus.toolchain import placeholders
 
@@ -69,7 +71,10 @@ class Trace(TraceCollector):
     def _recipe(self, work: Work, timed: tuple[str, ...], tags: bool, site: p.Site) -> Recipe:
         if tags and placeholders.by_line((code := ask(site, p.Describe(tags=True), p.Code)).ptx or ""):
             return _in_ptx(work, timed, code)
-        return recipes.spliced(work.kernel, ladder.trace_windows(work, timed).plan(), ladder.trace_room(work))
+        plan = ladder.trace_windows(work, timed).plan()
+        if tags:
+            plan = add_tags(work.kernel, plan, names_in(work.sources))
+        return recipes.spliced(work.kernel, plan, ladder.trace_room(work))
 
 
 def _tasks(timed: tuple[str, ...]) -> tuple[Task, ...]:

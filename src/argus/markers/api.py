@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from argus.model.errors import InputError
-from argus.model.names import region_name
+from argus.model.names import region_name, tag_name
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -173,18 +173,7 @@ def end(name: str, _semantic: object = None) -> None:
 
 
 def _tag_name(name: object) -> str:
-    text = getattr(name, "value", name)
-    if not isinstance(text, str):
-        raise InputError(f'a tag needs a name, as in argus.tag("layer", i), and got {type(text).__name__}.')
-    try:
-        # A scope is written `tag.layer=3,warp`.
-        if not {",", "="} & set(region_name(text)):
-            return text
-    except InputError:
-        pass
-    raise InputError(
-        f"{text!r} can't name a tag: use a name that isn't empty, has no '/', ',' or '=', and no leading '('."
-    )
+    return tag_name(getattr(name, "value", name))
 
 
 def _not_an_integer(name: str, found: str) -> InputError:

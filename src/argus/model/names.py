@@ -1,4 +1,4 @@
-"""What may name a region. Every marker checks it, so this imports next to nothing."""
+"""What may name a region or a tag. Every marker checks it, so this imports next to nothing."""
 
 from __future__ import annotations
 
@@ -10,4 +10,15 @@ def region_name(name: object) -> str:
         raise InputError(f'a region needs a name, as in argus.region("softmax"), and got {type(name).__name__}.')
     if not name or "/" in name or name.startswith("("):
         raise InputError(f"{name!r} can't name a region: use a name that isn't empty, has no '/' and no leading '('.")
+    return name
+
+
+def tag_name(name: object) -> str:
+    """A scope is written `tag.layer=3,warp`."""
+    if not isinstance(name, str):
+        raise InputError(f'a tag needs a name, as in argus.tag("layer", i), and got {type(name).__name__}.')
+    if not name or name.startswith("(") or set(name) & set("/,="):
+        raise InputError(
+            f"{name!r} can't name a tag: use a name that isn't empty, has no '/', ',' or '=', and no leading '('."
+        )
     return name

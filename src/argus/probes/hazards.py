@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from argus.binary.cuda.tags import stored_by
 from argus.binary.flow import reachable
 from argus.binary.idle import RESERVED_REGISTERS, idle_before, taken_by
 from argus.binary.kernel import MAX_REGISTERS, Kernel
@@ -154,10 +155,23 @@ def _registers(
     yield from _inputs(patched, effects, set(inserted), free)
 
 
+def _copies_a_tag(patched: Kernel, inserted: set[int], index: int) -> bool:
+    """The one read of a kernel's register: that which the tag's store is about to read, after the store's waits."""
+    copy, before = patched.instructions[index], patched.instructions[index - 1]
+    store = next((each for each in patched.instructions[index:] if each.index not in inserted), None)
+    if copy.opcode != "MOV" or not store or not (stored := stored_by(store)) or index in patched.flow.landings:
+        return False
+    is_ready = before.stall_cycles >= encoding.RESULT_LATENCY_CYCLES and before.mnemonic == "NOP"
+    return (
+        is_ready and store.waits_scoreboards <= before.waits_scoreboards and copy.operands.endswith(f", R{stored[1]}")
+    )
+
+
 def _inputs(patched: Kernel, effects: list[_Effect], inserted: set[int], free: set[_Register]) -> Iterator[str]:
     """On every path, a probe reads only what a probe wrote last. Anything else makes a wild address or record."""
     code = patched.instructions
     readers = [index for index in sorted(inserted) if code[index].mnemonic != "BRA"]
+    readers = [index for index in readers if not _copies_a_tag(patched, inserted, index)]
     read = frozenset().union(*(effects[index].reads for index in readers))
     predicates = {register for register in read if register[0] == "P"}
     unset: dict[int, frozenset[_Register]] = {0: read}

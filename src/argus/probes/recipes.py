@@ -87,7 +87,9 @@ def spliced(kernel: Kernel, plan: Plan, room: Room) -> Recipe:
 
     site_bits, rows = len(plan.sites).bit_length(), slack(kernel, plan, EMPTY_WINDOWS)
     lead = rows if room.cursor.predicate is None else 0
-    return Recipe(build, rows, plan.regions, _COLUMNS, site_bits, lead)
+    return Recipe(
+        build, rows, plan.regions, _COLUMNS, None if any(site.tag for site in plan.sites) else site_bits, lead
+    )
 
 
 def in_ptx(

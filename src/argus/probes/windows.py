@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from argus.binary.cuda.tags import stored_by
 from argus.binary.kernel import Kernel
 from argus.binary.sass import WRITE_SCOREBOARD, Instruction
 from argus.model.regions import AMBIGUOUS, UNMARKED, Owner
@@ -94,7 +95,7 @@ def _weights(body: Sequence[Instruction]) -> list[float]:
                 is_load = setter.reaches_global_memory and WRITE_SCOREBOARD.get(setter.word) == scoreboard
                 weight += _GLOBAL_WAIT_CYCLES if is_load else _SHORT_WAIT_CYCLES
                 weight += NEVER * (setter.mnemonic == "SYNCS")  # the branch of an mbarrier wait
-        if instruction.is_wait or instruction.is_tensor:
+        if instruction.is_wait or instruction.is_tensor or stored_by(instruction):
             weight += NEVER
         elif instruction.mnemonic == "CALL" or instruction.reaches_global_memory:
             weight += _GLOBAL_WAIT_CYCLES / 4

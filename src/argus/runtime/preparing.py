@@ -75,7 +75,7 @@ class Prepared:
         }
         code = self.kernel, self.ownership.owners, self.windows
         work = Work(subject, *code, shape, wanted, no_replay, communicates, request, self.ptx is not None)
-        return replace(work, irs=self.irs, assembler=self.assembler)
+        return replace(work, irs=self.irs, assembler=self.assembler, sources=self.ownership.sources)
 
 
 def prepare(

@@ -7,6 +7,7 @@ import codecs
 import functools
 import re
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from argus.markers.balance import Arm, Balance, Marker, Span
@@ -14,9 +15,10 @@ from argus.markers.cuda import tokens
 from argus.markers.cuda.syntax import MARKERS, Definition, Statement, definitions
 from argus.markers.cuda.tokens import Token
 from argus.model.errors import InputError
-from argus.model.names import region_name
+from argus.model.names import region_name, tag_name
 from argus.model.sources import Source
 
+_TAG = "ARGUS_TAG"
 _MARKER = re.compile(rf"\b({'|'.join(MARKERS)})\s*\(")
 
 
@@ -149,6 +151,23 @@ class Outline:
     def macros(self) -> dict[str, Token]:
         named = ((re.match(r"#\s*define\s+(\w+)", token.text), token) for token in self._tokens[1])
         return {name[1]: token for name, token in named if name}
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """The names in its ARGUS_TAGs, also in those of a macro's definition."""
+        if _TAG not in self.source.text:
+            return []
+        bodies = (token.text.partition(name)[2] for name, token in self.macros.items() if _TAG in token.text)
+        found, pending = [], [self._tokens[0], *(tokens.read(body)[0] for body in bodies)]
+        for items in pending:
+            pending += [token.items for token in items if token.items]
+            for word, call in pairwise(items):
+                if word.text == _TAG and call.items and (name := _literal(call.items[0])) is not None:
+                    try:
+                        found.append(tag_name(name))
+                    except InputError as error:
+                        raise InputError(f"{self.source.name}: {error}") from None
+        return found
 
     @property
     def hidden_markers(self) -> list[int]:

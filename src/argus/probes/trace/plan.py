@@ -12,10 +12,11 @@ from argus.probes.windows import Windows
 
 @dataclass(frozen=True)
 class Stop:
-    """A probe, and the wait that is forced straight after it, if any."""
+    """A probe, and the wait that is forced straight after it, if any. A tag's records a register, and no time."""
 
     site: int
     forced_wait: int | None = None
+    tag_register: int | None = None
 
 
 @dataclass

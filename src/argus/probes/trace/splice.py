@@ -33,6 +33,8 @@ def splice_trace(
         kernel, plan, empty_windows
     ):
         raise Declined("it has more probes than its records can name or hold")
+    if layout.narrow_site_bits is not None and any(site.tag for site in plan.sites):
+        raise Declined("a tag's value needs a wide record")
     if layout.lead != (layout.slack if room.cursor.predicate is None else 0):
         raise Declined("its buffer's rows aren't laid out for its cursor")
     weaver = TraceWeaver(kernel, plan, room, layout)

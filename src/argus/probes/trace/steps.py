@@ -71,6 +71,16 @@ def record(cursor: Cursor, layout: Layout, pair: int, site: int, place: int) -> 
     ]
 
 
+def tag_record(cursor: Cursor, layout: Layout, pair: int, site: int, place: int, register: int) -> list[Step]:
+    """As `record`, for a wide layout."""
+    name, both = f"R{pair}", mask(pair, 2)
+    return [
+        Step(scheduled(op.copy(pair, register), 1), name, holds=both, writes=both),
+        Step(scheduled(op.constant(pair + 1, site), 1), name, holds=both, writes=both),
+        _store(cursor, layout.header_bytes + place * layout.row_bytes, pair, 2, (name, RESULT_LATENCY_CYCLES)),
+    ]
+
+
 def _add(cursor: Cursor, records: int) -> Step:
     add = op.add_constant(cursor.made, cursor.made, records, uniform=True)
     return Step(scheduled(add, UNIFORM_ISSUE_CYCLES), "made", _COUNTED)

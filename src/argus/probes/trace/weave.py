@@ -11,7 +11,7 @@ from collections import deque
 from argus.binary.idle import aligned, taken_by
 from argus.binary.kernel import Kernel
 from argus.binary.operands import access, mask
-from argus.binary.sass import Instruction
+from argus.binary.sass import WAIT_MASK, Instruction
 from argus.probes import encoding as op
 from argus.probes.addresses import Declined
 from argus.probes.divergence import may_exit_apart
@@ -142,14 +142,20 @@ class TraceWeaver:
         self._issued["cursor"] = self._loom.cycles - 1
 
     def _probe(self, stop: Stop, index: int) -> None:
-        self._record(stop.site, index, *self._places[stop.site])
+        self._record(stop.site, index, *self._places[stop.site], stop.tag_register)
         if stop.forced_wait is not None:
             self._loom.insert(stop.forced_wait)
 
-    def _record(self, site: int, index: int, place: int, records: int) -> None:
+    def _record(self, site: int, index: int, place: int, records: int, tag_register: int | None = None) -> None:
         cursor = self._room.cursor
         self._loom.stop_at_barrier()
-        read, number, store = steps.record(cursor, self._layout, self._pair(index), site, place)
+        where = cursor, self._layout, self._pair(index), site, place
+        if tag_register is None:
+            read, number, store = steps.record(*where)
+        else:
+            read, number, store = steps.tag_record(*where, tag_register)
+            awaited = WAIT_MASK.get(self._kernel.instructions[index].word)
+            self._loom.insert(scheduled(op.nop(), op.RESULT_LATENCY_CYCLES, wait=awaited))
         self._issue(read)
         add, compare = steps.count(cursor, records, self._layout.capacity)
         self._queue += [number, store] if place else [add, number, *compare, store]
