@@ -41,3 +41,11 @@ def test_attention_spends_a_third_between_its_products():
 def test_a_gemm_at_the_tensor_cores_limit_is_not_said_to_wait_for_loads():
     found = {each.cause: each.share for each in symptoms(CAPTURES / "gemm")}
     assert found[rules.LOADS_OR_PRODUCTS] > 0.7 and "load_latency" not in found
+
+
+def test_a_trace_shows_the_unused_sms_where_there_are_no_totals():
+    capture = Capture.open(CAPTURES / "gluon_gemm")
+    from_totals, runs = evidence.of_capture(capture).unused, capture.manifest.runs
+    for name in [name for name, run in runs.items() if run.collector == "probes"]:
+        del runs[name]
+    assert from_totals > 0.02 and evidence.of_capture(capture).unused == pytest.approx(from_totals, abs=0.01)

@@ -169,7 +169,7 @@ class SubjectJoin:
         return self._summed(self.counted, self.counted.visits) if self.counted else {}
 
     def cta_lives(self) -> Iterator[tuple[Values, Values]]:
-        """For each launch of a run with totals: the SM of each CTA, and the cycles of its longest warp."""
+        """For each launch of a run with totals, or else a whole trace: the SM of each CTA, and the cycles of its longest warp."""
         run = next((run for run, _ in self._believed if run.id not in self._slices), None)
         for visit in run.visits if run else ():
             assert run
@@ -178,6 +178,8 @@ class SubjectJoin:
             lives = np.zeros(len(first), np.int64)
             np.maximum.at(lives, cta, self._cycles(run, [visit]).sum(axis=1))
             yield table["sm"][first], lives
+        if not run and (traced := next((t for t in self.traced.values() if t.run.collector == "trace"), None)):
+            yield from traced.cta_lives()
 
     def is_wanted_by(self, observation: Observation) -> bool:
         paths = map(self.subject.path, self.regions)

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from argus.analysis import completion, occurrences
-from argus.analysis.counts import Row
-from argus.analysis.slices import Stack, StoredSlices, by_scope
+from argus.analysis.counts import Row, Values
+from argus.analysis.slices import Stack, StoredSlices, by_scope, changes
 from argus.analysis.timing import Evidence, Timing
 from argus.analysis.waiting import Waiting
 from argus.model.launches import Shape
@@ -46,6 +46,14 @@ class TracedRun:
 
     def can_have(self, scope: Scope) -> bool:
         return self.slices.is_in_order or all(dimension.name != OCCURRENCE for dimension in scope)
+
+    def cta_lives(self) -> Iterator[tuple[Values, Values]]:
+        for stack in (self.slices.stack([visit]) for visit in self.run.visits):
+            if stack.holds_all((), self._shape.ctas, grouped=False):
+                warps = np.flatnonzero(changes(stack.warp_numbers))
+                ctas = np.flatnonzero(changes(stack.columns["cta"][warps]))
+                lives = np.maximum.reduceat(np.add.reduceat(stack.columns["cycles"], warps), ctas)
+                yield stack.columns["sm"][warps[ctas]].astype(np.int64), lives
 
     def _true(self, found: Groups, stack: Stack, scope: Scope, grouped: bool) -> Groups:
         """Without the signals that these slices can't give for this scope."""
