@@ -1,4 +1,4 @@
-"""What is fixed before any tuning: the 44 configurations, the autotune lists, the budget and the seeds."""
+"""What was fixed before any measurement: the 44 configurations, the autotune lists, the budget and the seeds."""
 
 import itertools
 from types import ModuleType
