@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 
+from argus.binary.cuda.tags import stored_by
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernels_of
 
@@ -50,8 +51,18 @@ class Emulator:
                 at = instruction.references[0] if taken[at] % self.trips else at
             elif instruction.mnemonic == "BRA" and not instruction.is_conditional:
                 at = instruction.references[0]
+            elif self.is_probe[at - 1] and (stored := self._tag_after(at - 1)):
+                self._set(instruction.operands.partition(",")[0], stored[0])
             elif self.is_probe[at - 1] and instruction.mnemonic != "BRA" and self._passes(instruction.guard):
                 self._execute(instruction, special, clock)
+
+    def _tag_after(self, at):
+        """For the copy of a tag's register. The kernel doesn't run, so a tag's value is its offset."""
+        stored = (
+            stored_by(self.kernel.instructions[self.is_probe.index(False, at)]) if False in self.is_probe[at:] else None
+        )
+        copy = self.kernel.instructions[at]
+        return stored if stored and copy.opcode == "MOV" and copy.operands.endswith(f", R{stored[1]}") else None
 
     def _passes(self, guard):
         return not guard or self.values[guard[1:]]

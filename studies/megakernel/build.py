@@ -10,12 +10,13 @@ from pathlib import Path
 
 import argus
 
-from .shapes import Refused, Shape
+from .shapes import MOST_WIDTH, Refused, Shape
 from .versions import Version
 
 SOURCES = Path(__file__).with_name("kernel")
 MARKERS = Path(argus.__file__).with_name("markers") / "include"
 _SHARED_BYTES = 227 << 10
+_SLOT_BYTES = 4 * MOST_WIDTH
 # About two seconds.
 _PATIENCE_CYCLES = 4 * 10**9
 
@@ -26,8 +27,8 @@ def constants(shape: Shape, version: Version, sms: int) -> dict[str, object]:
     ctas = min(sms * version.ctas_per_sm, min(*heights, shape.vocabulary) // 2)
     warps, most_pairs = version.threads // 32, math.ceil(max(*heights, shape.vocabulary) / 2 / ctas)
     scratch_bytes = max(8 * most_pairs * warps, 4 * warps * (shape.head_dim + 2), 8 * version.threads) + 512
-    slots = min((_SHARED_BYTES - scratch_bytes) // version.slot_bytes, 16)
-    if shape.heads > ctas or max(heights) > 2 * ctas * version.threads or slots < version.in_flight:
+    slots = (_SHARED_BYTES - scratch_bytes) // _SLOT_BYTES
+    if shape.heads > ctas or max(heights) > 2 * ctas * version.threads or slots < 2:
         raise Refused(f"the kernel can't spread this model over {ctas} CTAs of {version.threads} threads.")
     return {
         **{name.upper(): value for name, value in vars(shape).items()},
@@ -35,7 +36,9 @@ def constants(shape: Shape, version: Version, sms: int) -> dict[str, object]:
         "SCORE_SCALE": f"{math.log2(math.e) / math.sqrt(shape.head_dim):.9e}f",
         **{name.upper(): int(value) for name, value in vars(version).items() if name != "prefetch"},
         "SPLITS": min(version.splits, ctas // shape.heads),
+        "IN_FLIGHT": min(version.in_flight, slots),
         "SLOTS": slots * version.prefetch,
+        "SLOT_BYTES": _SLOT_BYTES,
         "CTAS": ctas,
         "PATIENCE_CYCLES": _PATIENCE_CYCLES,
     }

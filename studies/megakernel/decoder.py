@@ -68,15 +68,18 @@ class Decoder:
             raise RuntimeError(f"the launch failed: {error.decode()}. A wait that lasts two seconds ends it so.")
         self._stamp = (self._stamp + self.weights.shape.layers) % _STAMPS
 
-    def forced(self, tokens: torch.Tensor) -> torch.Tensor:
-        """The logits after each of these tokens, from an empty cache."""
+    def start(self, tokens: torch.Tensor) -> None:
         shape = self.weights.shape
         if not 0 < len(tokens) <= shape.context:
             raise Refused(f"the text has {len(tokens)} tokens, and must have 1 to {shape.context}.")
         if not 0 <= tokens.min() <= tokens.max() < shape.vocabulary:
             raise Refused(f"the text has a token outside the model's vocabulary of {shape.vocabulary}.")
         self.tokens[: len(tokens)] = tokens
-        logits = self.logits.new_empty(len(tokens), shape.vocabulary)
+
+    def forced(self, tokens: torch.Tensor) -> torch.Tensor:
+        """The logits after each of these tokens, from an empty cache."""
+        self.start(tokens)
+        logits = self.logits.new_empty(len(tokens), len(self.logits))
         for position, row in enumerate(logits):
             self.step(position)
             row.copy_(self.logits)

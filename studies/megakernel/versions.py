@@ -5,21 +5,25 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Version:
-    """The first three change the kernel's structure. `splits` is the most parts of one head's attention."""
-
-    prefetch: bool = False
-    splits: int = 1
-    stamps: bool = False
+    # The plain kernel's parameters.
     threads: int = 256
     ctas_per_sm: int = 1
     pairs_at_once: int = 4
-    slot_bytes: int = 24 << 10
-    in_flight: int = 3
-    scout: bool = False
+    # Changes to its structure.
+    splits: int = 1  # the most parts of one head's attention
+    prefetch: bool = False
+    in_flight: int = 9  # the most slots that are being copied at once
+    stamps: bool = False
 
 
 PLAIN = Version()
-_PREFETCH = replace(PLAIN, prefetch=True)
-_SPLIT = replace(_PREFETCH, splits=4)
-FASTEST = replace(_SPLIT, stamps=True)
-STEPS = {"plain": PLAIN, "prefetch": _PREFETCH, "split": _SPLIT, "stamps": FASTEST}
+_CHANGES = {
+    "split": {"splits": 4},
+    "prefetch": {"prefetch": True},
+    "throttle": {"in_flight": 2},
+    "stamps": {"stamps": True},
+}
+STEPS = {"plain": PLAIN}
+for _name, _change in _CHANGES.items():
+    STEPS[_name] = replace([*STEPS.values()][-1], **_change)
+FASTEST = STEPS["stamps"]

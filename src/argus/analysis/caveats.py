@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from argus.analysis.subject import SubjectJoin
 from argus.analysis.timing import AGREEMENT
+from argus.analysis.traced import TracedRun
 from argus.model.findings import Finding, Severity
 from argus.model.launches import Shape
 from argus.model.request import Request
@@ -26,6 +27,7 @@ def caveats(join: SubjectJoin, request: Request) -> Iterator[Finding]:
         found = list(_of_run(run, request.max_overhead))
         if run.id in join.traced:
             found += _of_trace(run, join.traced[run.id].variant, join.subject.shape)
+            found += _of_tasks(join.traced[run.id])
         for kind, severity, message in found:
             is_aside = run.collector in request.optional_groups and kind != "outputs_differ"
             yield finding(kind, "note" if is_aside else severity, message, run.id)
@@ -161,3 +163,15 @@ def _of_trace(run: Run, variant: Variant, shape: Shape | None) -> Iterator[tuple
     for region, copies in unrolled.items() if run.collector == "trace" else ():
         message = f'an occurrence of "{region}" may be {copies} iterations: the compiler unrolled and interleaved them.'
         yield "unrolled", "note", message
+
+
+def _of_tasks(traced: TracedRun) -> Iterator[tuple[str, Severity, str]]:
+    if traced.tasks_problem:
+        yield "no_tasks", "missing", f"run {traced.run.id} shows no tasks, because {traced.tasks_problem}."
+    paths = [tasks.path for tasks in traced.tasks.values()]
+    if unsignalled := sum(path.unsignalled_waits for path in paths):
+        message = f"no task signals the event of {unsignalled:,} of the waits on the critical path"
+        yield "unsignalled_waits", "warning", f"{message}, so they count whole. Check the tags `awaits` and `signals`."
+    if loose := sum(path.loose_waits for path in paths):
+        message = f"{loose:,} of the waits on the critical path ended before all tasks that signal their event had"
+        yield "loose_waits", "note", f"{message}. The path takes the last that ended in time; bounds allow for others."

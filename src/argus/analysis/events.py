@@ -39,6 +39,7 @@ class LaunchTrace:
     sites: Sequence[Site]
     columns: Columns
     selected: Column
+    critical_ns: Column | None = None
 
 
 def named(numbers: np.ndarray, names: Sequence[str]) -> pa.Array:
@@ -63,7 +64,9 @@ def launch_traces(join: SubjectJoin, observations: Sequence[Observation]) -> Ite
                 for _, rows in by_scope(columns, join.build, scope, grouped=False):
                     keep[rows] |= is_wanted[columns["site"][rows]]
             if keep.any():
-                yield LaunchTrace(subject, join.build, launch, run, visit.tracing, sites, columns, keep)
+                tasks = traced.tasks_of(visit) if any("tasks" in o.groups for o in observations) else None
+                path = tasks.path.ns if tasks else None
+                yield LaunchTrace(subject, join.build, launch, run, visit.tracing, sites, columns, keep, path)
 
 
 def events(trace: LaunchTrace) -> pa.Table:
@@ -80,4 +83,6 @@ def events(trace: LaunchTrace) -> pa.Table:
         **{name: pa.array(each, mask=each == NO_TAG) for name, each in kept.items() if name.startswith(TAG)},
         **{name: np.full(len(kept["site"]), value) for name, value in trace.launch.coordinates.items()},
     }
+    if trace.critical_ns is not None:
+        table["critical_ns"] = trace.critical_ns[trace.selected]
     return pa.table(table).select([*SCHEMA.names, *sorted(table.keys() - SCHEMA.names)])

@@ -159,7 +159,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     grouped,
                     launches,
                     joined.waves,
-                    partial(launch_traces, joined, [o for o in observations if o.groups & {"time", "trace"}]),
+                    partial(launch_traces, joined, [o for o in observations if o.groups & {"time", "trace", "tasks"}]),
                     Listings(capture, joined.build, joined.listing, subject.host),
                 )
             )

@@ -169,7 +169,7 @@ class SubjectJoin:
         return self._summed(self.counted, self.counted.visits) if self.counted else {}
 
     def cta_lives(self) -> Iterator[tuple[Values, Values]]:
-        """For each launch of a run with totals, or else a whole trace: the SM of each CTA, and the cycles of its longest warp."""
+        """By launch, from totals or else a whole trace: the SM of each CTA, and the cycles of its longest warp."""
         run = next((run for run, _ in self._believed if run.id not in self._slices), None)
         for visit in run.visits if run else ():
             assert run
@@ -283,7 +283,7 @@ class SubjectJoin:
                 regions = [region for region in regions if self._timed_by(region, traced=needs_trace) == run.id]
             case ("trace", "trace") | ("completion", "completion"):
                 regions = [region for region in regions if region in run.tasks]
-            case "waits", "waits":
+            case ("waits", "waits") | ("trace", "tasks"):
                 pass
             case _:
                 return

@@ -10,11 +10,15 @@ import numpy as np
 from argus.analysis import completion, occurrences
 from argus.analysis.counts import Row, Values
 from argus.analysis.slices import Stack, StoredSlices, by_scope, changes
+from argus.analysis.tasks import rows as task_rows
+from argus.analysis.tasks.graph import TASK, NoTasks
+from argus.analysis.tasks.launch import LaunchTasks
 from argus.analysis.timing import Evidence, Timing
 from argus.analysis.waiting import Waiting
 from argus.model.launches import Shape
 from argus.model.runs import Build, Visit
 from argus.model.scopes import OCCURRENCE, Context, Scope, needs_trace
+from argus.probes.splice import REST
 
 Groups = Iterator[tuple[Context, Iterable[Row]]]
 # What a sample of the CTAs can't give, and what needs all of a warp's life as one whole.
@@ -35,6 +39,8 @@ class TracedRun:
         self.slices, self.run, self.variant = slices, slices.run, slices.variant
         self.withheld: dict[str, str] = {}
         self._build, self._shape, self._evidence, self._slowdown = build, shape, evidence, slowdown
+        self.tasks_problem = ""
+        self.tasks: dict[int, LaunchTasks] = {}
 
     @cached_property
     def timing(self) -> Timing:
@@ -54,6 +60,23 @@ class TracedRun:
                 ctas = np.flatnonzero(changes(stack.columns["cta"][warps]))
                 lives = np.maximum.reduceat(np.add.reduceat(stack.columns["cycles"], warps), ctas)
                 yield stack.columns["sm"][warps[ctas]].astype(np.int64), lives
+
+    def tasks_of(self, visit: Visit) -> LaunchTasks | None:
+        """Where there are none, `tasks_problem` says why."""
+        if visit.launch not in self.tasks and visit.tracing:
+            stack = self.slices.stack([visit])
+            try:
+                if not self.slices.is_in_order or all(site.tag != TASK for site in stack.sites):
+                    raise NoTasks(f'it recorded no tag "{TASK}". In C++, compile with -DARGUS_TAGS')
+                if REST in self.variant.columns:
+                    raise NoTasks("it traced only some regions")
+                if not stack.holds_all((), self._shape.ctas, grouped=False):
+                    raise NoTasks("it hasn't all the records of all CTAs. Select no CTAs, or raise --max-buffer")
+                apart_ns = visit.tracing.sms_apart_ns
+                self.tasks[visit.launch] = LaunchTasks(stack.columns, stack.sites, self.run.sms or 0, apart_ns)
+            except NoTasks as problem:
+                self.tasks_problem = str(problem)
+        return self.tasks.get(visit.launch)
 
     def _true(self, found: Groups, stack: Stack, scope: Scope, grouped: bool) -> Groups:
         """Without the signals that these slices can't give for this scope."""
@@ -77,6 +100,10 @@ class TracedRun:
         waits: TracedRun | None,
     ) -> Groups:
         """`waits` is the run that `completion` is compared with."""
+        if group == "tasks":
+            launches = [tasks for visit in visits if (tasks := self.tasks_of(visit))]
+            found: Groups = task_rows.rows(launches, self._build, scope, grouped, regions, self._slowdown or 1)
+            return found if len(launches) == len(visits) else iter(())
         stack = self.slices.stack(visits)
         if group == "completion":
             found = self._completion(stack, scope, grouped, waits)

@@ -40,7 +40,7 @@ def _check_isolated(arguments: argparse.Namespace, request: Request, command: tu
 
 def execute(arguments: argparse.Namespace) -> int:
     request = options.request_from(arguments)
-    if arguments.format == "trace" and "trace" not in request.groups:
+    if arguments.format == "trace" and request.groups.isdisjoint(("trace", "tasks")):
         raise InputError("--format trace needs --signals trace.")
     if arguments.stray and arguments.command:
         raise InputError(

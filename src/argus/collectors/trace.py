@@ -20,7 +20,7 @@ from argus.toolchain import placeholders
 
 
 class Trace(TraceCollector):
-    spec = CollectorSpec("trace", ("time", "trace"), REPLAYING, run_cost_s=3.0)
+    spec = CollectorSpec("trace", ("time", "trace", "tasks"), REPLAYING, run_cost_s=3.0)
 
     def __init__(self, capture: Capture, start: int, progress: Progress) -> None:
         super().__init__(capture, start, progress)
@@ -28,12 +28,13 @@ class Trace(TraceCollector):
 
     @classmethod
     def answers(cls, work: Work) -> list[str]:
-        return ["time"] * ladder.time_is_traced(work) + ["trace"] * ("trace" in work.groups)
+        return ["time"] * ladder.time_is_traced(work) + [group for group in ("trace", "tasks") if group in work.groups]
 
     @classmethod
     def _timed(cls, work: Work) -> tuple[str, ...]:
+        """The critical path may lead through any region."""
         groups = cls.answers(work)
-        return tuple(region for region, wanted in work.wanted.items() if wanted.intersection(groups))
+        return tuple(region for region, own in work.wanted.items() if "tasks" in groups or own.intersection(groups))
 
     @classmethod
     def demand(cls, work: Work) -> Demand:
@@ -50,13 +51,14 @@ class Trace(TraceCollector):
         scopes, key = work.scopes(*groups), (work.subject, timed)
 
         def series_of(recipe: Recipe) -> Series:
-            in_order = "trace" in groups or any(map(needs_trace, scopes))
+            in_order = groups != ["time"] or any(map(needs_trace, scopes))
             ctas = selected_ctas(work, scopes)
             self._series[key] = Series(_tasks(timed), recipe, ctas, work.request.max_buffer_bytes, in_order)
             return self._series[key]
 
+        tags = "tasks" in groups or any(map(has_tags, scopes))
         try:
-            series = self._series.get(key) or series_of(self._recipe(work, timed, any(map(has_tags, scopes)), site))
+            series = self._series.get(key) or series_of(self._recipe(work, timed, tags, site))
             self.trace(work, series, reached, site)
         except Declined as error:
             if key in self._series and (self._series[key].run or not self._series[key].recipe.windows):

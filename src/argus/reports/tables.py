@@ -11,7 +11,7 @@ from argus.model import metrics
 from argus.model.regions import AMBIGUOUS
 from argus.model.runs import Build, Measurement
 from argus.model.scopes import ROLE, SHARED_CODE
-from argus.reports import cells, compiler_table, throughput_tables, trace_tables
+from argus.reports import cells, compiler_table, task_tables, throughput_tables, trace_tables
 from argus.reports.runs import runs_table
 from argus.reports.table import Table, without_empty_columns
 
@@ -35,6 +35,7 @@ _COLUMNS: tuple[tuple[str, Callable[[cells.Signals], str]], ...] = (
     ("accesses", cells.accesses),
 )
 _BY_SCOPE = (
+    "tasks.critical",
     "time.mean",
     "trace.mean",
     "wait.share",
@@ -49,6 +50,7 @@ _ORIGINS = dict.fromkeys(("ttir", "ttgir", "ptx"), "IR") | {"pc": "stalls", "sas
 
 def tables(section: Section) -> Iterator[Table]:
     yield _regions(section)
+    yield from task_tables.tables(section, _by_region(section))
     yield from _of_traces(section)
     yield from throughput_tables.tables(section, _by_region(section))
     yield from compiler_table.tables(_by_region(section))

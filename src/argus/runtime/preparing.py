@@ -138,7 +138,7 @@ def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | 
             warp_roles=prepared.roles.warps,
         )
     work = replace(work, subject=ledger.add_subject(capture, prepared.build, host, shape))
-    if not work.groups.isdisjoint(("time", "trace", "waits")):
+    if not work.groups.isdisjoint(("time", "trace", "tasks", "waits")):
         for finding in divergence.findings(work.kernel, work.windows, work.shape):
             capture.note(finding)
     Compiler.record(capture, work)

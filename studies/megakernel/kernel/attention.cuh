@@ -11,9 +11,9 @@ DEVICE uint4 narrowed(const float (&values)[8]) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const unsigned bits = __float_as_uint(values[i]);
-    halves[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    halves[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16 << i % 2 * 16;
   }
-  return {halves[0] | halves[1] << 16, halves[2] | halves[3] << 16, halves[4] | halves[5] << 16, halves[6] | halves[7] << 16};
+  return {halves[0] | halves[1], halves[2] | halves[3], halves[4] | halves[5], halves[6] | halves[7]};
 }
 
 // A softmax in progress. Scores are in base 2.

@@ -68,8 +68,8 @@ struct Worker {
   }
 
   template <int WIDTH>
-  DEVICE void add_to_residual(const Matrix<HIDDEN, WIDTH>& matrix, const Vector<WIDTH>& vector, int event, unsigned* to) {
-    multiply(matrix, vector, turn, patience);
+  DEVICE void add_to_residual(const Matrix<HIDDEN, WIDTH>& matrix, const Vector<WIDTH>& x, int event, unsigned* to) {
+    multiply(matrix, x, turn, patience);
     if (thread() < matrix.own_pairs()) {
       const float2 p = products_of(thread());
       residual = {residual.x + p.x, residual.y + p.y};

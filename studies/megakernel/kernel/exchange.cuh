@@ -25,6 +25,8 @@ DEVICE void finish(const Step& step, int event) {
   if (!STAMPS && thread() == 0) count_release(&step.board->arrived[event]);
 }
 
+DEVICE const uint4* quad_at(const unsigned* words) { return reinterpret_cast<const uint4*>(words); }
+
 DEVICE bool is_stale(uint4 q, unsigned stamp) {
   return ((q.x ^ stamp) | (q.y ^ stamp) | (q.z ^ stamp) | (q.w ^ stamp)) & 255;
 }
@@ -33,24 +35,26 @@ template <int N>
 DEVICE void receive(const Step& step, Patience patience, int event, const unsigned* (&from)[N], uint4 (&quads)[N]) {
   ARGUS_REGION("wait") {
     ARGUS_TAG("awaits", event);
+    const unsigned stamp = stamp_of(step, event);
     if (!STAMPS) {
       const unsigned writers = event % OPERATORS == ATTENTION ? HEADS * SPLITS : CTAS;
-      while (uniform(warp()) == 0 && in_any_lane(load_acquire(&step.board->arrived[event]) < writers)) patience.spend();
+      const unsigned* arrived = &step.board->arrived[event];
+      while (uniform(warp()) == 0 && in_any_lane(load_acquire(arrived) < writers)) patience.spend();
       sync_workers();
     }
-    if (STAMPS && SCOUT && N > 2)
-      while (in_any_lane(is_stale(load_relaxed(reinterpret_cast<const uint4*>(from[N - 1])), stamp_of(step, event)))) patience.spend();
+    // Polling for all of a long vector would crowd out the weights.
+    while (STAMPS && N > 2 && in_any_lane(is_stale(load_relaxed(quad_at(from[N - 1])), stamp))) patience.spend();
 #pragma unroll
-    for (int i = 0; i < N; ++i) quads[i] = load_relaxed(reinterpret_cast<const uint4*>(from[i]));
+    for (int i = 0; i < N; ++i) quads[i] = load_relaxed(quad_at(from[i]));
     while (STAMPS) {
       bool is_waiting = false, stale[N];
 #pragma unroll
-      for (int i = 0; i < N; ++i) is_waiting |= stale[i] = is_stale(quads[i], stamp_of(step, event));
+      for (int i = 0; i < N; ++i) is_waiting |= stale[i] = is_stale(quads[i], stamp);
       if (!in_any_lane(is_waiting)) break;
       patience.spend();
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        if (stale[i]) quads[i] = load_relaxed(reinterpret_cast<const uint4*>(from[i]));
+        if (stale[i]) quads[i] = load_relaxed(quad_at(from[i]));
     }
   }
 }

@@ -58,7 +58,8 @@ struct Step {
 };
 
 constexpr int larger(int a, int b) { return a > b ? a : b; }
-constexpr int MOST_PAIRS = (larger(larger(VOCABULARY, 2 * INNER), larger(QUERIES + 2 * KEYS, HIDDEN)) / 2 - 1) / CTAS + 1;
+constexpr int MOST_ROWS = larger(larger(VOCABULARY, 2 * INNER), larger(QUERIES + 2 * KEYS, HIDDEN));
+constexpr int MOST_PAIRS = (MOST_ROWS / 2 - 1) / CTAS + 1;
 
 struct Shared {
   uint4 slots[larger(SLOTS, 1)][SLOTS ? SLOT_BYTES / 16 : 1];

@@ -63,9 +63,7 @@ DEVICE void multiply(const Matrix<HEIGHT, WIDTH>& matrix, const Vector<WIDTH>& v
   const int pairs = matrix.own_pairs();
 #pragma unroll 1
   for (int first = 0; first < pairs; first += PAIRS) {
-    if (SLOTS) {
-      ARGUS_REGION("weights") wait_for(&shared().filled[turn.slot], turn.parity, patience);
-    }
+    if (SLOTS) wait_for(&shared().filled[turn.slot], turn.parity, patience);
     uint4 rows[2 * PAIRS][OWN];
 #pragma unroll
     for (int row = 0; row < 2 * PAIRS; ++row) {

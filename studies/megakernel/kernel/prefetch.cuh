@@ -38,7 +38,8 @@ struct Prefetcher {
       }
       wait_for(&shared().emptied[next.slot], next.parity ^ 1, patience);  // a new barrier passes this
       const int bytes = min(PIECE_PAIRS<WIDTH>, last - pair) * 4 * WIDTH;
-      if (lane() == 0) copy_in_bulk(shared().slots[next.slot], matrix.rows[2 * pair], bytes, &shared().filled[next.slot]);
+      if (lane() == 0)
+        copy_in_bulk(shared().slots[next.slot], matrix.rows[2 * pair], bytes, &shared().filled[next.slot]);
       next.advance(), ++flying;
     }
   }

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from argus.markers.balance import Arm, Balance, Marker, Span
+from argus.markers.balance import Arm, Balance, Marker, Position, Span
 from argus.markers.cuda import tokens
 from argus.markers.cuda.syntax import MARKERS, Definition, Statement, definitions
 from argus.markers.cuda.tokens import Token
@@ -47,6 +47,19 @@ class Function:
         self.outline, self._definition = outline, definition
         self.path, self.name = definition.path, definition.path[-1]
         self.first_line, self.last_line = definition.first[0], definition.body.last[0]
+
+    def may_call(self, token: Token, callee: Function) -> bool:
+        """By one of its tokens that has the callee's name, which may also be that of a variable or a field."""
+        code = self._definition.tokens
+        at = self._positions[token.first]
+        before, after = ([each.text for each in part] for part in (code[max(at - 2, 0) : at], code[at + 1 : at + 2]))
+        if after in (["("], ["<"]) or before == [*callee.path[-2:-1], "::"]:
+            return True
+        return not callee._definition.needs_object and before[-1:] not in (["."], ["->"])
+
+    @cached_property
+    def _positions(self) -> dict[Position, int]:
+        return {token.first: at for at, token in enumerate(self._definition.tokens)}
 
     @cached_property
     def code(self) -> dict[int, list[Token]]:

@@ -135,13 +135,19 @@ class RegionMap:
         function = self.function(calls)
         return function.code.get(calls[-1].line, []) if function else []
 
+    def _callees(self, calls: Calls) -> list[tuple[str, Function]]:
+        """The user's functions that a line may call, with their files."""
+        caller = self.function(calls)
+        named = ((token, *pair) for token in self._code(calls) for pair in self._by_name.get(token.text, ()))
+        return [(file, callee) for token, file, callee in named if caller and caller.may_call(token, callee)]
+
     def _below(self, place: Calls) -> Iterator[Calls]:
         """A place, and each line of the user's functions that it may lead to, by their names."""
         visited: set[Function] = set()
         pending = [place]
         for calls in pending:
             yield calls
-            for file, callee in (pair for token in self._code(calls) for pair in self._by_name.get(token.text, ())):
+            for file, callee in self._callees(calls):
                 if callee not in visited:
                     visited.add(callee)
                     pending += [(*calls, Frame(file, line)) for line in callee.code]
@@ -169,7 +175,7 @@ class RegionMap:
         written = Frame(calls[depth].file, function.first_line)
         for below in self._below(place):
             if function.name != LAMBDA:
-                is_call = any(token.text == function.name for token in self._code(below))
+                is_call = any(callee.name == function.name for _, callee in self._callees(below))
             else:
                 is_call = (written in below or written not in calls[:depth]) and self._calls_unknown(below)
             if is_call:

@@ -43,12 +43,16 @@ class Statement:
 
 @dataclass(eq=False)
 class Definition:
-    """`path` is its qualified name. `tokens` are its own: not its markers', nor those of the lambdas in it."""
+    """`path` is its qualified name. `tokens` are its own: not its markers', nor those of the lambdas in it.
+
+    One that `needs_object` is surely a member function that isn't static.
+    """
 
     path: tuple[str, ...]
     first: Position
     body: Statement
     tokens: list[Token] = field(default_factory=list)
+    needs_object: bool = False
 
 
 def definitions(code: Sequence[Token]) -> list[Definition]:
@@ -112,6 +116,7 @@ def _lambda_body(items: Sequence[Token], at: int) -> int | None:
 class _Reader:
     def __init__(self) -> None:
         self.found: list[Definition] = []
+        self._classes: set[tuple[str, ...]] = set()
         self._current = Definition((), (0, 0), Statement("block", (0, 0), (0, 0)))
 
     def scope(self, items: Sequence[Token], path: tuple[str, ...]) -> None:
@@ -133,13 +138,17 @@ class _Reader:
         if key is not None and "=" not in words and not (name and words[-1] == "(" and "namespace" not in words):
             title = words[key + 1 : words.index(":", key)] if ":" in words[key:] else words[key + 1 :]
             names = [word for word in title if word.isidentifier() and word != "final"]
-            self.scope(braces.items, (*path, *(names if words[key] == "namespace" else names[-1:])))
+            inner = (*path, *(names if words[key] == "namespace" else names[-1:]))
+            self._classes |= {inner} if words[key] != "namespace" and names else set()
+            self.scope(braces.items, inner)
         elif words[-2:-1] == ["extern"]:
             self.scope(braces.items, path)
         elif not name or (":" in words[words.index("(") :] and head[-1].is_name if "(" in words else True):
             return False
         else:
+            own = len(self.found)
             self._define((*path, *name), whole_head, braces)
+            self.found[own].needs_object = path in self._classes and {"static", "friend"}.isdisjoint(words)
         return True
 
     def _define(self, path: tuple[str, ...], head: Sequence[Token], braces: Token) -> None:
