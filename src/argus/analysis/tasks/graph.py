@@ -99,13 +99,13 @@ class Graph:
 
     def _find_waits(self) -> None:
         """The compiler may put a wait's arithmetic before its tag. That lies in an earlier task, or is brief."""
-        rows = np.flatnonzero(self._is_wait[self.region])
+        rows = np.flatnonzero(np.take(self._is_wait, self.region))
         rows = rows[rows <= self._stint_ends[self.stint[rows]]]
         # A stretch of waiting slices is for the event that its last one names.
         is_first = changes(self.stint[rows], self.tag(AWAITS)[rows], rows - np.arange(len(rows)))
         firsts, lasts = rows[is_first], rows[np.roll(is_first, -1)]
         event = self.tag(AWAITS)[lasts]
-        is_named = np.flatnonzero((event != NO_TAG) & self._is_set_again(firsts))
+        is_named = (event != NO_TAG) & self._is_set_again(firsts)
         firsts, lasts, event = firsts[is_named], lasts[is_named], event[is_named]
         _, wait = np.unique(self.task[lasts] << 32 | event & 0xFFFFFFFF, return_inverse=True)
         own = np.unique(wait << 32 | self.stint[firsts], return_index=True)[1]

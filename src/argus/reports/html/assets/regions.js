@@ -6,6 +6,10 @@ const OVERVIEW = [
   ["duration", "throughput.duration"], ["roofline", "throughput.roofline"], ["SASS", "sass.instructions"],
 ];
 const DETAILED = new Map([
+  ["Tasks, in one launch", [
+    ["tasks", "tasks.count"], ["time", "tasks.time"], ["declared", "tasks.bytes"], ["bandwidth", "tasks.bandwidth"],
+    ["idle SMs", "tasks.idle_sms"], ["waiting", "tasks.wait"], ["critical", "tasks.critical"], ["of the path", "tasks.critical_share"],
+  ]],
   ["Spread and occurrences", [
     ["warp p5", "time.p5"], ["median", "time.median"], ["p95", "time.p95"], ["slowest CTA", "time.imbalance"],
     ["entries", "trace.entries"], ["cycles an entry", "trace.mean"], ["longest", "trace.max"],

@@ -1,0 +1,46 @@
+"""`tasks` from a capture to its reports. The recorded Triton kernel's tag `tile` stands for `task`."""
+
+import csv
+import io
+from dataclasses import replace
+
+import pytest
+from edited import CAPTURES, Edited
+
+import argus
+from argus.capture.manifest import visit_file
+
+
+@pytest.fixture
+def tiles(tmp_path):
+    edited = Edited(tmp_path / "capture", CAPTURES / "tiles")
+    (run,) = (run for run in edited.manifest.runs.values() if run.collector == "trace")
+    sites = tuple(replace(site, tag="task") if site.tag == "tile" else site for site in run.variant.sites)
+    edited.manifest.runs[run.id] = replace(run, variant=replace(run.variant, sites=sites))
+    for name in (visit_file(run.id, visit.launch) for visit in run.visits):
+        table = edited.capture.read_table(name)
+        edited.capture.write_table(name, table.rename_columns({"tag.tile": "tag.task"}))
+    return edited
+
+
+def test_the_path_is_the_same_in_every_report(tiles, cli):
+    report = argus.load(tiles, argus.observe(signals="tasks", scope="launch=0"))
+    whole = {m.signal: m.value for m in report.measurements if m.region == "tiles"}
+    assert whole["tasks.count"] == 2 * 3 and not report.partial
+    assert sum(m.value for m in report.measurements if m.signal == "tasks.critical") == whole["tasks.time"] > 0
+    selection = "report", tiles, "--signals", "tasks", "--scope", "launch=0"
+    slices = list(csv.DictReader(io.StringIO(cli(*selection, "--format", "trace")[1])))
+    assert sum(int(row["critical_ns"]) for row in slices) == whole["tasks.time"]
+    status, out, _ = cli(*selection)
+    assert status == 0 and "Tasks, in one launch" in out and "another 0 times" in out
+
+
+def test_a_trace_without_the_tag_says_what_to_do(cli):
+    status, out, _ = cli("report", CAPTURES / "tiles", "--signals", "tasks")
+    assert status == 3 and 'recorded no tag "task"' in out and "-DARGUS_TAGS" in out
+
+
+def test_a_sample_of_the_ctas_gives_no_tasks(tiles, cli):
+    tiles.visits("trace", lambda _, visit: replace(visit, tracing=replace(visit.tracing, ctas=9)))
+    status, out, _ = cli("report", tiles, "--signals", "tasks")
+    assert status == 3 and "--max-buffer" in out and "Tasks, in one launch" not in out
