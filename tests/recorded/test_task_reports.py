@@ -33,6 +33,8 @@ def test_the_path_is_the_same_in_every_report(tiles, cli):
     assert sum(int(row["critical_ns"]) for row in slices) == whole["tasks.time"]
     status, out, _ = cli(*selection)
     assert status == 0 and "Tasks, in one launch" in out and "another 0 times" in out
+    brief = cli(*selection, "--brief")[1]
+    assert "share of the critical path" in brief and "SMs idle" in brief
 
 
 def test_a_trace_without_the_tag_says_what_to_do(cli):

@@ -14,6 +14,7 @@ from argus.reports.wording import name, total, with_bounds
 
 # The first of these that was measured ranks the regions of a kernel.
 _INSIDE = {
+    "tasks.critical_share": "share of the critical path",
     "time.share": "share of warp cycles",
     "pc.samples": "PC samples",
     "wait.blame": "blame for warp cycles",
@@ -116,6 +117,10 @@ def _inside(section: Section) -> Ranking:
         blame = signals.get("wait.blame")
         if signal == "time.share" and blame and abs(blame.value - signals[signal].value) >= _TELLING_BLAME:
             words.append(f"blame {with_bounds(blame)}")
+        if bandwidth := signals.get("tasks.bandwidth"):
+            words.append(f"~{bandwidth.value / 1e9:.0f} GB/s declared")
+        if idle := signals.get("tasks.idle_sms"):
+            words.append(f"~{idle.value:.0f} SMs idle")
         if (stalls := cells.stalls(signals)).endswith("%"):
             words.append(f"stall {name(stalls.partition(',')[0]).replace(' ', ' ~')}")
         if (spills := signals.get("sass.spills")) and spills.value:
