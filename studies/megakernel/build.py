@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import subprocess
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def build(compiler: Sequence[str], defined: dict[str, object]) -> Path:
     library = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
     if not library.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        unfinished = library.with_suffix(f".{os.getpid()}")
+        unfinished = library.with_suffix(f".{threading.get_native_id()}")
         done = subprocess.run([*command, SOURCES / "decode.cu", "-o", unfinished], capture_output=True, text=True)
         if done.returncode:
             raise Refused(f"{command[0]} failed:\n{done.stderr}")
