@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.results_file import write_result
 
-from . import accuracy, baselines, build, tracing
+from . import accuracy, baselines, tracing
 from .decoder import Decoder, sms_of_the_gpu
 from .seeded import seeded_model
 from .shapes import CACHED
@@ -50,13 +50,8 @@ def times_ms(steps: Mapping[Any, Callable[[], object]], rounds: int = _ROUNDS) -
 
 def filled(weights: Weights, builds: list[tuple[Version, bool]], tokens: torch.Tensor) -> list[Decoder]:
     """Each with the same cache."""
-    sms = sms_of_the_gpu()
-
-    def library(version: Version, tags: bool) -> Path:
-        return build.build(build.nvcc(tags=tags), build.constants(weights.shape, version, sms))
-
     with ThreadPoolExecutor() as threads:
-        first, *others = (Decoder(weights, each) for each in threads.map(library, *zip(*builds, strict=True)))
+        first, *others = threads.map(lambda each: Decoder.on_the_gpu(weights, each[0], tags=each[1]), builds)
     first.forced(tokens)
     for each in others:
         each.start(tokens)

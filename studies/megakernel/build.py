@@ -9,13 +9,12 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-import argus
+from argus.cli.include_dir import FOLDER as MARKERS
 
 from .shapes import MOST_WIDTH, Refused, Shape
 from .versions import Version
 
 SOURCES = Path(__file__).with_name("kernel")
-MARKERS = Path(argus.__file__).with_name("markers") / "include"
 _SHARED_BYTES = 227 << 10
 _SLOT_BYTES = 4 * MOST_WIDTH
 # About two seconds.

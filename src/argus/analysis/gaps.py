@@ -89,7 +89,7 @@ def untagged(observations: Sequence[Observation], measurements: Sequence[Measure
                 if value is not None
             ):
                 why = "Set it with argus.tag, or ARGUS_TAG in a build with -DARGUS_TAGS, and collect with this scope."
-                if group not in ("time", "trace", "tasks"):
+                if group not in signals.TRACED_GROUPS:
                     why = "It is measured on the production binary, so only the host's tags divide it."
                 yield Finding("no_tag", "missing", f'nothing of {group} has "{name}" in this selection. {why}')
 

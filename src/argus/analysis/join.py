@@ -24,6 +24,7 @@ from argus.model.errors import InputError
 from argus.model.findings import Finding
 from argus.model.request import Observation, Request
 from argus.model.runs import Build, Measurement, Run, Subject
+from argus.model.signals import TRACED_GROUPS
 
 _SEVERITIES = ("advice", "missing", "warning", "note")
 
@@ -159,7 +160,7 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
                     grouped,
                     launches,
                     joined.waves,
-                    partial(launch_traces, joined, [o for o in observations if o.groups & {"time", "trace", "tasks"}]),
+                    partial(launch_traces, joined, [o for o in observations if o.groups & set(TRACED_GROUPS)]),
                     Listings(capture, joined.build, joined.listing, subject.host),
                 )
             )

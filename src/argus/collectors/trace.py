@@ -10,6 +10,7 @@ from argus.collectors.reference import REPLAYING
 from argus.collectors.tracing import Series, TraceCollector, selected_ctas
 from argus.model.conflicts import CollectorSpec, Demand, Task
 from argus.model.scopes import has_tags, needs_trace
+from argus.model.signals import TRACED_GROUPS
 from argus.probes import recipes
 from argus.probes.addresses import Declined
 from argus.probes.ptx.regions import statement_regions
@@ -20,7 +21,7 @@ from argus.toolchain import placeholders
 
 
 class Trace(TraceCollector):
-    spec = CollectorSpec("trace", ("time", "trace", "tasks"), REPLAYING, run_cost_s=3.0)
+    spec = CollectorSpec("trace", TRACED_GROUPS, REPLAYING, run_cost_s=3.0)
 
     def __init__(self, capture: Capture, start: int, progress: Progress) -> None:
         super().__init__(capture, start, progress)

@@ -9,6 +9,8 @@ from argus.model.errors import InputError, suggestion
 
 GROUPS = {group.name: group for group in (*compiler.GROUPS, *probes.GROUPS, *hardware.GROUPS, *system.GROUPS)}
 DEFAULT_GROUPS = tuple(name for name, group in GROUPS.items() if group.default != "no")
+# What a trace by region can answer, and so what a kernel's own tags can divide.
+TRACED_GROUPS = ("time", "trace", "tasks")
 _SIGNALS = [(signal, group) for group in GROUPS.values() for signal in group.signals]
 
 

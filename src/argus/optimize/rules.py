@@ -87,9 +87,9 @@ def _activities(window: Window, evidence: Evidence) -> dict[str, float]:
         return {waiting: 1} if loads else {}
     if window.stores:
         return {EPILOGUE: 1}
-    loading = min(loads / max(window.instructions, 1) / _ALL_LOADS, 1)
     if not is_overlapped and window.depth < max(each.depth for each in evidence.windows if each.products):
         return {PROLOGUE: 1}
+    loading = min(loads / max(window.instructions, 1) / _ALL_LOADS, 1)
     return {waiting: loading, PRODUCTS if is_overlapped else BETWEEN_PRODUCTS: 1 - loading}
 
 

@@ -157,14 +157,15 @@ def _registers(
 
 def _copies_a_tag(patched: Kernel, inserted: set[int], index: int) -> bool:
     """The one read of a kernel's register: that which the tag's store is about to read, after the store's waits."""
-    copy, before = patched.instructions[index], patched.instructions[index - 1]
-    store = next((each for each in patched.instructions[index:] if each.index not in inserted), None)
-    if copy.opcode != "MOV" or not store or not (stored := stored_by(store)) or index in patched.flow.landings:
+    code = patched.instructions
+    copy, before = code[index], code[index - 1]
+    is_ready = before.mnemonic == "NOP" and before.stall_cycles >= encoding.RESULT_LATENCY_CYCLES
+    if copy.opcode != "MOV" or not is_ready or index in patched.flow.landings:
         return False
-    is_ready = before.stall_cycles >= encoding.RESULT_LATENCY_CYCLES and before.mnemonic == "NOP"
-    return (
-        is_ready and store.waits_scoreboards <= before.waits_scoreboards and copy.operands.endswith(f", R{stored[1]}")
-    )
+    store = next((code[at] for at in range(index, len(code)) if at not in inserted), None)
+    if not store or not (stored := stored_by(store)):
+        return False
+    return store.waits_scoreboards <= before.waits_scoreboards and copy.operands.endswith(f", R{stored[1]}")
 
 
 def _inputs(patched: Kernel, effects: list[_Effect], inserted: set[int], free: set[_Register]) -> Iterator[str]:

@@ -49,11 +49,12 @@ _ORIGINS = dict.fromkeys(("ttir", "ttgir", "ptx"), "IR") | {"pc": "stalls", "sas
 
 
 def tables(section: Section) -> Iterator[Table]:
+    by_region = _by_region(section)
     yield _regions(section)
-    yield from task_tables.tables(section, _by_region(section))
+    yield from task_tables.tables(section, by_region)
     yield from _of_traces(section)
-    yield from throughput_tables.tables(section, _by_region(section))
-    yield from compiler_table.tables(_by_region(section))
+    yield from throughput_tables.tables(section, by_region)
+    yield from compiler_table.tables(by_region)
     if all(region.path.startswith("loop@") for region in section.build.regions) and (lines := _lines(section)).rows:
         yield lines
     if any(set(m.context) - {"kernel"} for m in section.grouped):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from argus.analysis.join import Section
 from argus.reports.cells import Signals
 from argus.reports.table import Table, without_empty_columns
-from argus.reports.throughput_tables import WHOLE
+from argus.reports.throughput_tables import WHOLE, with_whole
 
 # A column's signal, the factor to its unit, and its digits.
 _COLUMNS = {
@@ -36,10 +36,10 @@ def _row(name: str, signals: Signals) -> list[str]:
 
 
 def tables(section: Section, by_region: Mapping[str, Signals]) -> Iterator[Table]:
-    kernel = {m.signal: m for m in section.overview if m.region == section.subject.path("")}
-    if rows := [row for each in {**by_region, WHOLE: kernel}.items() if any((row := _row(*each))[1:])]:
+    by_row = with_whole(section, by_region)
+    if rows := [row for each in by_row.items() if any((row := _row(*each))[1:])]:
         notes = [_BYTES] * any(m.signal == "tasks.bandwidth" for m in section.overview)
-        if handovers := kernel.get("tasks.handovers"):
+        if handovers := by_row[WHOLE].get("tasks.handovers"):
             notes.append(
                 f"The critical path passes from one SM to another {handovers.value:,.0f} times. "
                 "Its slices have a `critical_ns` in --format trace."

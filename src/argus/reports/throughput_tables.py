@@ -85,9 +85,13 @@ _COLUMNS: dict[str, Callable[[Signals], str]] = {
 }
 
 
-def tables(section: Section, by_region: Mapping[str, Signals]) -> Iterator[Table]:
+def with_whole(section: Section, by_region: Mapping[str, Signals]) -> dict[str, Signals]:
     kernel = {each.signal: each for each in section.overview if each.region == section.subject.path("")}
-    rows = {**by_region, WHOLE: kernel}
+    return {**by_region, WHOLE: kernel}
+
+
+def tables(section: Section, by_region: Mapping[str, Signals]) -> Iterator[Table]:
+    rows = with_whole(section, by_region)
     if any(name.startswith(_PREFIX) for signals in rows.values() for name in signals):
         yield _throughput(section, rows)
     if names := [name for name in dict.fromkeys(each.signal for each in section.overview) if metrics.is_metric(name)]:

@@ -25,6 +25,7 @@ from argus.model.launches import Shape
 from argus.model.regions import AMBIGUOUS, UNMARKED, matches
 from argus.model.request import TIMELINE, Request
 from argus.model.scopes import role_in
+from argus.model.signals import TRACED_GROUPS
 from argus.model.sources import Source
 from argus.planner.plan import Plan, plan
 from argus.probes import divergence, windows
@@ -138,7 +139,7 @@ def add_subject(capture: Capture, prepared: Prepared, host: str, shape: Shape | 
             warp_roles=prepared.roles.warps,
         )
     work = replace(work, subject=ledger.add_subject(capture, prepared.build, host, shape))
-    if not work.groups.isdisjoint(("time", "trace", "tasks", "waits")):
+    if not work.groups.isdisjoint((*TRACED_GROUPS, "waits")):
         for finding in divergence.findings(work.kernel, work.windows, work.shape):
             capture.note(finding)
     Compiler.record(capture, work)

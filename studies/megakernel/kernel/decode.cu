@@ -86,15 +86,21 @@ struct Worker {
     add_to_residual(weights.out, attended, event_of(layer, OUT), step.board->halfway);
   }
 
+  // The norm's weights are on their way during the wait.
+  DEVICE Hidden receive_weighed(const uint4* weights, int event, const unsigned* words) {
+    Hidden hidden;
+    uint4 norm[Hidden::OWN];
+    hidden.load(weights, norm);
+    hidden.receive(step, patience, event, words);
+    hidden.weigh(norm);
+    return hidden;
+  }
+
   DEVICE void gate_up(const Layer& weights, int layer) {
     const int event = event_of(layer, GATE_UP);
     begin_task(event);
     ARGUS_TAG("bytes", weights.gate_up.own_bytes());
-    Hidden hidden;
-    uint4 norm[Hidden::OWN];
-    hidden.load(weights.mlp_norm, norm);
-    hidden.receive(step, patience, event_of(layer, OUT), step.board->halfway);
-    hidden.weigh(norm);
+    const Hidden hidden = receive_weighed(weights.mlp_norm, event_of(layer, OUT), step.board->halfway);
     multiply(weights.gate_up, hidden, turn, patience);
     if (thread() < weights.gate_up.own_pairs()) {
       const float2 p = products_of(thread(), norm_factor());
@@ -138,11 +144,7 @@ struct Worker {
   DEVICE void head(const Weights& weights) {
     begin_task(LAYERS * OPERATORS);
     ARGUS_TAG("bytes", weights.head.own_bytes());
-    Hidden hidden;
-    uint4 norm[Hidden::OWN];
-    hidden.load(weights.norm, norm);
-    hidden.receive(step, patience, event_of(LAYERS - 1, DOWN), step.board->hidden);
-    hidden.weigh(norm);
+    const Hidden hidden = receive_weighed(weights.norm, event_of(LAYERS - 1, DOWN), step.board->hidden);
     multiply(weights.head, hidden, turn, patience);
     unsigned long long best = 0;
     for (int pair = thread(); pair < weights.head.own_pairs(); pair += THREADS) {

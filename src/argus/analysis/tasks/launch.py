@@ -30,7 +30,7 @@ class LaunchTasks:
         self.graph = graph = Graph(columns, sites)
         self.path, self._apart_ns = CriticalPath(graph), apart_ns
         self.sms = sms or len(np.unique(columns["sm"]))
-        self._ready_ns = graph.start[graph.first].copy()
+        self._ready_ns = graph.start[graph.first]
         first_waits = np.unique(graph.waits.task, return_index=True)[1]
         self._ready_ns[graph.waits.task[first_waits]] = graph.end[graph.waits.last[first_waits]]
 
