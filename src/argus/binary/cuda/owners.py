@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from argus.binary.cuda.places import Origin, Places, calls_of
-from argus.binary.cuda.sources import locate
+from argus.binary.cuda.sources import Compiled, locate
 from argus.binary.kernel import Kernel
 from argus.binary.ptx import Ptx
 from argus.binary.sass import INSTRUCTION_BYTES
@@ -37,10 +37,7 @@ def resolve(
         )
         whole = [Owner((UNMARKED,), "none")] * len(kernel.instructions)
         return whole, [], [], [Finding("no_line_info", "missing", message)]
-    lines: dict[str, set[int]] = {}
-    for frame in sorted({frame for calls in places.seen for frame in calls}, key=lambda frame: frame.file):
-        lines.setdefault(frame.file, set()).update([frame.line] if frame.line else [])
-    located = locate(kernel, places.entry, lines, marks, loaded, folders)
+    located = locate(kernel, Compiled(places.entry, places.seen, places.doubted), marks, loaded, folders)
     regions = RegionMap(located.files, marks, places.seen)
     origins = places.origins(regions)
     if kernel.cubin.data(".debug_info"):
@@ -65,6 +62,10 @@ def statement_owners(ptx: Ptx, marks: Sequence[Mark], sources: Sequence[Source])
             files[name] = outline_of(same[0])
     chains = [calls if all(frame.line for frame in calls) else () for calls in chains]
     regions = RegionMap(files, marks, filter(None, chains))
+    entries = {name: calls_of(chain)[0] for name, chain in ptx.first_chains.items() if chain}
+    for statement, calls in zip(ptx.statements, chains, strict=True):
+        if calls and statement.function in entries and regions.strays_from(entries[statement.function], calls):
+            chains[statement.index] = ()
     is_placed = all(source in (outline.source for outline in files.values()) for source in sources)
     return [_owner(Origin((calls,) if calls and is_placed else (), "inline chain"), regions) for calls in chains]
 

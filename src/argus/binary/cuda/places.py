@@ -4,6 +4,9 @@ A cubin has two line tables. One gives each instruction's line in the PTX, of wh
 other gives inline chains, but has a row only where the innermost line changes: the second of two interleaved calls of
 a helper seems to be the first. So a chain is believed only where a row starts, and from there for the PTX statements
 that stand under the same `.loc`. What remains lies between its neighbours in the PTX, which is in source order.
+
+The chain of a member's initialiser, or of a file included in the body, strays: it doesn't start in the kernel. It lies
+between its neighbours too. If it calls a helper, ptxas gives its first frames the kernel's file, rightly or not.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ import bisect
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 from argus.binary import ptx as ptx_reader
 from argus.binary.cuda.callers import Callers
@@ -67,14 +70,19 @@ def _stretches(statements: Sequence[Statement], text: str) -> list[int]:
     return stretches
 
 
+def _from_another_file(calls: Calls) -> Calls:
+    return tuple(dropwhile(lambda frame: frame.file == calls[0].file, calls))
+
+
 class Places:
-    """One of `ptx_texts` is used if it is the kernel's own."""
+    """One of `ptx_texts` is used if it is the kernel's own. Without that, some frames' files are `doubted`."""
 
     def __init__(self, kernel: Kernel, ptx_texts: Sequence[str]) -> None:
         self._kernel = kernel
         self._rows = {index: calls_of(chain) for index, chain in new_rows(kernel.cubin, kernel.symbol).items()}
         self.entry = self._rows[min(self._rows)][0] if self._rows else None
         self._known: dict[int, Calls] = {}
+        self.doubted: set[Frame] = set()
         if not any(is_own_ptx(kernel, text) and self._read(own_ptx(kernel, text)) for text in ptx_texts):
             self._learn(_embedded(kernel))
         self._opcodes = {(calls[-1], self._ptx.statements[index].opcode) for index, calls in self._known.items()}
@@ -91,10 +99,25 @@ class Places:
         if any(s and (c := chains[s.index]) and c[-1].line not in (0, calls[-1].line) for s, calls in pairs):
             return False
         self._known = {index: calls for index, calls in chains.items() if calls and all(f.line for f in calls)}
+        for index, calls in self._rows.items():
+            own = self._known.get(statement.index) if (statement := self._statement(index)) else None
+            if own and [frame.line for frame in own] == [frame.line for frame in calls]:
+                self._rows[index] = own
         return True
+
+    def _refile(self) -> None:
+        """Another row of a stray's line may have the right file."""
+        file, rows = self.entry.file if self.entry else "", self._rows
+        callers = {calls[0] for calls in rows.values() if len(calls) > 1 and calls[0].file == file}
+        statements = ((self._statement(index), calls[0]) for index, calls in rows.items())
+        roots = {root for statement, root in statements if statement and statement.function == self._kernel.name}
+        right = {wrong: root for root in roots if (wrong := Frame(file, root.line)) in callers and wrong != root}
+        self._rows = {i: (right[c[0]], *_from_another_file(c)) if c[0] in right else c for i, c in rows.items()}
+        self.doubted = callers - right.keys() - {self.entry}
 
     def _learn(self, text: str) -> None:
         self._ptx = ptx_reader.parse(text)
+        self._refile()
         stretches = _stretches(self._ptx.statements, text)
         learnt: dict[int, set[Calls]] = {}
         for index, calls in self._rows.items():
@@ -106,7 +129,8 @@ class Places:
 
     def origins(self, regions: RegionMap) -> list[Origin]:
         tensor = align(self._kernel.flow, self._ptx, self._kernel.name)
-        callers = Callers(self._ptx, self._known, regions)
+        rooted = {i: c for i, c in self._known.items() if not self._strays(self._ptx.statements[i], c, regions)}
+        callers = Callers(self._ptx, rooted, regions)
         origins, row = [], None
         for instruction in self._kernel.instructions:
             row = self._rows.get(instruction.index, row)
@@ -133,6 +157,9 @@ class Places:
             return Origin((), "frame")
         if instruction.mnemonic == "EXIT" and not instruction.is_conditional:  # returns are merged into one
             return Origin((), "frame")
+        own = row if instruction.index in self._rows or not statement else self._known.get(statement.index)
+        if statement and (calls := own or row) and self._strays(statement, calls, regions):
+            return self._of_stray(statement, calls, anchors, regions, is_own=bool(own))
         if row and instruction.index in self._rows:
             return Origin((row,), "inline chain")
         if statement is None:
@@ -154,6 +181,19 @@ class Places:
             same = (p for p in around if p[-1] == row[-1] and regions.function(p) is regions.function(row))
             return Origin((row, *again, *same), "neighbours")
         return Origin((row, *around, *again), "neighbours")
+
+    def _strays(self, statement: Statement, calls: Calls, regions: RegionMap) -> bool:
+        has_chains = statement.function == self._kernel.name and not self._kernel.cubin.data(".debug_info")
+        return bool(has_chains and self.entry and regions.strays_from(self.entry, calls))
+
+    def _of_stray(
+        self, statement: Statement, calls: Calls, anchors: Sequence[int], regions: RegionMap, *, is_own: bool
+    ) -> Origin:
+        """A chain that isn't the statement's own is that of the row before it."""
+        assert self.entry
+        inner = _from_another_file(calls) if calls[0] in self.doubted else calls
+        around = self._around(statement, anchors, regions) or [(self.entry,)]
+        return Origin((*(place + inner for place in around), *(() if is_own else around)), "neighbours")
 
     def _around(self, statement: Statement, anchors: Sequence[int], regions: RegionMap) -> list[Calls]:
         at = bisect.bisect(anchors, statement.index)

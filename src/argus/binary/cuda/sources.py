@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from argus.binary.kernel import Kernel
 from argus.binary.sources import compiled_stamps
 from argus.markers.cuda.outline import Outline, may_have_markers, normalised, outline_of, read_source
+from argus.markers.cuda.regionmap import Calls
 from argus.model.errors import InputError
 from argus.model.findings import Finding, Severity
 from argus.model.sources import Frame, Mark, Source, is_library_header
@@ -25,26 +26,39 @@ class Located:
     findings: list[Finding] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Compiled:
+    """A kernel's inline chains. Those that start at a `doubted` frame may name its file in place of another."""
+
+    entry: Frame
+    chains: Collection[Calls]
+    doubted: Collection[Frame]
+
+    def lines(self, name: str, outline: Outline, *, has_same_date: bool = False) -> set[int]:
+        """Those that must have code, if this is the text of that file."""
+        chains = self.chains
+        if name == self.entry.file and self.doubted and (kernel := outline.functions_at(self.entry.line)):
+            inside = range(kernel[0].first_line, kernel[0].last_line + 1)
+            strays = {f for f in self.doubted if f.line not in inside or (has_same_date and not outline.fits({f.line}))}
+            chains = [calls for calls in chains if calls[0] not in strays]
+        return {frame.line for calls in chains for frame in calls if frame.file == name and frame.line}
+
+
 class _Unusable(Exception):
     """Its arguments are a finding's kind and message."""
 
 
 def locate(
-    kernel: Kernel,
-    entry: Frame,
-    lines: Mapping[str, set[int]],
-    marks: Sequence[Mark],
-    loaded: Sequence[Source],
-    folders: Sequence[Path],
+    kernel: Kernel, compiled: Compiled, marks: Sequence[Mark], loaded: Sequence[Source], folders: Sequence[Path]
 ) -> Located:
-    """`lines` are the compiled ones, by file. `loaded` are the texts that the program gave NVRTC."""
+    """`loaded` are the texts that the program gave NVRTC."""
     located, stamps = Located(), compiled_stamps(kernel.cubin)
     marked = {mark.path for mark in marks}
 
     def report(kind: str, severity: Severity, name: str, message: str) -> None:
         located.findings.append(Finding(kind, severity, f"{PurePath(name).name}: {message}"))
 
-    for name in lines:
+    for name in sorted({frame.file for calls in compiled.chains for frame in calls}):
         path = next((place for place in _places(name, folders) if os.path.isfile(place)), None)
         # A profiler's report has its own copy under the compiled path, which outranks whatever lies on this disk.
         copy = next((source for source in loaded if source.path == name and any(stamps.get(name, ()))), None)
@@ -56,11 +70,12 @@ def locate(
         try:
             # A text in hand is the one compiled, unless the compiler itself saw this file on disk.
             texts = [copy] if copy else loaded
-            outline = None if path and any(stamp) else _in_hand(name, lines[name], kernel, entry, texts)
-            outline = outline or _on_disk(name, path, lines[name], stamp)
+            outline = None if path and any(stamp) else _in_hand(name, compiled, kernel, texts)
+            outline = outline or _on_disk(name, path, compiled, stamp)
         except _Unusable as error:
             located.lost.add(name)
-            report(error.args[0], "missing" if is_marked or name == entry.file else "warning", name, error.args[1])
+            is_needed = is_marked or name == compiled.entry.file
+            report(error.args[0], "missing" if is_needed else "warning", name, error.args[1])
             continue
         located.files[name] = outline
         if path and stamp[0] and stamp[0] != int(path.stat().st_mtime):
@@ -91,7 +106,7 @@ def _holds_markers(path: Path) -> bool:
         return False
 
 
-def _on_disk(name: str, path: Path | None, lines: set[int], stamp: tuple[int, int]) -> Outline:
+def _on_disk(name: str, path: Path | None, compiled: Compiled, stamp: tuple[int, int]) -> Outline:
     if path is None:
         remedy = "Restore it, or give its folder to `argus inspect --source`."
         raise _Unusable("source_missing", f"{name} was not found, so its markers can't be placed. {remedy}")
@@ -99,22 +114,24 @@ def _on_disk(name: str, path: Path | None, lines: set[int], stamp: tuple[int, in
         outline = outline_of(read_source(Path(os.path.abspath(path))))
     except InputError as error:
         raise _Unusable("source_missing", str(error)) from error
-    if stamp[1] not in (0, path.stat().st_size) or not outline.fits(lines):
+    status = path.stat()
+    lines = compiled.lines(name, outline, has_same_date=stamp[0] == int(status.st_mtime))
+    if stamp[1] not in (0, status.st_size) or not outline.fits(lines):
         message = "the file has changed since it was compiled, so its markers can't be placed."
         raise _Unusable("source_changed", f"{message} Compile again, or restore it.")
     return outline
 
 
-def _in_hand(name: str, lines: set[int], kernel: Kernel, entry: Frame, loaded: Sequence[Source]) -> Outline | None:
+def _in_hand(name: str, compiled: Compiled, kernel: Kernel, loaded: Sequence[Source]) -> Outline | None:
     """A header is known by its name, and a program by the kernel that it defines."""
-    texts = [Source(source.path, normalised(source.text)) for source in loaded]
-    fitting = [outline for outline in map(outline_of, texts) if outline.fits(lines)]
-    function = kernel.label.partition("<")[0]
+    texts = [outline_of(Source(source.path, normalised(source.text))) for source in loaded]
+    entry, function = compiled.entry, kernel.label.partition("<")[0]
     if name == entry.file:
-        found = [outline for outline in fitting if _defines(outline, function, entry.line)]
+        named = [text for text in texts if text.fits({entry.line}) and _defines(text, function, entry.line)]
     else:
-        found = [outline for outline in fitting if outline.source.name == PurePath(name).name]
-    if len({_compiled_text(outline, lines) for outline in found}) > 1:
+        named = [text for text in texts if text.source.name == PurePath(name).name]
+    found = [outline for outline in named if outline.fits(compiled.lines(name, outline))]
+    if len({_compiled_text(outline, compiled.lines(name, outline)) for outline in found}) > 1:
         message = f"the program compiled {len(found)} different texts that could each be this one"
         raise _Unusable("source_missing", f"{message}, so no markers are placed. Give their kernels different names.")
     if found and name == entry.file and found[0].source.name != PurePath(name).name:

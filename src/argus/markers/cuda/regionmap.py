@@ -72,6 +72,15 @@ class RegionMap:
             self._functions[calls] = next((f for f in sharing if f not in entered), sharing[-1] if sharing else None)
         return self._functions[calls]
 
+    def strays_from(self, entry: Frame, calls: Calls) -> bool:
+        """Whether a chain starts outside the function at `entry`, or on a line of it that is blank."""
+        root, outline = calls[0], self._files.get(entry.file)
+        if root.file != entry.file:
+            return True
+        if not outline or not (function := self.function((entry,))):
+            return False
+        return not function.first_line <= root.line <= function.last_line or not outline.fits({root.line})
+
     def _spans(self, outline: Outline, function: Function | None) -> list[Span]:
         own = (function.loops if self._by_loops else function.spans) if function else []
         return self._marks[outline] + own
