@@ -1,14 +1,18 @@
 """Traces recorded on a GPU by scripts/record_fixtures.py."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from edited import Edited
 
 import argus
+from argus.capture.manifest import visit_file
 from argus.cli.demo import RECORDED as ATTENTION
+from argus.model.traces import Site
 
 CAPTURES = Path(__file__).parent / "captures"
 SPECIALISED = CAPTURES / "gluon_gemm"
@@ -92,6 +96,25 @@ def test_the_hosts_and_the_kernels_tags_label_occurrences():
     report = argus.load(CAPTURES / "tiles")
     assert report.runs[-1].variant == "another binary: PTX probes and tags"
     assert set(report.trace()["tag.tile"].to_pylist()) == {None, *range(-5, 1)}
+
+
+def test_each_recorded_tag_takes_a_probe_from_the_lower_bound_of_its_region(tmp_path):
+    edited = Edited(tmp_path / "capture", SPECIALISED)
+    (run,) = (run for run in edited.manifest.runs.values() if run.collector == "trace")
+    sites = (*run.variant.sites, Site("wait_empty", "tag", tag="step"))
+    edited.manifest.runs[run.id] = replace(run, variant=replace(run.variant, sites=sites))
+    tags = cycles = 0
+    for name in (visit_file(run.id, visit.launch) for visit in run.visits):
+        table = edited.capture.read_table(name)
+        inside = np.array([site.region == "wait_empty" for site in sites])[table["site"]]
+        tags, cycles = tags + inside.sum(), cycles + table["cycles"].to_numpy()[inside].sum()
+        table = table.append_column("tag.step", [np.zeros(len(table), int)])
+        edited.capture.write_table(name, table.append_column("recorded_tags", [inside.astype(np.uint32)]))
+    observed = argus.observe(signals="trace.mean")
+    for old, new in zip(*(argus.load(each, observed).measurements for each in (SPECIALISED, edited)), strict=True):
+        share = run.variant.probe_cycles * tags / cycles * old.region.endswith("/wait_empty")
+        assert (new.low, new.value, new.high) == pytest.approx((old.low - share * old.value, old.value, old.high))
+    assert tags
 
 
 def test_a_kernels_tag_does_not_pass_for_one_of_the_production_binarys():

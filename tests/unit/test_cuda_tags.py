@@ -79,6 +79,9 @@ def test_tags_label_the_slices_from_where_they_are_set(work):
     for name in "tile", "étape":
         assert set(slices.columns[f"tag.{name}"][is_sync]) == {offset_of(name)}
     assert slices.columns["tag.tile"][0] == NO_TAG
+    recorded = slices.columns["recorded_tags"]
+    assert recorded.sum() == slices.tracing.records - (len(recorded) - SHAPE.warps) >= 2 * 3 * SHAPE.warps
+    assert {variant.sites[site].region for site in slices.columns["site"][recorded > 0]} == {"scale"}
 
 
 def test_the_verifier_refuses_a_probe_that_reads_another_register(work):

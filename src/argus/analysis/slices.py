@@ -17,7 +17,7 @@ from argus.capture.store import Capture
 from argus.model.errors import InputError
 from argus.model.runs import Build, StoredRun, Visit
 from argus.model.scopes import OCCURRENCE, TAG, Context, Scope, ctas_in
-from argus.model.traces import NO_OCCURRENCE, Site
+from argus.model.traces import NO_OCCURRENCE, RECORDED_TAGS, Site
 
 Column = NDArray[Any]
 Columns = dict[str, Column]
@@ -67,6 +67,12 @@ class Stack:
             cycles += np.bincount(site, self.columns["cycles"][part], len(self.sites))
             slices += np.bincount(site, None if counts is None else counts[part], len(self.sites))
         return cycles, slices
+
+    def tags_by_site(self) -> Column:
+        """How many tags were recorded in each site's slices."""
+        if RECORDED_TAGS not in self.columns:
+            return np.zeros(len(self.sites))
+        return np.bincount(self.columns["site"], self.columns[RECORDED_TAGS], len(self.sites))
 
     def by_warp(self, rows: Column, names: Sequence[str]) -> tuple[Column, Column]:
         """Each warp's cycles in each of these regions, and numbers that tell its CTA from the others."""
@@ -135,7 +141,7 @@ class StoredSlices:
             *(f"{TAG}.{site.tag}" for site in self.variant.sites if site.tag),
         }
         if (
-            columns.keys() not in (_ALWAYS | {"slices"}, _ALWAYS | in_order)
+            columns.keys() - {RECORDED_TAGS} not in (_ALWAYS | {"slices"}, _ALWAYS | in_order)
             or columns["site"].max(initial=0) >= len(self.variant.sites)
             or [int(columns["cycles"].sum())] != list(map(sum, visit.totals))
         ):

@@ -44,7 +44,8 @@ class Evidence:
 class Timing:
     """`cycles` has a row for each warp of each launch of the run, and a column for each window.
 
-    A trace knows how often each window was `entered`. `margin` is what any of the run's times may be off by.
+    A trace knows how often each window was `entered`, and how many `tags` were recorded in it.
+    `margin` is what any of the run's times may be off by.
     `too_short` has the windows whose mean entry is under twice a probe's own cycles, with that mean.
     """
 
@@ -56,6 +57,7 @@ class Timing:
         evidence: Evidence,
         slowdown: float | None,
         entered: NDArray[np.float64] | None = None,
+        tags: NDArray[np.float64] | float = 0.0,
     ) -> None:
         assert run.variant
         self._listing, self._evidence, self._columns = listing, evidence, run.variant.columns
@@ -81,7 +83,7 @@ class Timing:
         if entered is None:
             entered = np.count_nonzero(cycles, axis=0)  # at least
         else:
-            self._below -= self.probe_cycles * entered / totals
+            self._below -= self.probe_cycles * (entered + tags) / totals
         lengths = zip(self._columns, (totals / np.maximum(entered, 1)).tolist(), entered, strict=True)
         self.too_short = {name: length for name, length, count in lengths if count and length < 2 * self.probe_cycles}
         if self.sampled_shares is not None:

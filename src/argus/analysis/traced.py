@@ -46,9 +46,9 @@ class TracedRun:
     def timing(self) -> Timing:
         stack, columns = self.slices.stack(self.run.visits), self.variant.columns
         in_column = np.array([[site.region == name for site in stack.sites] for name in columns])
-        cycles, slices = (in_column @ each for each in stack.by_site())
+        cycles, slices, tags = (in_column @ each for each in (*stack.by_site(), stack.tags_by_site()))
         totals = cycles.astype(np.int64)[None]
-        return Timing(self.slices.listing, self.run, totals, self._evidence, self._slowdown, slices)
+        return Timing(self.slices.listing, self.run, totals, self._evidence, self._slowdown, slices, tags)
 
     def can_have(self, scope: Scope) -> bool:
         return self.slices.is_in_order or all(dimension.name != OCCURRENCE for dimension in scope)

@@ -11,6 +11,8 @@ Part = Literal["code", "tag", "issue", "outstanding"] | WaitKind
 WAIT_KINDS: tuple[WaitKind, ...] = ("scoreboard", "wgmma", "copy", "mbarrier", "barrier")
 NO_OCCURRENCE = -1
 NO_TAG = -(1 << 63)
+# The column that counts the tags which were recorded during a slice. Each is a probe's worth of its cycles.
+RECORDED_TAGS = "recorded_tags"
 
 
 class Entry(IntEnum):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from argus.model.traces import Site, Tracing
+from argus.model.traces import RECORDED_TAGS, Site, Tracing
 from argus.probes.trace import labels
 from argus.probes.trace.axis import Axis
 from argus.probes.trace.layout import HEADER, QUAD_BYTES, SITE_BITS, Layout
@@ -83,7 +83,7 @@ def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
         usable[faulty] = False
     else:
         names = ("cta", "warp", "sm", "site", "cycles", "start_ns", "end_ns", "occurrence", "entry")
-        tags = sorted({f"tag.{site.tag}" for site in sites if site.tag})
+        tags = sorted({name for site in sites if site.tag for name in (f"tag.{site.tag}", RECORDED_TAGS)})
         columns, axis = {name: np.zeros(0, np.int64) for name in (*names, *tags)}, None
     made, kept = (int(all_headers[name][usable].sum(dtype=np.int64)) for name in ("made", "kept"))
     tracing = Tracing(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argus.model.regions import AMBIGUOUS, UNMARKED, is_within
-from argus.model.traces import NO_OCCURRENCE, NO_TAG, Entry, Site
+from argus.model.traces import NO_OCCURRENCE, NO_TAG, RECORDED_TAGS, Entry, Site
 from argus.probes.splice import REST
 
 _Column = NDArray[Any]
@@ -25,7 +25,7 @@ def tags(
         return {}, None
     is_slice = np.array([each.part != "tag" for each in sites])[site]
     slice_of = np.cumsum(is_slice) - 1
-    found = {}
+    found = {RECORDED_TAGS: np.bincount(slice_of[~is_slice], minlength=slice_of[-1] + 1).astype(np.uint32)}
     for name in names:
         setters = np.flatnonzero(np.array([each.tag == name for each in sites])[site])
         set_to = np.full(slice_of[-1] + 1, NO_TAG)
