@@ -1,6 +1,15 @@
+import contextlib
+
 import pytest
 
 from argus.cli.main import main
+
+# The GPU tests run without Hypothesis.
+with contextlib.suppress(ImportError):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+    settings.load_profile("untimed")
 
 
 @pytest.fixture

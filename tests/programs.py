@@ -49,6 +49,12 @@ class Ran:
         return "\n".join([self.err[-3000:], *(f"{f['severity']}: {f['message']}" for f in self.report["findings"])])
 
 
+def limits_s(first):
+    """Ever longer time limits. A test leaves the loop at the first that lets its program get far enough."""
+    yield from (first, 3 * first, 9 * first, 27 * first)
+    raise AssertionError(f"the program did not get far enough in {27 * first} s")
+
+
 def argus_run(folder, options, *command, capture="capture"):
     words = [
         "run",

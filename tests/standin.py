@@ -102,6 +102,7 @@ def main(cubin, options):
         if options.get("kill_at") == str(number):
             os.kill(os.getpid(), signal.SIGKILL)
         while options.get("hang_at") == str(number):
+            print("the program hangs", flush=True)
             time.sleep(1)
         scalars = "other" if again and "drift" in options else "2048"
         key = LaunchKey(0, 0, options.get("host", ""), name, grid, scalars, 0)

@@ -87,7 +87,7 @@ def test_nothing_of_it_looks_like_a_secret_to_openevolve(llama):
 ODD = st.builds(str.__mul__, st.text(st.characters(), min_size=1, max_size=8) | st.just("token: "), st.integers(1, 400))
 
 
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=40)
 @given(ODD, st.lists(st.tuples(ODD, st.sampled_from(["advice", "missing", "warning", "note"]), ODD), max_size=30))
 def test_it_fits_whatever_the_names(llama, name, described):
     advice = Advice(name, name, 1e18, 1.0, "sure", (), name, name)

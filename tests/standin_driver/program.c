@@ -35,6 +35,7 @@ int main(int count, char **arguments) {
     launch("before", 1);
     cuProfilerStart();
     launch("eager", 1000);
+    if (!strcmp(mode, "forever")) launch("eager", 1), fclose(fopen("looping", "w"));
     while (!strcmp(mode, "forever")) launch("eager", 1), nanosleep(&(struct timespec){0, 1000000}, 0);
 
     CUgraph graph;

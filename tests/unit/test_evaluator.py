@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tasks
 import torch
+from programs import limits_s
 from triton.runtime.jit import JITFunction
 
 import argus
@@ -38,7 +39,7 @@ CHEATS = {
         "left the thread",
         """
         out = torch.empty(48, 48)
-        threading.Timer(0.5, lambda: torch.matmul(a, b, out=out)).start()
+        threading.Timer(600, lambda: torch.matmul(a, b, out=out)).start()
         return out
         """,
     ),
@@ -117,19 +118,28 @@ def test_a_cheat_is_rejected(evaluator, cheat):
 
 def test_a_fault_costs_only_its_candidate(tmp_path):
     faults = {
-        "hang": ("hung", "time limit of 10 s"),
         "segfault": ("crashed", "SIGSEGV"),
         "exit": ("crashed", "exited with status 7"),
         "raise": ("failed", "kernel.py:14: ValueError: out of shared memory"),
         "wrong": ("wrong", "Mismatched elements"),
     }
-    with argus.Evaluator(tasks.write(tmp_path, f"space=dict(fault={['', *faults]})", FAULTY), timeout_s=10) as evaluate:
+    with argus.Evaluator(tasks.write(tmp_path, f"space=dict(fault={['', *faults]})", FAULTY)) as evaluate:
         for fault, (verdict, words) in faults.items():
             result = evaluate({"fault": fault})
             assert result.verdict == verdict and words in result.message
             assert evaluate().verdict == "ok"
         assert "SyntaxError" in evaluate(source="def launch(").message
         assert "must define the function launch" in evaluate(source="").message
+
+
+def test_a_hang_costs_only_its_candidate(tmp_path):
+    path = tasks.write(tmp_path, "space=dict(fault=['', 'hang'])", FAULTY)
+    for limit in limits_s(10):
+        with argus.Evaluator(path, timeout_s=limit) as evaluate:
+            hung, after = evaluate({"fault": "hang"}), evaluate()
+        if after.verdict != "hung":
+            break
+    assert (hung.verdict, after.verdict) == ("hung", "ok") and f"time limit of {limit} s" in hung.message
 
 
 @pytest.mark.parametrize(("fault", "words"), [("os.abort()", "SIGABRT"), ("1 / 0", "ZeroDivisionError")])

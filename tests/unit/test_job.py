@@ -8,6 +8,7 @@ from pathlib import Path
 
 import compiled
 import pytest
+from programs import limits_s
 
 import argus
 from argus.capture.store import Capture
@@ -152,16 +153,24 @@ def test_once_runs_once(job, fake_ncu):
 
 
 @pytest.mark.parametrize(
-    ("behaviour", "options", "message", "trace"),
+    ("behaviour", "message", "trace"),
     [
-        ("crash_at=2", "", "exited with status 1", "ValueError: the user's own mistake"),
-        ("kill_at=2", "", "killed by SIGKILL", ""),
-        ("hang_at=2", "--timeout 12", "time limit of 12 s", 'standin.py", line'),
+        ("crash_at=2", "exited with status 1", "ValueError: the user's own mistake"),
+        ("kill_at=2", "killed by SIGKILL", ""),
     ],
 )
-def test_a_program_that_fails_keeps_its_traceback_and_the_evidence(job, behaviour, options, message, trace):
-    status, out, err = job(f"--signals time --region qk {options}", behaviour)
+def test_a_program_that_fails_keeps_its_traceback_and_the_evidence(job, behaviour, message, trace):
+    status, out, err = job("--signals time --region qk", behaviour)
     assert status == 3 and message in out and trace in err
+    assert probe_runs()[0].launches == (1,)
+
+
+def test_a_program_that_hangs_shows_where_and_keeps_the_evidence(job):
+    for limit in limits_s(12):
+        status, out, err = job(f"--signals time --region qk --force --timeout {limit}", "hang_at=2")
+        if "the program hangs" in err.partition("time limit reached")[0]:
+            break
+    assert status == 3 and f"time limit of {limit} s" in out and 'standin.py", line' in err
     assert probe_runs()[0].launches == (1,)
 
 
@@ -217,7 +226,11 @@ def test_the_agent_hooks_triton_and_keeps_the_programs_sitecustomize(job, cli, t
 
 
 def test_no_process_outlives_a_job(job, cli):
-    status, _, err = cli("run", "--timeout", "1", "--", "sh", "-c", "trap '' USR2 TERM; sleep 60 & echo $! > pid; wait")
+    script = "trap '' USR2 TERM; sleep 600 & echo $! > part; mv part pid; wait"
+    for limit in limits_s(1):
+        status, _, err = cli("run", "--timeout", limit, "--", "sh", "-c", script)
+        if os.path.exists("pid"):
+            break
     state = compiled.Path(f"/proc/{compiled.Path('pid').read_text().strip()}/status")
     assert status == 1 and "time limit" in err
     assert not state.exists() or "zombie" in state.read_text()

@@ -13,6 +13,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from compiled import ROOT
 from mcp import Client, StdioServerParameters
+from programs import limits_s
 
 import argus
 from argus.cli.demo import RECORDED
@@ -180,8 +181,12 @@ def test_a_program_that_fails_has_its_last_words_in_the_answer(agent, tmp_path):
 
 
 def test_the_time_limit_leaves_no_process(agent, tmp_path):
-    answer = agent.ask("measure", timeout_s=4, **measuring(tmp_path, HANGING))
-    assert "stopped at the time limit of 4 s" in answer and are_gone(pids_in(tmp_path))
+    for limit in limits_s(4):
+        result = agent.start("measure", timeout_s=limit, **measuring(tmp_path, HANGING)).result()
+        if (tmp_path / "pids").exists():
+            break
+    assert not result.is_error and f"stopped at the time limit of {limit} s" in result.content[0].text
+    assert are_gone(pids_in(tmp_path))
 
 
 def test_a_cancellation_leaves_no_process_and_the_server_answers_meanwhile(agent, tmp_path):

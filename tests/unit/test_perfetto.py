@@ -50,7 +50,7 @@ def test_lanes_nest_and_flows_lead_from_calls_to_their_work():
     assert [(each.start, each.end) for each in of(slices, "pause")] == [(200_000, 300_000)]
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from("rck"), st.integers(0, 12), st.integers(0, 8)), min_size=1, max_size=25))
 def test_however_records_cross_each_keeps_its_own_start_and_end(records):
     script, first = Script(), min(start for _, start, _ in records)

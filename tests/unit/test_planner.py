@@ -46,7 +46,7 @@ def partitions(items):
             yield [*rest[:n], [items[0], *rest[n]], *rest[n + 1 :]]
 
 
-@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@settings(max_examples=200, derandomize=True, database=None)
 @given(demands(5, 12), st.booleans())
 def test_no_plan_breaks_a_conflict_or_leaves_a_request_unanswered(asked, once):
     planned = plan(asked, once=once)
@@ -64,7 +64,7 @@ def test_no_plan_breaks_a_conflict_or_leaves_a_request_unanswered(asked, once):
     assert all(why_apart(*pair) for pair in itertools.combinations(planned.runs, 2))
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=150, derandomize=True, database=None)
 @given(demands(3, 4))
 def test_small_plans_cost_what_brute_force_finds(asked):
     divisions = [
@@ -87,7 +87,7 @@ def test_small_plans_cost_what_brute_force_finds(asked):
     assert planned.is_cheapest and planned.cost_s == pytest.approx(cheapest)
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@settings(max_examples=100, derandomize=True, database=None)
 @given(demands(1, 8))
 def test_one_collectors_runs_are_as_few_as_brute_force_finds(asked):
     (demand,) = asked

@@ -24,7 +24,7 @@ def windows_of(kernel):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@settings(max_examples=6, derandomize=True, database=None)
 @given(
     seed=st.integers(0, 2**32), labels=st.integers(2, 7), pull=st.sampled_from([10, 100, 5000]), uniform=st.booleans()
 )

@@ -245,7 +245,7 @@ activities = st.tuples(
 )
 
 
-@settings(deadline=None, max_examples=80)
+@settings(max_examples=80)
 @given(st.lists(activities, min_size=1, max_size=14), spans, spans)
 def test_every_microsecond_is_counted_once(work, ranges, syncs):
     script, running = Script(), {}
