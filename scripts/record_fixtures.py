@@ -44,6 +44,10 @@ CAPTURES = {
         "--layers=2",
         "--steps=12",
     ],
+    RECORDED / "megakernel": [
+        *["--wait-for-start", "--kernel", "decode", "--signals", "tasks", "--"],
+        *["python", "-m", "studies.megakernel.profiled", "plain", "--layers=1"],
+    ],
     RECORDED / "gemm": ["--", "python", "gemm.py"],
     RECORDED / "layer_norm": ["--max-overhead", "50%", "--max-buffer", "256K", "--", "python", "small_layer_norm.py"],
 }
@@ -67,6 +71,7 @@ def neutral_environment():
     shutil.rmtree(NEUTRAL, ignore_errors=True)
     shutil.copytree(ROOT / "examples", NEUTRAL)
     shutil.copy(ROOT / "tests/kernels/tagged.py", NEUTRAL)
+    shutil.copytree(ROOT / "studies/megakernel", NEUTRAL / "studies/megakernel")
     for name, text in {
         "small_layer_norm": SMALL_LAYER_NORM,
         "small_gluon_gemm": SMALL_GLUON_GEMM,
@@ -75,7 +80,7 @@ def neutral_environment():
         (NEUTRAL / f"{name}.py").write_text(text)
     triton = Path(importlib.util.find_spec("triton").origin).parent
     shutil.copytree(triton, NEUTRAL / "triton", copy_function=os.symlink, ignore=shutil.ignore_patterns("__pycache__"))
-    return os.environ | {"TRITON_CACHE_DIR": str(NEUTRAL / "cache")}
+    return os.environ | dict.fromkeys(("TRITON_CACHE_DIR", "XDG_CACHE_HOME"), str(NEUTRAL / "cache"))
 
 
 def main(names):
