@@ -2,8 +2,10 @@
 
 import csv
 import io
+from collections import Counter
 from dataclasses import replace
 
+import pftrace
 import pytest
 from edited import CAPTURES, Edited
 
@@ -35,6 +37,23 @@ def test_the_path_is_the_same_in_every_report(tiles, cli):
     assert status == 0 and "Tasks, in one launch" in out and "another 0 times" in out
     brief = cli(*selection, "--brief")[1]
     assert "share of the critical path" in brief and "SMs idle" in brief
+
+
+def test_perfetto_has_the_whole_path_in_one_lane_whichever_ctas_it_shows(tiles, cli, tmp_path):
+    def exported(*words):
+        assert cli("report", tiles, "--scope", "launch=0", "--format=perfetto", "-o", tmp_path / "out", *words)[0] == 0
+        slices = pftrace.read((tmp_path / "out").read_bytes())
+        return [(each.lane[-1], each.start, each.end, each.args) for each in pftrace.of(slices, "critical")]
+
+    path, drawn = exported("--signals=tasks"), Counter()
+    lanes, starts, ends, _ = zip(*path, strict=True)
+    assert set(lanes) == {"critical path"} and starts == (0, *ends[:-1])
+    for _, start, end, arguments in path:
+        drawn[arguments["region"]] += end - start
+    report = argus.load(tiles, argus.observe(signals="tasks", scope="launch=0"))
+    assert drawn == Counter({m.region: m.value for m in report.measurements if m.signal == "tasks.critical"})
+    assert all(exported("--signals=tasks", words) == path for words in ("--ctas=1", "--max-slices=1"))
+    assert not exported("--signals=trace")
 
 
 def test_a_trace_without_the_tag_says_what_to_do(cli):

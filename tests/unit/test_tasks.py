@@ -65,6 +65,7 @@ def test_the_path_leaves_a_wait_for_the_task_that_ended_it():
     assert values(tasks, signal="critical_share") == {"a": 0.5, "b/wait": 0.05, "b": 0.45}
     assert values(tasks, signal="handovers") == {"": 1}
     assert tasks.path.ns.tolist() == [0, 0, 10, 90, 100, 0, 0, 0]
+    assert tasks.path.stretches.T.tolist() == [[4, 0, 5], [4, 5, 100], [2, 100, 110], [3, 110, 200]]
 
 
 def test_an_operator_has_its_time_bandwidth_waits_and_idle_sms():
@@ -157,3 +158,5 @@ def test_the_path_is_the_chain_that_decides_a_random_schedule(seed):
             ended[event] = max(ended.get(event, (0,)), free[sm], key=lambda each: each[0])
     tasks = launch({key: slices for key, slices in warps.items() if slices[1:]}, sms=5)
     assert values(tasks, signal="critical") == max(free.values(), key=lambda each: each[0])[1]
+    _, starts, ends = tasks.path.stretches.tolist()
+    assert [*starts, max(end for end, _ in free.values())] == [0, *ends]

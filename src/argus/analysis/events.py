@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from argus.analysis.slices import Column, Columns, by_scope
 from argus.analysis.subject import SubjectJoin
+from argus.analysis.tasks.critical import CriticalPath
 from argus.model.launches import Launch
 from argus.model.request import Observation
 from argus.model.runs import Build, Run, Subject
@@ -39,7 +40,7 @@ class LaunchTrace:
     sites: Sequence[Site]
     columns: Columns
     selected: Column
-    critical_ns: Column | None = None
+    path: CriticalPath | None = None
 
 
 def named(numbers: np.ndarray, names: Sequence[str]) -> pa.Array:
@@ -65,7 +66,7 @@ def launch_traces(join: SubjectJoin, observations: Sequence[Observation]) -> Ite
                     keep[rows] |= is_wanted[columns["site"][rows]]
             if keep.any():
                 tasks = traced.tasks_of(visit) if any("tasks" in o.groups for o in observations) else None
-                path = tasks.path.ns if tasks else None
+                path = tasks.path if tasks else None
                 yield LaunchTrace(subject, join.build, launch, run, visit.tracing, sites, columns, keep, path)
 
 
@@ -83,6 +84,6 @@ def events(trace: LaunchTrace) -> pa.Table:
         **{name: pa.array(each, mask=each == NO_TAG) for name, each in kept.items() if name.startswith(TAG)},
         **{name: np.full(len(kept["site"]), value) for name, value in trace.launch.coordinates.items()},
     }
-    if trace.critical_ns is not None:
-        table["critical_ns"] = trace.critical_ns[trace.selected]
+    if trace.path is not None:
+        table["critical_ns"] = trace.path.ns[trace.selected]
     return pa.table(table).select([*SCHEMA.names, *sorted(table.keys() - SCHEMA.names)])

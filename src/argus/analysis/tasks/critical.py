@@ -11,6 +11,7 @@ from argus.model.traces import NO_TAG
 
 class CriticalPath:
     """`ns` has each slice's part of the path. A wait's is what remained of it after its last producer had ended.
+    `stretches` has those parts in the order of time: a row of slices, one of starts and one of ends.
 
     A wait is loose if it ended before all that signal its event had, so that any of the earlier ones may be the one
     that held it up. `more_ns` and `less_ns` say how much time that could move to a slice, and from it.
@@ -23,7 +24,11 @@ class CriticalPath:
         events = graph.tag(SIGNALS)[graph.last]
         order = np.lexsort((graph.end[graph.last], events))
         self._events, self._producers = events[order], graph.last[order]
+        self._taken: list[Column] = []
         self._walk()
+        taken = np.concatenate(self._taken[::-1], axis=1)
+        self.stretches: Column = taken[:, taken[1] < taken[2]]
+        np.add.at(self.ns, taken[0], taken[2] - taken[1])
 
     def _walk(self) -> None:
         graph, waits = self._graph, self._graph.waits
@@ -43,7 +48,7 @@ class CriticalPath:
                 stint -= 1
             else:
                 self._add(born, row, 0, now_ns)
-                self.ns[born] += min(graph.start[born], now_ns)  # until the warp started
+                self._take(born, 0, min(graph.start[born], now_ns))  # until the warp started
                 return
 
     def _warp_start(self, row: int) -> int:
@@ -53,8 +58,11 @@ class CriticalPath:
     def _add(self, first: int, last: int, from_ns: int, to_ns: int) -> None:
         """A stretch of time, to the slices of one warp."""
         start, end = self._graph.start, self._graph.end
-        rows = slice(first + int(np.searchsorted(end[first : last + 1], from_ns)), last + 1)
-        self.ns[rows] += np.clip(end[rows], from_ns, to_ns) - np.clip(start[rows], from_ns, to_ns)
+        rows = np.arange(first + int(np.searchsorted(end[first : last + 1], from_ns)), last + 1)
+        self._take(rows, np.clip(start[rows], from_ns, to_ns), np.clip(end[rows], from_ns, to_ns))
+
+    def _take(self, rows: Column | int, from_ns: Column | int, to_ns: Column | int) -> None:
+        self._taken.append(np.array([rows, from_ns, to_ns], np.int64).reshape(3, -1))
 
     def _signalling(self, event: int) -> Column:
         first, stop = np.searchsorted(self._events, [event, event + 1])
@@ -80,5 +88,5 @@ class CriticalPath:
             self.less_ns[row] += doubt_ns
             self.less_ns[last] += end_ns - from_ns
             self.more_ns[producers[len(in_time)]] += end_ns - from_ns
-        self.ns[last] += end_ns - from_ns
+        self._take(last, from_ns, end_ns)
         return row, from_ns

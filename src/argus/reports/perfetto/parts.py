@@ -11,7 +11,7 @@ from argus.analysis.system.export import Selected
 from argus.analysis.system.intervals import NEVER, NONE
 from argus.analysis.system.words import counted, duration
 from argus.model.excerpts import Excerpt
-from argus.reports.perfetto import system, warps
+from argus.reports.perfetto import critical, system, warps
 from argus.reports.perfetto.writer import Writer
 
 # A viewer spends far more on a lane than on a slice, so a warp counts as at least this many.
@@ -113,6 +113,7 @@ class LaunchPart:
 
     def draw(self, writer: Writer, track: int, at_ns: int) -> Iterable[str]:
         writer.captions(track, at_ns, at_ns + self.extent_ns[1], "launch", list(self._captions()))
+        critical.draw(writer, track, at_ns, self.trace, self._kept)
         kept = self._kept & np.isin(self.trace.columns["cta"], self._ctas[self._chosen])
         warps.draw(writer, track, at_ns, self.trace, kept)
         return ()
