@@ -33,6 +33,13 @@ HANGING = """
 """
 
 
+def text_of(result, fails=False):
+    (content,) = result.content
+    assert result.is_error == fails, content.text
+    assert len(content.text.encode()) <= PAGE_BYTES
+    return content.text
+
+
 class Agent:
     def __init__(self, portal, client):
         self.portal, self.client = portal, client
@@ -42,11 +49,7 @@ class Agent:
         return self.portal.start_task_soon(self.client.call_tool, tool, arguments, 120, progress)
 
     def ask(self, tool, *, fails=False, **arguments):
-        result = self.start(tool, **arguments).result()
-        (content,) = result.content
-        assert result.is_error == fails, content.text
-        assert len(content.text.encode()) <= PAGE_BYTES
-        return content.text
+        return text_of(self.start(tool, **arguments).result(), fails)
 
     def tools(self):
         return {tool.name: tool for tool in self.portal.call(self.client.list_tools).tools}
@@ -185,8 +188,7 @@ def test_the_time_limit_leaves_no_process(agent, tmp_path):
         result = agent.start("measure", timeout_s=limit, **measuring(tmp_path, HANGING)).result()
         if (tmp_path / "pids").exists():
             break
-    assert not result.is_error and f"stopped at the time limit of {limit} s" in result.content[0].text
-    assert are_gone(pids_in(tmp_path))
+    assert f"stopped at the time limit of {limit} s" in text_of(result) and are_gone(pids_in(tmp_path))
 
 
 def test_a_cancellation_leaves_no_process_and_the_server_answers_meanwhile(agent, tmp_path):
