@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import compiled
+import native
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -171,3 +172,14 @@ def test_a_bad_checkpoint_or_prompt_is_refused(checkpoint, capsys, damage, promp
 def test_a_shape_that_it_cannot_run_is_refused(config, words):
     with pytest.raises(Refused, match=words):
         shape_of(config)
+
+
+def test_an_operators_loop_holds_nothing_that_is_surely_another_operators():
+    """The ring's turn passes from loop to loop, so its data flows to the other calls of `multiply`."""
+    defined = build.constants(shape_of(LlamaConfig(**TINYLLAMA)), FASTEST, 132)
+    flags = ["-std=c++17", "-DARGUS_TAGS", f"-I{build.SOURCES}", *(f"-D{name}={each}" for name, each in defined.items())]
+    module = native.module(build.SOURCES / "decode.cu", *flags)
+    owners = module.ownership("decode").owners
+    *inner, _ = sorted(module.kernels["decode"].flow.loops.values(), key=len)
+    sure = [{owners[index].region for index in loop if len(owners[index].candidates) == 1} for loop in inner]
+    assert {"qkv", "attention", "out", "gate_up", "down"} <= set().union(*sure) and max(map(len, sure)) == 1

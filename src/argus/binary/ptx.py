@@ -93,6 +93,12 @@ class Ptx:
                     accesses.setdefault((statement.function, register, is_write), []).append(statement.index)
         return accesses
 
+    @cached_property
+    def loops(self) -> list[range]:
+        """The statements from the target of each backward branch to that branch."""
+        jumps = ((self.successors(each.index)[0], each.index) for each in self.statements if each.kind == "bra")
+        return [range(target, index + 1) for target, index in jumps if target <= index]
+
     def feeders(self, index: int) -> list[int]:
         """The statements that write a register which this one reads."""
         statement = self.statements[index]

@@ -60,7 +60,8 @@ class Callers:
         at = bisect.bisect(self.trusted, statement.index)
         before, after = holding(self.trusted[max(at - 1, 0) : at]), holding(self.trusted[at : at + 1])
         fed, feeding = (holding(self._ends(statement, step)) for step in (self._ptx.users, self._ptx.feeders))
-        if before and before == after and (fed & after or not fed):
+        # Code is hoisted out of loops, never into another call's. A value that a loop carries may still feed that call.
+        if before and before == after and (fed & after or not fed or holding(self._in_loop(statement)) == after):
             return list(after)
         return list(fed) if fed and len(fed | feeding) == 1 else ways
 
@@ -98,6 +99,11 @@ class Callers:
             counted = {*indexes, *(index for index in range(start, stop) if index not in self._known)}
             self._counts[way] = Counter(self._ptx.statements[index].opcode for index in counted)
         return self._counts.get(way, Counter())
+
+    def _in_loop(self, statement: Statement) -> list[int]:
+        """The trusted statements of the innermost loop around it."""
+        around = (loop for loop in self._ptx.loops if statement.index in loop)
+        return list(filter(self._is_trusted, min(around, key=len, default=())))
 
     def _ends(self, start: Statement, step: Callable[[int], list[int]]) -> list[int]:
         """The first trusted statements that data flow leads to."""
