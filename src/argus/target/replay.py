@@ -95,10 +95,13 @@ def replay(call: Call, device: Device, shape: Shape, ranges: Sequence[Range], va
             clean.durations_ns.append(check(clean) - event_ns)
         else:
             rounds = max(FEWEST_ROUNDS, min(MOST_ROUNDS, int(_ROUNDS_BUDGET_NS / max(first_ns, 1) / len(contenders))))
-            run(clean)
+            last = None
             for number in range(rounds):
-                shift = number % len(contenders)
+                shift = -number % len(contenders)
                 for contender in contenders[shift:] + contenders[:shift]:
+                    # Each is timed after itself, or the clean kernel would pay for what probes left in the caches.
+                    if contender is not last:
+                        run(last := contender)
                     contender.durations_ns.append(max(run(contender) - event_ns, 0.0))
                     if number >= rounds - contender.recorded_rounds:
                         contender.record(device)
