@@ -82,6 +82,7 @@ def rivals(model: Any, tokens: torch.Tensor, logits: torch.Tensor, *, compile_to
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--captures", type=Path, help="keep each step's capture in this folder")
     arguments = parser.parse_args()
     sms_of_the_gpu()
     model = seeded_model("cuda")
@@ -97,8 +98,9 @@ def main() -> None:
     fastest, spare = [*STEPS][-1], torch.empty_like(weights.packed)
     others = rivals(model, tokens, decoders[fastest].logits, compile_too=not arguments.no_compile)
     ms = times_ms(steps | others | {"copy": lambda: spare.copy_(weights.packed)})
-    with tempfile.TemporaryDirectory() as folder:
-        traced = {name: tracing.summary(tracing.run(name, Path(folder, name))) for name in STEPS}
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(arguments.captures or temporary).absolute()
+        traced = {name: tracing.summary(tracing.run(name, folder / name)) for name in STEPS}
     copy_bytes_per_ms, read_bytes = 2 * spare.nbytes / ms["copy"], weights.shape.bytes_per_token(CACHED)
     result = {
         "weights": "seeded random, of TinyLlama-1.1B's shapes",

@@ -177,7 +177,7 @@ def test_a_shape_that_it_cannot_run_is_refused(config, words):
 def test_an_operators_loop_holds_nothing_that_is_surely_another_operators():
     """The ring's turn passes from loop to loop, so its data flows to the other calls of `multiply`."""
     defined = build.constants(shape_of(LlamaConfig(**TINYLLAMA)), FASTEST, 132)
-    flags = ["-std=c++17", "-DARGUS_TAGS", f"-I{build.SOURCES}", *(f"-D{name}={each}" for name, each in defined.items())]
+    flags = ["-std=c++17", "-DARGUS_TAGS", f"-I{build.SOURCES}", *(f"-D{name}={it}" for name, it in defined.items())]
     module = native.module(build.SOURCES / "decode.cu", *flags)
     owners = module.ownership("decode").owners
     *inner, _ = sorted(module.kernels["decode"].flow.loops.values(), key=len)

@@ -17,7 +17,7 @@ struct Worker {
   float2 residual, angle;
 
   DEVICE void begin_task(int event) {
-    ARGUS_TAG("task", event * CTAS + cta());
+    ARGUS_TAG("task", event);
     ARGUS_TAG("signals", event);
   }
 
