@@ -80,7 +80,11 @@ def neutral_environment():
         (NEUTRAL / f"{name}.py").write_text(text)
     triton = Path(importlib.util.find_spec("triton").origin).parent
     shutil.copytree(triton, NEUTRAL / "triton", copy_function=os.symlink, ignore=shutil.ignore_patterns("__pycache__"))
-    return os.environ | dict.fromkeys(("TRITON_CACHE_DIR", "XDG_CACHE_HOME"), str(NEUTRAL / "cache"))
+    environment = os.environ | dict.fromkeys(("TRITON_CACHE_DIR", "XDG_CACHE_HOME"), str(NEUTRAL / "cache"))
+    if nvcc := shutil.which("nvcc"):  # a cubin names the toolkit's headers
+        (NEUTRAL / "toolkit").symlink_to(Path(nvcc).resolve().parent.parent)
+        environment["PATH"] = f"{NEUTRAL / 'toolkit/bin'}:{environment['PATH']}"
+    return environment
 
 
 def main(names):
