@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import GPT2Config, LlamaConfig, PreTrainedTokenizerFast
 
+from argus.probes.trace.occurrences import Passes
 from studies.megakernel import accuracy, baselines, build, generate
 from studies.megakernel.decoder import Decoder
 from studies.megakernel.seeded import seeded_model, seeded_tokens
@@ -174,12 +175,23 @@ def test_a_shape_that_it_cannot_run_is_refused(config, words):
         shape_of(config)
 
 
-def test_an_operators_loop_holds_nothing_that_is_surely_another_operators():
-    """The ring's turn passes from loop to loop, so its data flows to the other calls of `multiply`."""
-    defined = build.constants(shape_of(LlamaConfig(**TINYLLAMA)), FASTEST, 132)
+def marked(version):
+    defined = build.constants(shape_of(LlamaConfig(**TINYLLAMA)), version, 132)
     flags = ["-std=c++17", "-DARGUS_TAGS", f"-I{build.SOURCES}", *(f"-D{name}={it}" for name, it in defined.items())]
     module = native.module(build.SOURCES / "decode.cu", *flags)
-    owners = module.ownership("decode").owners
-    *inner, _ = sorted(module.kernels["decode"].flow.loops.values(), key=len)
-    sure = [{owners[index].region for index in loop if len(owners[index].candidates) == 1} for loop in inner]
+    return module.kernels["decode"], module.ownership("decode")
+
+
+def test_an_operators_loop_holds_nothing_that_is_surely_another_operators():
+    """The ring's turn passes from loop to loop, so its data flows to the other calls of `multiply`."""
+    kernel, ownership = marked(FASTEST)
+    *inner, _ = sorted(kernel.flow.loops.values(), key=len)
+    sure = [{ownership.owners[index].region for index in loop} - {"(ambiguous)"} for loop in inner]
     assert {"qkv", "attention", "out", "gate_up", "down"} <= set().union(*sure) and max(map(len, sure)) == 1
+
+
+@pytest.mark.parametrize("step", ["split", "stamps"])
+def test_only_the_loop_over_layers_needs_a_probe_to_count_entries(step):
+    kernel, ownership = marked(STEPS[step])
+    cuts = Passes(kernel, ownership.owners, [region.path for region in ownership.regions]).cuts
+    assert [*cuts] == [max(kernel.flow.loops, key=lambda head: len(kernel.flow.loops[head]))]

@@ -18,6 +18,7 @@ from argus.probes.trace.plan import Plan
 
 _RETRY_INSTRUCTIONS = 8
 _ALIKE = 0.75
+_FEW = 0.05
 
 
 @dataclass
@@ -52,8 +53,19 @@ class Passes:
         return tuple(
             region
             for region in self._regions
-            if any(is_within(name, region) for name in names) and not self._encloses(region, head)
+            if any(is_within(name, region) for name in names)
+            and not self._encloses(region, head)
+            and not self._is_recomputed(region, head)
         )
+
+    def _is_recomputed(self, region: str, head: int) -> bool:
+        """Rather than keep a value in a register, ptxas may compute it again in another region's loop."""
+        (owner, *others) = {self._owners[latch].region for latch in self._kernel.flow.latches[head]}
+        if others or owner in (UNMARKED, AMBIGUOUS) or is_within(region, owner):
+            return False
+        own = {index for index, each in enumerate(self._owners) if is_within(each.region, region)}
+        inside = [self._kernel.instructions[index] for index in own & self._loops[head]]
+        return len(inside) <= _FEW * min(len(own), len(self._loops[head])) and not any(map(_weight, inside))
 
     def marked(self, plan: Plan) -> Plan:
         for head, regions in self.cuts.items():
