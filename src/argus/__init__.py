@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from argus.inspection import inspect
     from argus.model.request import observe
     from argus.optimize.evaluation.local import Evaluator
+    from argus.optimize.overlap.declaration import Overlap, StaleProfile, overlap
     from argus.optimize.task import Task
     from argus.reports.diff import Diff, diff
     from argus.reports.report import Report
@@ -22,7 +23,9 @@ __all__ = [
     "ArgusError",
     "Diff",
     "Evaluator",
+    "Overlap",
     "Report",
+    "StaleProfile",
     "Task",
     "__version__",
     "begin",
@@ -32,6 +35,7 @@ __all__ = [
     "load",
     "measure",
     "observe",
+    "overlap",
     "region",
     "start",
     "stop",
@@ -47,7 +51,10 @@ _LAZY = {
     "load": "argus.api",
     "measure": "argus.api",
     "observe": "argus.model.request",
+    "overlap": "argus.optimize.overlap.declaration",
+    "Overlap": "argus.optimize.overlap.declaration",
     "Report": "argus.reports.report",
+    "StaleProfile": "argus.optimize.overlap.declaration",
     "Task": "argus.optimize.task",
 }
 

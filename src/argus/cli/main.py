@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from argus.cli import demo, diff, doctor, import_, include_dir, inspect, mcp, optimize, plan, report, run, signals
+from argus.cli import demo, diff, doctor, import_, include_dir, inspect, mcp, optimize, pgo, plan, report, run, signals
 from argus.model.errors import EXIT_BAD_INPUT, EXIT_DONE, ArgusError, suggestion
 from argus.model.printable import printable
 from argus.model.version import __version__
@@ -23,6 +23,7 @@ VERBS = {
     "report": report,
     "diff": diff,
     "optimize": optimize,
+    "pgo": pgo,
     "mcp": mcp,
     "doctor": doctor,
     "signals": signals,
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f'argus: unknown verb "{words[0]}". {suggestion(words[0], VERBS)}', file=sys.stderr)
         return EXIT_BAD_INPUT
     command: list[str] = []
-    if "--" in words and words[0] in ("run", "plan"):
+    if "--" in words and words[0] in ("run", "plan", "pgo"):
         words, command = words[: words.index("--")], words[words.index("--") + 1 :]
     arguments = _parser().parse_args(words)
     arguments.command = command

@@ -7,14 +7,14 @@ from pathlib import Path
 CAPTURES = Path("argus-captures")
 
 
-def existing(base: Path = Path()) -> list[Path]:
+def existing(base: Path = Path(), folder: Path = CAPTURES) -> list[Path]:
     """Oldest first."""
-    found = (entry for entry in (base / CAPTURES).glob("*") if entry.name.isdecimal())
+    found = (entry for entry in (base / folder).glob("*") if entry.name.isdecimal())
     return sorted(found, key=lambda entry: int(entry.name))
 
 
-def next_free(base: Path = Path()) -> Path:
-    return base / CAPTURES / str(max((int(entry.name) for entry in existing(base)), default=0) + 1)
+def next_free(base: Path = Path(), folder: Path = CAPTURES) -> Path:
+    return base / folder / str(max((int(entry.name) for entry in existing(base, folder)), default=0) + 1)
 
 
 def located(word: str) -> Path:

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from argus.collectors.base import Progress
@@ -75,14 +75,45 @@ def run_once(
         server.close()
     if server.error:
         raise server.error
+    return _failure(status, limit_s, ", or bound it with --duration or --stop-after")
+
+
+def _failure(status: int | None, limit_s: float, remedy: str = "") -> str | None:
     if status is None:
         return (
-            f"the program was stopped at the time limit of {limit_s:g} s. "
-            "If it wasn't hung, raise --timeout, or bound it with --duration or --stop-after."
+            f"the program was stopped at the time limit of {limit_s:g} s. If it wasn't hung, raise --timeout{remedy}."
         )
     if status:
         return f"the program {ending(status)}; its own messages are on stderr. Check that it runs without Argus."
     return None
+
+
+def run_untouched(command: Sequence[str], variable: str, limit_s: float) -> str | None:
+    """With nothing of Argus's in it. Its processes, whatever their sessions, are known by this `variable`'s value."""
+    sys.stderr.flush()
+    try:
+        process = subprocess.Popen(command, stdout=_STDERR, start_new_session=True)
+    except OSError as error:
+        raise InputError(f"{command[0]} can't be started: {error.strerror}.") from error
+    status = None
+    try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            status = process.wait(None if math.isinf(limit_s) else limit_s)
+    finally:
+        _kill([-process.pid], signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_S)
+        _kill([-process.pid, *_holders(variable)], signal.SIGKILL)
+        process.wait()
+    return _failure(status, limit_s)
+
+
+def _holders(variable: str) -> Iterator[int]:
+    entry = os.fsencode(f"{variable}={os.environ[variable]}")
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if entry in file.read_bytes().split(b"\0") and int(file.parent.name) != os.getpid():
+                yield int(file.parent.name)
 
 
 def run_between(command: str, limit_s: float) -> str | None:

@@ -1,0 +1,1 @@
+"""Compute beside transfers: what is exposed, why, and what other choices would give."""

@@ -1,0 +1,147 @@
+"""The step time of choices that weren't run, from the evidence of one rank."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from argus.analysis.overlap.evidence import Evidence
+from argus.analysis.overlap.pipeline import Launch, Stage, duration_ns
+from argus.analysis.overlap.steps import Observed
+from argus.analysis.system.intervals import Spans
+from argus.model.overlap import CHUNKS, COMPUTE_SMS, ENGINE, TILE_ORDER, TRANSPORT, Chosen, transport
+
+# A kernel that waits inside, and wasn't traced, is taken to work through its data evenly, in this many parts.
+_EVEN_PARTS = 256
+_QUICK_GAPS = 10
+
+
+def _count(choices: Chosen, name: str) -> float:
+    value = choices.get(name)
+    return float(value) if isinstance(value, int) and value > 0 else 1.0
+
+
+class Model:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self._base, self._runs = evidence, evidence.together.choices, evidence.overlapped
+        names, finest = list(evidence.kinds), max(self._runs, key=lambda run: _count(run.choices, CHUNKS))
+        coarsest = min(self._runs, key=lambda run: _count(run.choices, CHUNKS))
+        self._is_cut = {stage: finest.pieces(stage) != coarsest.pieces(stage) for stage in names}
+        self._tiled = [stage for stage in names if evidence.has_tiles(stage) and not self._is_cut[stage]]
+        self._inside = {stage: (evidence.waits_inside(stage), evidence.signals_inside(stage)) for stage in names}
+        self._known: dict[object, float] = {}
+        self.idle_ns = max(evidence.together.median(lambda step: step.duration_ns - _spanned_ns(step.busy(names))), 0)
+
+    @property
+    def understood(self) -> set[str]:
+        return {CHUNKS, COMPUTE_SMS, *TRANSPORT, *[TILE_ORDER] * bool(self._tiled)}
+
+    def step_ns(self, choices: Chosen) -> float:
+        key = tuple(value for name, value in choices.items() if name in self.understood)
+        if key not in self._known:
+            self._known[key] = max(duration_ns(self.stages(choices)) + self.idle_ns, self.host_ns(choices))
+        return self._known[key]
+
+    def host_ns(self, choices: Chosen) -> float:
+        """The host works ahead, so this counts only if it is longer than the GPU's time."""
+        together = self.evidence.together
+        if any(pieces.lane < 0 for pieces in together.steps[-1].stages.values()):
+            return 0.0
+        recorded_ns = min(step.host_ns for step in together.steps)
+        without_cupti = min((self.evidence.host_ns or recorded_ns) / recorded_ns, 1)
+        return without_cupti * self._total(choices, lambda run: min(s.host_ns - s.blocked_ns for s in run.steps))
+
+    def stages(self, choices: Chosen) -> list[Stage]:
+        return [self._stage(name, choices) for name in self.evidence.kinds]
+
+    def _nearest(self, choices: Chosen, runs: Sequence[Observed]) -> list[Observed]:
+        """Those that move data most like these choices. Of them, those in the same order as the first runs."""
+
+        def distance(run: Observed) -> tuple[bool, ...]:
+            own = run.choices
+            return (
+                own.get(ENGINE) != choices.get(ENGINE),
+                transport(own) != transport(choices),
+                own.get(TILE_ORDER) != self._base.get(TILE_ORDER),
+            )
+
+        least = min(map(distance, runs))
+        return [run for run in runs if distance(run) == least]
+
+    def _total(self, choices: Chosen, of: Callable[[Observed], float]) -> float:
+        """A line over the number of chunks. Its slope, the cost of one more, may come from a like transport."""
+        alike = [run for run in self._runs if run.choices.get(ENGINE) == choices.get(ENGINE)]
+        slope = 0.0
+        for like in [choices, *(run.choices for run in (*alike, *self._runs))]:
+            points = [(_count(run.choices, CHUNKS), of(run)) for run in self._nearest(like, self._runs)]
+            if len({count for count, _ in points}) > 1:
+                slope = max(float(np.polyfit([n for n, _ in points], [ns for _, ns in points], 1)[0]), 0)
+                break
+        own = self._nearest(choices, self._runs)
+        level = np.mean([of(run) - slope * _count(run.choices, CHUNKS) for run in own])
+        return max(float(level) + slope * _count(choices, CHUNKS), 0)
+
+    def _gap_ns(self, stage: str, choices: Chosen) -> float:
+        """A piece that was ready follows the one before soonest."""
+        alike = [run for run in self._runs if run.choices.get(ENGINE) == choices.get(ENGINE)] or self._runs
+        pieces = (step.stages[stage] for run in alike for step in run.steps)
+        gaps = np.concatenate([each.start[1:] - each.end[:-1] for each in pieces])
+        return max(float(np.percentile(gaps, _QUICK_GAPS)), 0) if len(gaps) else 0.0
+
+    def _stage(self, name: str, choices: Chosen) -> Stage:
+        evidence, (waits, signals) = self.evidence, self._inside[name]
+        is_transfer, pieces = evidence.kinds[name] == "transfer", evidence.together.pieces(name)
+        if self._is_cut[name]:
+            pieces = max(round(pieces * _count(choices, CHUNKS) / _count(self._base, CHUNKS)), 1)
+        launches: tuple[Launch, ...] = ()
+        if name in self._tiled:
+            piece_ns, launches = self._traced(name, choices)
+        elif waits:  # its time beside the transfers holds waits, which no timeline tells from work
+            piece_ns = evidence.alone.busy_ns(name) * _count(self._base, COMPUTE_SMS) / pieces
+        else:
+            width = "" if is_transfer else COMPUTE_SMS
+            piece_ns = self._total(choices, lambda run: run.busy_ns(name) * _count(run.choices, width)) / pieces
+        if not is_transfer and not launches:
+            piece_ns /= _count(choices, COMPUTE_SMS)
+            if waits or signals:
+                piece_ns, launches = 0, tuple(_even(n, pieces, piece_ns, waits, signals) for n in range(pieces))
+        lane = evidence.together.steps[-1].stages[name].lane
+        return Stage(name, is_transfer, lane, pieces, piece_ns, self._gap_ns(name, choices), launches)
+
+    def _traced(self, name: str, choices: Chosen) -> tuple[float, tuple[Launch, ...]]:
+        """The finest trace in this order says what each tile needs. Its times are scaled to those without probes."""
+        evidence, traced = self.evidence, [run for run in self._runs if name in run.tiles]
+        assert evidence.alone_traced and evidence.together_traced
+
+        def fit(run: Observed) -> tuple[bool, bool, float]:
+            own = run.choices
+            same_order = own.get(TILE_ORDER) == choices.get(TILE_ORDER)
+            return same_order, transport(own) == transport(self._base), _count(own, CHUNKS)
+
+        run, (before, after) = max(traced, key=fit), evidence.neighbours(name)
+        beside = [self._nearest(each, traced)[0].work_ns(name) for each in (choices, run.choices)]
+        scale = evidence.alone.busy_ns(name) / evidence.alone_traced.busy_ns(name) * beside[0] / beside[1]
+        sms = _count(choices, COMPUTE_SMS) / _count(run.choices, COMPUTE_SMS)
+        launches = tuple(
+            Launch(
+                # The look at a flag that is already set is work too.
+                (tiles.work_ns + np.minimum(tiles.waited_ns, np.median(still.waited_ns))) * scale,
+                max(round(tiles.slots * sms), 1),
+                (tiles.awaits + 1) / run.pieces(before) if before and (tiles.awaits >= 0).any() else None,
+                tiles.signals / run.pieces(after) if after and (tiles.signals >= 0).any() else None,
+            )
+            for tiles, still in zip(run.tiles[name], evidence.alone_traced.tiles[name], strict=True)
+        )
+        spanned_ns = sum(tiles.end_ns.max() for tiles in run.tiles[name])
+        return max(run.steps[-1].stages[name].busy.total_ns - spanned_ns, 0) / len(launches), launches
+
+
+def _spanned_ns(spans: Spans) -> int:
+    return int(spans.ends[-1] - spans.starts[0]) if len(spans) else 0
+
+
+def _even(number: int, pieces: int, piece_ns: float, waits: bool, signals: bool) -> Launch:
+    edges = (number + np.arange(_EVEN_PARTS + 1) / _EVEN_PARTS) / pieces
+    work_ns = np.full(_EVEN_PARTS, piece_ns / _EVEN_PARTS)
+    return Launch(work_ns, 1, edges[1:] if waits else None, edges[:-1] if signals else None)

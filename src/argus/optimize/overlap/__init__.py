@@ -1,0 +1,1 @@
+"""`argus.overlap` and `argus pgo`: a program's choices for overlap, their profile, and how it is made."""

@@ -1,0 +1,153 @@
+"""Measures, proposes, validates, and writes the profile: four starts of the command, whatever its overlaps."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from argus.analysis.overlap import diagnosis
+from argus.analysis.overlap.lanes import Lanes, lanes
+from argus.analysis.overlap.prediction import Model
+from argus.collectors.base import Progress
+from argus.model.errors import ArgusError
+from argus.model.overlap import Figure
+from argus.optimize.overlap import messages as m
+from argus.optimize.overlap import planning, profile, verdict
+from argus.optimize.overlap.conditions import Conditions
+from argus.optimize.overlap.program import Answers, Program
+from argus.optimize.overlap.reading import Recorded
+from argus.optimize.results import Choices
+
+BASELINE, BEFORE, VALIDATION, AFTER = "baseline", "before", "validation", "after"
+_CELLS = 72
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Of the rank with the most exposed communication."""
+
+    rank: int
+    figures: list[Figure]
+    lanes: Lanes
+
+
+@dataclass
+class Outcome:
+    """A run is one set of choices, measured in one way. `problems` say what evidence is missing."""
+
+    key: str
+    conditions: Conditions
+    combinations: int
+    varies: bool
+    runs: int = 0
+    steps: int = 0
+    before: Picture | None = None
+    verdict: verdict.Verdict | None = None
+    profile: str | None = None
+    after: Picture | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+def picture(models: dict[int, Model], cell_ns: float | None = None) -> Picture:
+    figures = {rank: diagnosis.figures(model) for rank, model in models.items()}
+    rank = max(figures, key=lambda rank: next(each.value for each in figures[rank] if each.signal == "exposed"))
+    traced, together = models[rank].evidence.together_traced, models[rank].evidence.together
+    run = traced if traced and traced.tiles else together
+    return Picture(rank, figures[rank], lanes(run, cell_ns or max(run.steps[-1].duration_ns, 1) / _CELLS))
+
+
+class Tuning:
+    """`outcomes` has what is known so far."""
+
+    def __init__(self, program: Program, progress: Progress, *, traced: bool = True) -> None:
+        self._program, self._progress, self._traced = program, progress, traced
+        self.outcomes: dict[str, Outcome] = {}
+        self._first: Answers = {}
+
+    def run(self, only: Sequence[str] = ()) -> None:
+        self._progress("the command will run up to 4 times. Start 1: its overlaps, and their step times")
+        self._first = self._program.discover(BASELINE, only)
+        for key, answers in self._first.items():
+            declared = answers[0].declared
+            outcome = Outcome(key, declared.conditions, len(declared.points), declared.varies, 1, answers[0].steps)
+            self.outcomes[key] = outcome
+        self._progress("start 2: evidence for the model")
+        runs = {
+            key: planning.evidence_runs(answers[0].declared, self._step_ns(key), traced=self._is_traced(key))
+            for key, answers in self._first.items()
+        }
+        models = self._modelled(BEFORE, runs)
+        for key, own in models.items():
+            self.outcomes[key].before = picture(own)
+        self._progress("start 3: the proposals against the current choices, unprobed")
+        if winners := self._validated(models):
+            self._progress("start 4: the timelines of the new choices")
+            self._look_again(winners)
+
+    def _step_ns(self, key: str) -> float:
+        return median(verdict.slowest([answer.contests[0] for answer in self._first[key]])[0].step_ns)
+
+    def _is_traced(self, key: str) -> bool:
+        return self._traced and any(answer.launches_triton for answer in self._first[key])
+
+    def _ask(self, name: str, tasks: dict[str, m.Task]) -> Answers:
+        answers = self._program.ask(name, tasks)
+        for key, task in tasks.items():
+            self.outcomes[key].runs += len(task.runs) + sum(len(contest.entrants) for contest in task.contests)
+            self.outcomes[key].steps += answers[key][0].steps
+            self._complain(key, [problem for answer in answers[key] for problem in answer.problems])
+        return answers
+
+    def _complain(self, key: str, problems: Sequence[str]) -> None:
+        self.outcomes[key].problems = list(dict.fromkeys([*self.outcomes[key].problems, *problems]))
+
+    def _modelled(self, name: str, runs: dict[str, list[m.Run]]) -> dict[str, dict[int, Model]]:
+        answers = self._ask(name, {key: m.Task(runs=own) for key, own in runs.items()})
+        recorded, models = Recorded(self._program.folder / name), dict[str, dict[int, Model]]()
+        for key, own in runs.items():
+            for first, answer in zip(self._first[key], answers[key], strict=True):
+                host_ns = first.contests[0][0].host_ns if name == BEFORE else None
+                models.setdefault(key, {})[answer.rank] = Model(recorded.evidence(answer, own, host_ns))
+            self._complain(key, recorded.problems.get(key, ()))
+        return models
+
+    def _validated(self, models: dict[str, dict[int, Model]]) -> dict[str, Choices]:
+        def predicted_ns(key: str, choices: Choices) -> float:
+            return max(model.step_ns(choices) for model in models[key].values())
+
+        contests, winners = {}, {}
+        for key, own in models.items():
+            declared, understood = self._first[key][0].declared, set.intersection(*(e.understood for e in own.values()))
+            proposed = planning.proposals(declared, functools.partial(predicted_ns, key), understood)
+            steps = planning.steps_for(self._step_ns(key))
+            contests[key] = m.Contest([declared.current, declared.current, *proposed], verdict.ROUNDS, steps, True)
+        answers = self._ask(VALIDATION, {key: m.Task([contest]) for key, contest in contests.items()})
+        for key, contest in contests.items():
+            timed, outcome = verdict.slowest([answer.contests[0] for answer in answers[key]]), self.outcomes[key]
+            predicted = [predicted_ns(key, choices) for choices in contest.entrants]
+            outcome.verdict = judged = verdict.judge(contest.entrants, predicted, timed)
+            if winner := judged.winner:
+                declared = answers[key][0].declared
+                sources = {file: digest for answer in answers[key] for file, digest in answer.sources.items()}
+                entry = profile.Entry(
+                    declared.name, winner.choices, declared.conditions, sources, winner.step_ns, judged.gain
+                )
+                try:
+                    profile.add(Path(declared.profile), entry)
+                    outcome.profile = declared.profile
+                except ArgusError as error:
+                    self._complain(key, [str(error)])
+                winners[key] = winner.choices
+        return winners
+
+    def _look_again(self, winners: dict[str, Choices]) -> None:
+        runs = {
+            key: planning.first_runs(choices, self._step_ns(key), traced=self._is_traced(key))
+            for key, choices in winners.items()
+        }
+        for key, models in self._modelled(AFTER, runs).items():
+            before = self.outcomes[key].before
+            self.outcomes[key].after = picture(models, before.lanes.cell_ns if before else None)
