@@ -1,0 +1,1 @@
+"""Five schedules that overlap a GEMM with transfers, tuned by `argus pgo`."""
