@@ -140,9 +140,13 @@ class Device:
             *found, left_out = self._read_words(slots, _FOUND_SLOTS + 1, stream)
         return sorted(filter(None, found)), not left_out
 
+    def delay(self, stream: int, duration_ns: int) -> None:
+        """Lets the host get ahead of the stream."""
+        self.launch(self._delay, 1, 1, stream, duration_ns)
+
     def time_ns(self, launch: Callable[[], None], stream: int) -> float:
         first, last = self._events
-        self.launch(self._delay, 1, 1, stream, _DELAY_NS)
+        self.delay(stream, _DELAY_NS)
         self.driver.post("cuEventRecord", first, stream)
         launch()
         self.driver.post("cuEventRecord", last, stream)

@@ -23,7 +23,7 @@ def uncovered_ns(step: Step, kinds: Mapping[str, StageKind]) -> int:
 
 def _sampled(signal: str, run: Observed, of: Callable[[Step], float], stage: str | None = None) -> Figure:
     values = [of(step) for step in run.steps]
-    return Figure(signal, run.median(of), min(values), max(values), "ns", "sampled", (run.label,), stage)
+    return Figure(signal, run.mean(of), min(values), max(values), "ns", "sampled", (run.label,), stage)
 
 
 def _derived(signal: str, value: float, runs: Sequence[Observed], stage: str | None = None) -> Figure:
@@ -97,14 +97,19 @@ def figures(model: Model) -> list[Figure]:
     value, low, high = (sum(getattr(part, name) for part in parts) for name in ("value", "low", "high"))
     runs = tuple(dict.fromkeys(run for part in parts for run in part.runs))
     (causes, slowed_ns), alone = _causes(model), evidence.alone
-    link_ns = _busiest_lane_ns(model.stages(together.choices), lambda stage: alone.busy_ns(stage.name))
+    stages = model.stages(together.choices)
+
+    def best_ns(step: Step) -> float:
+        link_ns = _busiest_lane_ns(stages, lambda stage: step.stages[stage.name].busy.total_ns)
+        return max(link_ns, step.busy(evidence.stages("compute")).total_ns)
+
     return [
         _sampled("step", together, lambda step: step.duration_ns),
         _derived("step.model", model.step_ns(together.choices), every_run),
         Figure("exposed", value, low, high, "ns", "derived", runs),
         parts[0],
         *(_derived(f"cause.{name}", cost_ns, every_run) for name, cost_ns in causes.items()),
-        _derived("best", max(link_ns, sum(map(alone.busy_ns, evidence.stages("compute")))), [alone]),
+        replace(_sampled("best", alone, best_ns), attribution="derived"),
         _derived("best.slowed", slowed_ns, every_run),
         *staged,
     ]

@@ -9,14 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from argus.analysis.overlap.steps import Observed
-from argus.model.overlap import StageKind
+from argus.model.overlap import Chosen, StageKind
 
 
 @dataclass(frozen=True)
 class Evidence:
     """The first four have the same choices. In those that ran `alone`, each piece ended before the next began.
 
-    `host_ns` is what the host needs for such a step without CUPTI.
+    `host_ns` has what the host needs to issue a step with some choices, without CUPTI.
     """
 
     kinds: Mapping[str, StageKind]
@@ -25,7 +25,7 @@ class Evidence:
     alone_traced: Observed | None = None
     together_traced: Observed | None = None
     others: Sequence[Observed] = ()
-    host_ns: float | None = None
+    host_ns: Sequence[tuple[Chosen, float]] = ()
 
     def stages(self, kind: StageKind) -> list[str]:
         return [stage for stage, own in self.kinds.items() if own == kind]

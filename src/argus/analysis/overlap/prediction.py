@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,25 @@ from argus.model.overlap import CHUNKS, COMPUTE_SMS, ENGINE, TILE_ORDER, TRANSPO
 # A kernel that waits inside, and wasn't traced, is taken to work through its data evenly, in this many parts.
 _EVEN_PARTS = 256
 _QUICK_GAPS = 10
+_BLOCKED_SHARE = 0.1
 
 
 def _count(choices: Chosen, name: str) -> float:
     value = choices.get(name)
     return float(value) if isinstance(value, int) and value > 0 else 1.0
+
+
+def _curve(points: Sequence[tuple[float, float]]) -> Callable[[float], float]:
+    """Over the number of chunks. Each has a fixed cost, and the share that runs beside other work nears the whole."""
+    counts, values = np.array(points, float).T
+    terms: list[Callable[[Any], Any]] = [np.ones_like, np.asarray, lambda count: 1 / np.maximum(count, counts.min())]
+    del terms[len(set(counts)) :]
+    while True:
+        weights = np.linalg.lstsq(np.transpose([term(counts) for term in terms]), values, rcond=None)[0]
+        if np.asarray not in terms or weights[1] >= 0:
+            break
+        del terms[1]
+    return lambda count: max(float(np.dot(weights, [term(count) for term in terms])), 1.0)
 
 
 class Model:
@@ -31,7 +46,7 @@ class Model:
         self._tiled = [stage for stage in names if evidence.has_tiles(stage) and not self._is_cut[stage]]
         self._inside = {stage: (evidence.waits_inside(stage), evidence.signals_inside(stage)) for stage in names}
         self._known: dict[object, float] = {}
-        self.idle_ns = max(evidence.together.median(lambda step: step.duration_ns - _spanned_ns(step.busy(names))), 0)
+        self.idle_ns = max(evidence.together.mean(lambda step: step.duration_ns - _spanned_ns(step.busy(names))), 0)
 
     @property
     def understood(self) -> set[str]:
@@ -44,13 +59,18 @@ class Model:
         return self._known[key]
 
     def host_ns(self, choices: Chosen) -> float:
-        """The host works ahead, so this counts only if it is longer than the GPU's time."""
-        together = self.evidence.together
-        if any(pieces.lane < 0 for pieces in together.steps[-1].stages.values()):
+        """The host works ahead, so this counts only if it is longer than the GPU's time. Not so if it ever waits."""
+        together, known = self.evidence.together, self.evidence.host_ns
+        waits = together.mean(lambda step: step.blocked_ns / max(step.host_ns, 1)) > _BLOCKED_SHARE
+        if not known or waits or any(pieces.lane < 0 for pieces in together.steps[-1].stages.values()):
             return 0.0
-        recorded_ns = min(step.host_ns for step in together.steps)
-        without_cupti = min((self.evidence.host_ns or recorded_ns) / recorded_ns, 1)
-        return without_cupti * self._total(choices, lambda run: min(s.host_ns - s.blocked_ns for s in run.steps))
+        first, own = (
+            [(_count(each, CHUNKS), ns) for each, ns in known if each.get(ENGINE) == like.get(ENGINE)]
+            for like in (known[0][0], choices)
+        )
+        fixed_ns = _curve(first)(0)
+        count, time_ns = max(own or first)
+        return time_ns + max(time_ns - fixed_ns, 0) * (_count(choices, CHUNKS) / count - 1)
 
     def stages(self, choices: Chosen) -> list[Stage]:
         return [self._stage(name, choices) for name in self.evidence.kinds]
@@ -69,18 +89,16 @@ class Model:
         least = min(map(distance, runs))
         return [run for run in runs if distance(run) == least]
 
-    def _total(self, choices: Chosen, of: Callable[[Observed], float]) -> float:
-        """A line over the number of chunks. Its slope, the cost of one more, may come from a like transport."""
-        alike = [run for run in self._runs if run.choices.get(ENGINE) == choices.get(ENGINE)]
-        slope = 0.0
-        for like in [choices, *(run.choices for run in (*alike, *self._runs))]:
-            points = [(_count(run.choices, CHUNKS), of(run)) for run in self._nearest(like, self._runs)]
-            if len({count for count, _ in points}) > 1:
-                slope = max(float(np.polyfit([n for n, _ in points], [ns for _, ns in points], 1)[0]), 0)
-                break
-        own = self._nearest(choices, self._runs)
-        level = np.mean([of(run) - slope * _count(run.choices, CHUNKS) for run in own])
-        return max(float(level) + slope * _count(choices, CHUNKS), 0)
+    def _total(self, choices: Chosen, of: Callable[[Observed], float], runs: Sequence[Observed]) -> float:
+        """How it goes with the chunks may come from a like transport, and its level comes from its own."""
+
+        def points(like: Chosen) -> list[tuple[float, float]]:
+            return [(_count(run.choices, CHUNKS), of(run)) for run in self._nearest(like, runs)]
+
+        alike = [run for run in runs if run.choices.get(ENGINE) == choices.get(ENGINE)] or runs
+        own, *others = (points(like) for like in (choices, *(run.choices for run in alike)))
+        curve = _curve(max(own, *others, key=lambda found: len(dict(found))))
+        return float(np.mean([value / curve(count) for count, value in own])) * curve(_count(choices, CHUNKS))
 
     def _gap_ns(self, stage: str, choices: Chosen) -> float:
         """A piece that was ready follows the one before soonest."""
@@ -101,7 +119,9 @@ class Model:
             piece_ns = evidence.alone.busy_ns(name) * _count(self._base, COMPUTE_SMS) / pieces
         else:
             width = "" if is_transfer else COMPUTE_SMS
-            piece_ns = self._total(choices, lambda run: run.busy_ns(name) * _count(run.choices, width)) / pieces
+            piece_ns = (
+                self._total(choices, lambda run: run.busy_ns(name) * _count(run.choices, width), self._runs) / pieces
+            )
         if not is_transfer and not launches:
             piece_ns /= _count(choices, COMPUTE_SMS)
             if waits or signals:
@@ -120,7 +140,7 @@ class Model:
             return same_order, transport(own) == transport(self._base), _count(own, CHUNKS)
 
         run, (before, after) = max(traced, key=fit), evidence.neighbours(name)
-        beside = [self._nearest(each, traced)[0].work_ns(name) for each in (choices, run.choices)]
+        beside = [self._total(each, lambda one: one.pace_ns(name), traced) for each in (choices, run.choices)]
         scale = evidence.alone.busy_ns(name) / evidence.alone_traced.busy_ns(name) * beside[0] / beside[1]
         sms = _count(choices, COMPUTE_SMS) / _count(run.choices, COMPUTE_SMS)
         launches = tuple(

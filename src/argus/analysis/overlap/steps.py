@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import median
+from functools import cached_property
 
 import numpy as np
 
+from argus.analysis.diff.noise import of_repeats
 from argus.analysis.overlap.tiles import Tiles
 from argus.analysis.system.intervals import NONE, Ints, Spans, pick
 from argus.analysis.system.records import Records
@@ -58,17 +59,26 @@ class Observed:
     steps: Sequence[Step]
     tiles: Mapping[str, Sequence[Tiles]] = field(default_factory=dict)
 
-    def median(self, of: Callable[[Step], float]) -> float:
-        return float(median(map(of, self.steps)))
+    def mean(self, of: Callable[[Step], float]) -> float:
+        """Trimmed. A link that others use too flips between two speeds, and a median would flip with it."""
+        return of_repeats(list(map(of, self.steps))).value
 
     def busy_ns(self, stage: str) -> float:
-        return self.median(lambda step: step.stages[stage].busy.total_ns)
+        return self._busy_ns[stage]
+
+    @cached_property
+    def _busy_ns(self) -> dict[str, float]:
+        totals = {stage: [step.stages[stage].busy.total_ns for step in self.steps] for stage in self.steps[-1].stages}
+        return {stage: of_repeats(each).value for stage, each in totals.items()}
 
     def pieces(self, stage: str) -> int:
         return len(self.steps[-1].stages[stage])
 
     def work_ns(self, stage: str) -> float:
         return float(sum(launch.work_ns.sum() for launch in self.tiles[stage]))
+
+    def pace_ns(self, stage: str) -> float:
+        return sum(launch.pace_ns for launch in self.tiles[stage])
 
     def waited_ns(self, stage: str) -> float:
         """The mean over the places in which tiles run."""
@@ -95,12 +105,12 @@ def _pieces(records: Records, entries: Ints, issued: Ints, work: Ints) -> Pieces
 
 
 def steps_of(records: Records, path: str, stages: Iterable[str]) -> list[Step]:
-    """Those under the host region `path`, but for the first, which finds the GPU idle."""
+    """Those under the host region `path`, but for the first of each entry, which finds the GPU idle."""
     ranges, calls, found = records.ranges, records.calls, list[Step]()
     issued, entries = pick(calls.start, records.call, -1), {stage: _ranges(records, stage) for stage in stages}
     waiting = calls.are("sync")
     blocked = Spans(calls.start[waiting], calls.end[waiting])
-    for row in _ranges(records, f"{path}/{STEP}"):
+    for row in (steps := _ranges(records, f"{path}/{STEP}")):
         first, last = int(ranges.start[row]), int(ranges.end[row])
         work, pieces = np.flatnonzero((issued >= first) & (issued < last)), {}
         for stage, rows in entries.items():
@@ -112,4 +122,5 @@ def steps_of(records: Records, path: str, stages: Iterable[str]) -> list[Step]:
         found.append(Step(pieces, found[-1].end_ns if found else first, end_ns, last - first, blocked_ns))
     if len({tuple(map(len, step.stages.values())) for step in found}) > 1:
         raise ArgusError(f"the steps of {path} enter their stages unequally often. Each must do the same work.")
-    return found[1:]
+    entry = np.searchsorted(ranges.start[_ranges(records, path)], ranges.start[steps], side="right")
+    return [found[number + 1] for number in np.flatnonzero(np.diff(entry) == 0)]

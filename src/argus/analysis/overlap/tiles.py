@@ -45,6 +45,12 @@ class Tiles:
         starts = np.sort(self.start_ns)
         return int((np.arange(1, len(starts) + 1) - np.searchsorted(np.sort(self.end_ns), starts, "right")).max())
 
+    @cached_property
+    def pace_ns(self) -> float:
+        """A tile's work where it is slowest. Copies by SMs slow their neighbours most, and a chunk waits for those."""
+        slot = np.arange(len(self.task)) % self.slots
+        return float((np.bincount(slot, self.work_ns) / np.bincount(slot)).max())
+
 
 def of_trace(columns: Columns, sites: Sequence[Site]) -> Tiles:
     """Raises `NoTasks`."""

@@ -18,23 +18,37 @@ ANSWERS = "answer-*.json"
 BUSY = "busy-*.txt"
 
 
+class Heat(Struct, frozen=True):
+    rounds: int
+    kept: int
+
+
 class Contest(Struct, frozen=True):
-    """Times the entrants in turn, each for `steps` in every round. If `checked`, their results must be the first's."""
+    """Times the entrants in turn, each for `steps` in a round. If `checked`, their results must be the first's.
+
+    The final `rounds` are for the first `seeded` ones, and for those that every heat has kept.
+    """
 
     entrants: list[Choices]
     rounds: int
     steps: int
     checked: bool = False
+    heats: tuple[Heat, ...] = ()
+    seeded: int = 0
 
 
 class Run(Struct, frozen=True):
-    """Steps for the timeline, after `lead` that bring the GPU to its working clocks."""
+    """Steps for the timeline, after `lead` that bring the GPU to its working clocks.
+
+    CUPTI slows the host. If that needs over `patience_ns` for a step, the GPU first waits for it to get ahead.
+    """
 
     label: str
     choices: Choices
     alone: bool = False
     traced: bool = False
     lead: int = 2
+    patience_ns: float | None = None
 
 
 class Task(Struct, frozen=True):
@@ -64,11 +78,12 @@ class Declared(Struct, frozen=True):
 
 
 class Timed(Struct, frozen=True):
-    """A step's time in each round. `fault` says how its results are wrong, or why they couldn't be checked."""
+    """A step's time in each final round, and in each of the heats'. `fault` says what is wrong with its results."""
 
     step_ns: list[float]
     host_ns: float
     fault: str | None = None
+    heats_ns: list[float] = []
 
 
 class Answer(Struct, frozen=True):

@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from argus.model.overlap import CHUNKS, ENGINE, TILE_ORDER, TRANSPORT, spelled, transport
-from argus.optimize.overlap.messages import Declared, Run
+from argus.model.overlap import CHUNKS, COMPUTE_SMS, ENGINE, TILE_ORDER, TRANSPORT, spelled, transport
+from argus.optimize.overlap.messages import Contest, Declared, Heat, Run
 from argus.optimize.results import Choices, Value
 
 ALONE, TOGETHER, TRACED = "alone", "together", " traced"
-_PROPOSALS = 4
-# Long enough for the GPU's power control to settle.
-_BURST_NS = 40e6
+_PROPOSALS = 10
+_HOPELESS = 1.2
+_HEATS, _FINAL_ROUNDS, _FIRST_ROUNDS = (Heat(6, 4), Heat(20, 1)), 30, 3
+# Many short turns tell choices apart better than a few long ones, since clocks and links wander.
+_TURN_NS = 15e6
 _FEWEST_STEPS, _MOST_STEPS = 3, 200
 
 
 def steps_for(step_ns: float) -> int:
-    return min(max(math.ceil(_BURST_NS / max(step_ns, 1)), _FEWEST_STEPS), _MOST_STEPS)
+    return min(max(math.ceil(_TURN_NS / max(step_ns, 1)), _FEWEST_STEPS), _MOST_STEPS)
 
 
 def _distance(declared: Declared, a: Choices, b: Choices) -> tuple[int, int]:
@@ -34,46 +36,87 @@ def _distinct(points: Iterable[Choices | None], besides: Choices) -> list[Choice
     return list({tuple(point.values()): point for point in points if point and point != besides}.values())
 
 
-def first_runs(choices: Choices, step_ns: float, *, traced: bool) -> list[Run]:
+def _series(declared: Declared, near: Choices) -> list[Choices]:
+    """With up to three counts of chunks: the finest, one in the middle, and its own or the coarsest."""
+    fixed = {name: near[name] for name in (*TRANSPORT, TILE_ORDER) if name in near}
+    found = (_nearest(declared, near, fixed | {CHUNKS: count}) for count in declared.space.get(CHUNKS, ()))
+    points = [point for point in found if point] or [near]
+    finer = points[points.index(near) :]
+    spread = finer if len(finer) > 2 else points
+    return [spread[-1], spread[len(spread) // 2], spread[0]]
+
+
+def _transports(declared: Declared) -> list[Choices]:
+    """The current choices, and the nearest ones for each other way to move data."""
+    current = declared.current
+    ways = {transport(point): {n: point[n] for n in TRANSPORT if n in point} for point in declared.points}
+    return [current, *_distinct((_nearest(declared, current, way) for way in ways.values()), current)]
+
+
+def _engines(declared: Declared) -> list[Choices]:
+    """The first of those for each engine."""
+    transports = _transports(declared)
+    return [next(p for p in transports if p.get(ENGINE) == e) for e in dict.fromkeys(p.get(ENGINE) for p in transports)]
+
+
+def first_contest(declared: Declared) -> Contest:
+    """It shows the step's time, and what chunks cost the host with each engine."""
+    finest = _distinct((_series(declared, point)[0] for point in _engines(declared)), declared.current)
+    return Contest([declared.current, *finest], _FIRST_ROUNDS, _FEWEST_STEPS)
+
+
+def first_runs(choices: Choices, step_ns: float, host_ns: float, *, traced: bool) -> list[Run]:
     """Probes, and running alone, each change what the others measure. So each has a run of its own."""
+    # A host that is too slow even without CUPTI is shown as it is.
+    patience_ns = step_ns / 2 if host_ns < 0.9 * step_ns else None
     return [
-        Run(f"{ALONE if alone else TOGETHER}{TRACED * probed}", choices, alone, probed, steps_for(step_ns))
+        Run(label + TRACED * probed, choices, label == ALONE, probed, steps_for(step_ns), patience)
         for probed in ((False, True) if traced else (False,))
-        for alone in (True, False)
+        for label, patience in ((ALONE, None), (TOGETHER, patience_ns))
     ]
 
 
-def evidence_runs(declared: Declared, step_ns: float, *, traced: bool) -> list[Run]:
-    """One for each way to move data, and for each order of tiles. The finest chunks show what one more costs."""
-    current, space = declared.current, declared.space
-
-    def at_far_end(near: Choices, kept: Iterable[str], *, is_finest: bool = False) -> Choices | None:
-        """With the most chunks that are valid, or with the fewest if it has the most already."""
-        fixed = {name: near[name] for name in kept if name in space}
-        found = (_nearest(declared, near, fixed | {CHUNKS: count}) for count in space.get(CHUNKS, ()))
-        *coarser, finest = [point for point in found if point] or [near]
-        return finest if is_finest or finest != near or not coarser else coarser[0]
-
-    ways = {transport(point): {n: point[n] for n in TRANSPORT if n in space} for point in declared.points}
-    transports = [current, *_distinct((_nearest(declared, current, way) for way in ways.values()), current)]
-    engines = {point.get(ENGINE): point for point in reversed(transports)}
-    points = [*(at_far_end(point, (*TRANSPORT, TILE_ORDER)) for point in engines.values()), *transports]
-    for order in space.get(TILE_ORDER, ()) if traced else ():
-        near = _nearest(declared, current, {TILE_ORDER: order})
-        points.append(near and at_far_end(near, (*TRANSPORT, TILE_ORDER), is_finest=True))
+def evidence_runs(declared: Declared, step_ns: float, host_ns: float, *, traced: bool) -> list[Run]:
+    """Three counts of chunks for each engine, one for each other transport, and the finest in each order of tiles."""
+    current = declared.current
+    points: list[Choices | None] = [each for point in _engines(declared) for each in _series(declared, point)]
+    points += (_series(declared, point)[1] for point in _transports(declared))
+    for order in declared.space.get(TILE_ORDER, ()) if traced else ():
+        if near := _nearest(declared, current, {TILE_ORDER: order}):
+            points.append(_series(declared, near)[0])
     others = (
-        Run(spelled(point, current).replace("/", "|"), point, False, traced, steps_for(step_ns))
+        Run(spelled(point, current).replace("/", "|"), point, False, traced, steps_for(step_ns), step_ns / 2)
         for point in _distinct(points, current)
     )
-    return [*first_runs(current, step_ns, traced=traced), *others]
+    return [*first_runs(current, step_ns, host_ns, traced=traced), *others]
 
 
 def proposals(declared: Declared, step_ns: Callable[[Choices], float], understood: Collection[str]) -> list[Choices]:
-    """The model's best. Of a choice that it doesn't understand, each other value is tried on the very best."""
-    current, known = declared.current, [name for name in declared.space if name in understood]
+    """The model's best for each engine and its neighbours in chunks, then the next best, each with its best SMs.
+
+    Of a choice that the model doesn't understand, each other value is tried on the best for each engine.
+    """
+    current, space = declared.current, declared.space
+    known = [name for name in space if name in understood and name != COMPUTE_SMS]
     alike: dict[tuple[Value, ...], Choices] = {}
-    for point in sorted(declared.points, key=lambda point: _distance(declared, point, current)):
+    for point in sorted(declared.points, key=lambda point: (step_ns(point), _distance(declared, point, current))):
         alike.setdefault(tuple(point[name] for name in known), point)
-    best = sorted(alike.values(), key=step_ns)[:_PROPOSALS]
-    varied = (best[0] | {n: value} for n, values in declared.space.items() if n not in known for value in values)
+    ranked, leaders, counts = list(alike.values()), dict[Value, Choices](), space.get(CHUNKS, [])
+    for point in (point for point in ranked if step_ns(point) <= _HOPELESS * step_ns(ranked[0])):
+        leaders.setdefault(point.get(ENGINE), point)
+    neighbours = (
+        next((point for point in ranked if transport(point) == transport(leader) and point[CHUNKS] == count), None)
+        for leader in leaders.values()
+        for count in counts
+        if abs(counts.index(count) - counts.index(leader[CHUNKS])) == 1
+    )
+    best = _distinct([*leaders.values(), *neighbours, *ranked], current)[:_PROPOSALS]
+    unknown = [name for name in space if name not in understood]
+    varied = (leader | {name: value} for leader in leaders.values() for name in unknown for value in space[name])
     return _distinct([*best, *(point for point in varied if point in declared.points)], current)
+
+
+def validation(declared: Declared, proposed: list[Choices], step_ns: float) -> Contest:
+    """Heats choose, and fresh rounds judge: the luckiest of several would else seem better than it is."""
+    entrants = [declared.current, declared.current, *proposed]
+    return Contest(entrants, _FINAL_ROUNDS, steps_for(step_ns), checked=True, heats=_HEATS, seeded=2)

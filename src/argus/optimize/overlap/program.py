@@ -56,13 +56,20 @@ class Program:
     def discover(self, name: str, only: Sequence[str] = ()) -> Answers:
         self._first, failure = self._start(name, m.Orders(tuple(only)))
         if failure and (not only or set(only) - self._first.keys()):
-            raise ArgusError(f"{failure} To end it once an overlap is measured, name that with --only.")
+            hint = " --only ends it once the overlaps of those names are measured." * bool(self._first and not only)
+            raise ArgusError(failure + hint)
         if absent := [each for each in only if each not in self._first]:
             raise InputError(
                 f'the program declares no overlap "{absent[0]}". {suggestion(absent[0], self._seen(name))}'
             )
         if not self._first:
             raise InputError("the program declares no overlap. Call argus.overlap(...) in it: see docs/pgo.md.")
+        for key, answers in self._first.items():
+            if str(len(answers)) != (ranks := answers[0].declared.conditions.ranks.split()[0]):
+                raise InputError(
+                    f'"{key}" was measured in {len(answers)} processes here, and has {ranks} ranks. Declare it after '
+                    "torch.distributed.init_process_group(), with all ranks on this machine."
+                )
         return self._first
 
     def _seen(self, name: str) -> list[str]:

@@ -17,6 +17,7 @@ from argus.analysis.system.records import Records
 from argus.capture import timelines
 from argus.capture.store import Capture
 from argus.model.errors import ArgusError
+from argus.model.overlap import Chosen
 from argus.optimize.overlap.messages import Answer, Run
 from argus.optimize.overlap.planning import ALONE, TOGETHER, TRACED
 from argus.optimize.overlap.program import TIMELINE_FOLDER
@@ -66,7 +67,7 @@ class Recorded:
         steps, file = self._steps(answer, run), answer.tiles.get(run.label)
         return Observed(run.label, run.choices, steps, dict(self._tiles(answer, file, steps[-1])) if file else {})
 
-    def evidence(self, answer: Answer, runs: Sequence[Run], host_ns: float | None = None) -> Evidence:
+    def evidence(self, answer: Answer, runs: Sequence[Run], host_ns: Sequence[tuple[Chosen, float]] = ()) -> Evidence:
         found = {run.label: self.observed(answer, run) for run in runs}
         alone, together = found.pop(ALONE), found.pop(TOGETHER)
         traced = found.pop(ALONE + TRACED, None), found.pop(TOGETHER + TRACED, None)

@@ -8,13 +8,13 @@ from pathlib import Path
 import msgspec
 
 from argus.optimize.overlap import messages as m
-from argus.optimize.overlap import ranks
+from argus.optimize.overlap import planning, ranks
 from argus.optimize.overlap.conditions import sources_of
+from argus.optimize.overlap.contests import hold
 from argus.optimize.overlap.declaration import Declaration
+from argus.optimize.overlap.recording import record
 from argus.optimize.overlap.trials import Trials
 from argus.optimize.results import Choices
-
-_FIRST_ROUNDS, _FIRST_STEPS = 3, 4
 
 
 class _Start:
@@ -58,16 +58,13 @@ def serve(folder: Path, declaration: Declaration, current: Choices) -> None:
         (folder / m.SEEN).write_text("\n".join(start.keys.values()), encoding="utf-8")
     if key is None or ((orders.only or orders.tasks is not None) and key not in start.awaited):
         return
-    task = orders.tasks[key] if orders.tasks else m.Task([m.Contest([current], _FIRST_ROUNDS, _FIRST_STEPS)])
-    busy = m.file_for(folder, m.BUSY, rank)
-    trials, tiles = Trials(key, declaration, busy), {}
-    contests = list(map(trials.contest, task.contests))
-    for number, run in enumerate(task.runs):
-        if trials.record(run, file := m.file_for(folder, "tiles-*.parquet", len(start.keys), number, rank)):
-            tiles[run.label] = file.name
-    sources, problems = sources_of(declaration.build, trials.ran), list(dict.fromkeys(trials.problems))
-    declared = _declared(key, declaration, current)
-    answer = m.Answer(rank, declared, contests, tiles, sources, trials.launches_triton, problems, trials.steps)
+    declared, busy = _declared(key, declaration, current), m.file_for(folder, m.BUSY, rank)
+    task = orders.tasks[key] if orders.tasks else m.Task([planning.first_contest(declared)])
+    trials = Trials(key, declaration, busy)
+    contests = [hold(trials, contest) for contest in task.contests]
+    files = [m.file_for(folder, "tiles-*.parquet", len(start.keys), number, rank) for number in range(len(task.runs))]
+    (tiles, problems), sources = record(trials, task.runs, files), sources_of(declaration.build, trials.ran)
+    answer = m.Answer(rank, declared, contests, tiles, sources, bool(trials.kernels), problems, trials.steps)
     m.file_for(folder, m.ANSWERS, len(start.keys), rank).write_bytes(msgspec.json.encode(answer))
     busy.unlink(missing_ok=True)
     if start.awaited == {key}:

@@ -107,7 +107,8 @@ def _entrants(outcome: Outcome) -> Iterator[Table]:
             [
                 spelled(each.choices, None if each is judged.current else judged.current.choices),
                 duration(each.predicted_ns),
-                duration(each.step_ns),
+                duration(each.step_ns) if each.step_ns else "",
+                str(each.rounds),
                 f"wrong: {each.fault}"
                 if each.fault
                 else {id(judged.current): "before", id(judged.winner): "after"}.get(id(each), ""),
@@ -115,7 +116,7 @@ def _entrants(outcome: Outcome) -> Iterator[Table]:
             for each in (judged.current, *judged.proposals)
         ]
         title = f"Unprobed. {outcome.runs} runs in all, for {outcome.combinations:,} combinations"
-        yield Table(title, ["choices", "predicted", "measured", ""], rows)
+        yield Table(title, ["choices", "predicted", "measured", "rounds", ""], rows)
 
 
 def text(outcomes: Sequence[Outcome], folder: Path, *, terminal: bool = False) -> str:

@@ -52,7 +52,7 @@ def launches_to(launch: Callable[[Call], None]) -> Iterator[None]:
         yield
 
 
-def _own_work() -> contextlib.AbstractContextManager[None]:
+def own_work() -> contextlib.AbstractContextManager[None]:
     """It stays out of the timeline."""
     return next((each.own() for each in markers.listeners if isinstance(each, Host)), contextlib.nullcontext())
 
@@ -113,12 +113,12 @@ class Tracer:
         self._launches.append((key, stage, call.stream))
         call.proceed(variant.function if variant else None)
         if variant and (copy := self._copies.get(number)):
-            with _own_work():
+            with own_work():
                 local().post("cuMemcpyDtoDAsync_v2", copy, variant.address, variant.layout.buffer_bytes, call.stream)
 
     def _build(self, key: _Key, records: int) -> None:
         try:
-            with _own_work():
+            with own_work():
                 if recipe := recipe_for(key[0]):
                     self._variants[key] = _variant(key[0], recipe, key[1], records)
         except ArgusError as error:
@@ -144,7 +144,7 @@ class Tracer:
 
     def make_room(self) -> None:
         """After one probed step, which has ended."""
-        with _own_work():
+        with own_work():
             for key, variant in list(self._variants.items()):
                 if (made := decode.extent(variant.read(variant.address), variant.layout)[0]) > variant.layout.capacity:
                     self._build(key, made)
@@ -159,7 +159,7 @@ class Tracer:
         tables, launches = [], Counter[str]()
         for number, (key, stage, _) in enumerate(self._launches):
             variant = self._variants[key]
-            with _own_work():
+            with own_work():
                 records = variant.read(self._copies.get(number, variant.address))
             slices = decode.decode(records, variant.layout, variant.traced.sites)
             try:
@@ -178,6 +178,6 @@ class Tracer:
         return bool(tables)
 
     def close(self) -> None:
-        with _own_work():
+        with own_work():
             for address in self._copies.values():
                 local().attempt("cuMemFree_v2", address)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
 from argus.analysis.overlap import diagnosis
 from argus.analysis.overlap.lanes import Lanes, lanes
@@ -66,20 +66,23 @@ class Tuning:
         self._program, self._progress, self._traced = program, progress, traced
         self.outcomes: dict[str, Outcome] = {}
         self._first: Answers = {}
+        # Unprobed times. The first are those of the choices whose picture is taken next.
+        self._timed: dict[str, list[tuple[Choices, m.Timed]]] = {}
 
     def run(self, only: Sequence[str] = ()) -> None:
         self._progress("the command will run up to 4 times. Start 1: its overlaps, and their step times")
         self._first = self._program.discover(BASELINE, only)
         for key, answers in self._first.items():
-            declared = answers[0].declared
-            outcome = Outcome(key, declared.conditions, len(declared.points), declared.varies, 1, answers[0].steps)
+            declared, runs = answers[0].declared, len(answers[0].contests[0])
+            self._timed[key] = list(zip(planning.first_contest(declared).entrants, answers[0].contests[0], strict=True))
+            outcome = Outcome(key, declared.conditions, len(declared.points), declared.varies, runs, answers[0].steps)
             self.outcomes[key] = outcome
         self._progress("start 2: evidence for the model")
-        runs = {
-            key: planning.evidence_runs(answers[0].declared, self._step_ns(key), traced=self._is_traced(key))
+        plans = {
+            key: planning.evidence_runs(answers[0].declared, *self._times_ns(key), traced=self._is_traced(key))
             for key, answers in self._first.items()
         }
-        models = self._modelled(BEFORE, runs)
+        models = self._modelled(BEFORE, plans)
         for key, own in models.items():
             self.outcomes[key].before = picture(own)
         self._progress("start 3: the proposals against the current choices, unprobed")
@@ -87,8 +90,9 @@ class Tuning:
             self._progress("start 4: the timelines of the new choices")
             self._look_again(winners)
 
-    def _step_ns(self, key: str) -> float:
-        return median(verdict.slowest([answer.contests[0] for answer in self._first[key]])[0].step_ns)
+    def _times_ns(self, key: str) -> tuple[float, float]:
+        """Of a step, and of the host's part in it."""
+        return fmean((timed := self._timed[key][0][1]).step_ns), timed.host_ns
 
     def _is_traced(self, key: str) -> bool:
         return self._traced and any(answer.launches_triton for answer in self._first[key])
@@ -108,8 +112,8 @@ class Tuning:
         answers = self._ask(name, {key: m.Task(runs=own) for key, own in runs.items()})
         recorded, models = Recorded(self._program.folder / name), dict[str, dict[int, Model]]()
         for key, own in runs.items():
-            for first, answer in zip(self._first[key], answers[key], strict=True):
-                host_ns = first.contests[0][0].host_ns if name == BEFORE else None
+            host_ns = [(choices, timed.host_ns) for choices, timed in self._timed[key]]
+            for answer in answers[key]:
                 models.setdefault(key, {})[answer.rank] = Model(recorded.evidence(answer, own, host_ns))
             self._complain(key, recorded.problems.get(key, ()))
         return models
@@ -122,18 +126,17 @@ class Tuning:
         for key, own in models.items():
             declared, understood = self._first[key][0].declared, set.intersection(*(e.understood for e in own.values()))
             proposed = planning.proposals(declared, functools.partial(predicted_ns, key), understood)
-            steps = planning.steps_for(self._step_ns(key))
-            contests[key] = m.Contest([declared.current, declared.current, *proposed], verdict.ROUNDS, steps, True)
+            contests[key] = planning.validation(declared, proposed, self._times_ns(key)[0])
         answers = self._ask(VALIDATION, {key: m.Task([contest]) for key, contest in contests.items()})
         for key, contest in contests.items():
-            timed, outcome = verdict.slowest([answer.contests[0] for answer in answers[key]]), self.outcomes[key]
+            timed, outcome = answers[key][0].contests[0], self.outcomes[key]
             predicted = [predicted_ns(key, choices) for choices in contest.entrants]
             outcome.verdict = judged = verdict.judge(contest.entrants, predicted, timed)
             if winner := judged.winner:
                 declared = answers[key][0].declared
                 sources = {file: digest for answer in answers[key] for file, digest in answer.sources.items()}
                 entry = profile.Entry(
-                    declared.name, winner.choices, declared.conditions, sources, winner.step_ns, judged.gain
+                    declared.name, winner.choices, declared.conditions, sources, winner.step_ns or 0, judged.gain
                 )
                 try:
                     profile.add(Path(declared.profile), entry)
@@ -141,11 +144,12 @@ class Tuning:
                 except ArgusError as error:
                     self._complain(key, [str(error)])
                 winners[key] = winner.choices
+                self._timed[key] = [(winner.choices, timed[contest.entrants.index(winner.choices)])]
         return winners
 
     def _look_again(self, winners: dict[str, Choices]) -> None:
         runs = {
-            key: planning.first_runs(choices, self._step_ns(key), traced=self._is_traced(key))
+            key: planning.first_runs(choices, *self._times_ns(key), traced=self._is_traced(key))
             for key, choices in winners.items()
         }
         for key, models in self._modelled(AFTER, runs).items():

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import median
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from argus.analysis.diff.noise import critical, of_repeats
 from argus.optimize.overlap.messages import Timed
 from argus.optimize.results import Choices
 
-# The first rounds choose, and the others judge: the luckiest of several would else seem better than it is.
-CHOOSING_ROUNDS, ROUNDS = 6, 16
+TRIMMED = 0.1
 _RISK = 0.01
 # Two processes differ by about this much, which no contest in one of them shows.
 _LEAST_NOISE = 0.01
@@ -21,11 +20,12 @@ _LEAST_NOISE = 0.01
 
 @dataclass(frozen=True)
 class Entrant:
-    """`step_ns` is its median in the judging rounds."""
+    """`step_ns` is from the final `rounds`, or from the heats' if it didn't get so far."""
 
     choices: Choices
     predicted_ns: float
-    step_ns: float
+    step_ns: float | None
+    rounds: int
     fault: str | None
 
 
@@ -44,28 +44,27 @@ class Verdict:
         return self.best if self.gain > self.noise else None
 
 
-def slowest(ranks: Sequence[Sequence[Timed]]) -> list[Timed]:
-    """A step lasts until every rank has done it, and is right only if it is on all."""
-    return [
-        Timed(
-            np.max([each.step_ns for each in timed], axis=0).tolist(),
-            max(each.host_ns for each in timed),
-            next(filter(None, (each.fault for each in timed)), None),
-        )
-        for timed in zip(*ranks, strict=True)
-    ]
+def speedup(before: Timed, after: Timed) -> tuple[float, float]:
+    """The ratio of their throughputs, round by round, and how far noise may have moved it."""
+    ratio = of_repeats(np.log(before.step_ns) - np.log(after.step_ns), TRIMMED)
+    return math.exp(ratio.value), math.exp(ratio.value) * math.expm1(
+        critical(_RISK, ratio.degrees) * ratio.variance**0.5
+    )
+
+
+def _entrant(choices: Choices, predicted_ns: float, timed: Timed) -> Entrant:
+    times = timed.step_ns or timed.heats_ns
+    return Entrant(choices, predicted_ns, of_repeats(times, TRIMMED).value if times else None, len(times), timed.fault)
 
 
 def judge(entrants: Sequence[Choices], predicted_ns: Sequence[float], timed: Sequence[Timed]) -> Verdict:
-    """The first two are builds of the current choices. How far they differ is noise too."""
-    first, again, *_ = judged = [np.array(each.step_ns[CHOOSING_ROUNDS:]) for each in timed]
-    faults = [each.fault for each in timed]
-    if faults[1] and not faults[0]:
-        faults[0] = f"two steps with the same choices give other results, so give it rtol and atol: {faults[1]}"
-    current, _, *others = map(Entrant, entrants, predicted_ns, (float(median(each)) for each in judged), faults)
-    if current.fault or not (sound := [number for number in range(2, len(timed)) if not faults[number]]):
+    """The first two are builds of the current choices. A proposal must beat both."""
+    current, again, *others = map(_entrant, entrants, predicted_ns, timed)
+    if again.fault and not current.fault:
+        fault = f"the same choices give other results a second time, so it needs rtol and atol: {again.fault}"
+        current = replace(current, fault=fault)
+    best = next((number for number in range(2, len(timed)) if timed[number].step_ns), None)
+    if current.fault or best is None:
         return Verdict(current, tuple(others))
-    best = min(sound, key=lambda number: median(timed[number].step_ns[:CHOOSING_ROUNDS]))
-    ratio, control = of_repeats((first + again) / 2 / judged[best]), of_repeats(first / again)
-    noise = critical(_RISK, ratio.degrees) * ratio.variance**0.5 + abs(control.value - 1)
-    return Verdict(current, tuple(others), others[best - 2], ratio.value - 1, max(noise, _LEAST_NOISE))
+    ratio, noise = min(speedup(each, timed[best]) for each in timed[:2])
+    return Verdict(current, tuple(others), others[best - 2], ratio - 1, max(noise, _LEAST_NOISE))

@@ -1,0 +1,97 @@
+"""Runs steps under the timeline: alone or together, with probes or without."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from argus.markers import api as markers
+from argus.model.overlap import STEP
+from argus.optimize.evaluation.values import as_outputs
+from argus.optimize.overlap import ranks, tracing
+from argus.optimize.overlap.messages import Run
+from argus.optimize.overlap.trials import Stages, Trials, idle
+from argus.target.device import Device
+
+# The runs take turns, since a link's speed wanders.
+_TURNS, _STEPS = 3, 4
+_HEAD_START = 1.5
+_LONGEST_HEAD_START_NS = 5e8
+_device = functools.cache(Device)
+
+
+class _Recording:
+    def __init__(self, trials: Trials, run: Run) -> None:
+        self._trials, self._run, self._step = trials, run, trials.built(run.choices)
+        self.tracer = tracing.Tracer([stage for stage, kind in trials.declaration.stages.items() if kind == "compute"])
+        if run.traced:
+            with self._in_force():
+                self._prepare()
+
+    @contextlib.contextmanager
+    def _in_force(self) -> Iterator[None]:
+        run = self._run
+        self._trials.doing(run.choices, " each piece alone" * run.alone + " traced" * run.traced)
+        hooks = tracing.launches_to(self.tracer.launch) if run.traced else contextlib.nullcontext()
+        with Stages(list(self._trials.declaration.stages), alone=run.alone).followed(), hooks:
+            yield
+
+    def _outputs(self) -> list[Any]:
+        returned = self._trials.finished(self._step)
+        try:
+            return as_outputs(returned)
+        except TypeError:  # the contest says so
+            return []
+
+    def _prepare(self) -> None:
+        clean = [tensor.clone() for tensor in self._outputs()]
+        is_repeatable = not self._trials.fault(self._outputs(), clean)
+        self.tracer.prepare()
+        ranks.gathered(None)  # or a rank's kernels would wait for one that still compiles
+        if self._trials.fault(self._outputs(), clean) and is_repeatable:
+            self.tracer.give_up("its results differ with probes")
+        self.tracer.make_room()
+        ranks.gathered(None)
+
+    def _let_the_host_get_ahead(self, host_ns: float) -> None:
+        if self._run.patience_ns and host_ns > self._run.patience_ns and torch.cuda.is_initialized():
+            delay_ns = round(min(_HEAD_START * _STEPS * host_ns, _LONGEST_HEAD_START_NS))
+            with tracing.own_work():
+                _device(torch.cuda.current_device()).delay(torch.cuda.current_stream().cuda_stream, delay_ns)
+
+    def take_a_turn(self) -> None:
+        trials, step = self._trials, self._step
+        with self._in_force():
+            self.tracer.next_step()
+            host_ns = trials.host_ns(step)
+            for _ in range(self._run.lead):
+                self.tracer.next_step()
+                trials.run(step)
+            idle()
+            markers.start()
+            self._let_the_host_get_ahead(host_ns)
+            with markers.region(trials.key), markers.region(self._run.label):
+                for _ in range(_STEPS):
+                    self.tracer.next_step()
+                    with markers.region(STEP):
+                        trials.run(step)
+            idle()
+            markers.stop()
+
+
+def record(trials: Trials, runs: Sequence[Run], files: Sequence[Path]) -> tuple[dict[str, str], list[str]]:
+    """The name of the file with each traced run's tiles, and why others have none."""
+    recordings, written = [_Recording(trials, run) for run in runs], {}
+    for turn in range(1, _TURNS + 1):
+        for run, recording, file in zip(runs, recordings, files, strict=True):
+            recording.take_a_turn()
+            if turn == _TURNS:  # at once, since runs share their buffers
+                if recording.tracer.write(file):
+                    written[run.label] = file.name
+                recording.tracer.close()
+    return written, list(dict.fromkeys(problem for each in recordings for problem in each.tracer.problems))
