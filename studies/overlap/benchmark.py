@@ -1,27 +1,28 @@
 """`argus pgo` against the default, the serial schedule, the timeline alone, and a sweep of every combination.
 
-Over PCIe it writes benchmarks/results/overlap.json, in about five minutes. With --ranks it writes overlap_ranks.json.
+Over PCIe it writes benchmarks/results/overlap.json, in about seven minutes. With --ranks it writes overlap_ranks.json.
 """
 
 import argparse
 import json
 import math
-import random
 import sys
 import tempfile
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
+from argus.analysis.diff.noise import of_repeats
 from argus.cli.options import progress
 from argus.optimize.overlap import planning, summary, verdict
-from argus.optimize.overlap.messages import Contest, Task
+from argus.optimize.overlap.messages import Contest, Heat, Task
 from argus.optimize.overlap.program import Program, answers_in
 from argus.optimize.overlap.tuning import BASELINE, Tuning
 from argus.toolchain import cuda
 from benchmarks.results_file import write_result
 
-_BATCH, _SWEEP_ROUNDS, _SWEEP_STEPS = 12, 2, 4
-_FINALISTS, _FINAL_ROUNDS = 8, 15
+# Every combination is timed once, and the best again and again, so that noise doesn't choose the sweep's best.
+_SWEEP_HEATS = Heat(1, 48), Heat(4, 12), Heat(12, 2)
+_FINAL_ROUNDS = 60
 
 
 def tuned(command, folder: Path, *, traced: bool):
@@ -33,29 +34,6 @@ def tuned(command, folder: Path, *, traced: bool):
     return program, tuning.outcomes
 
 
-def rounds_of(answers) -> list[list]:
-    return [verdict.slowest(ranks) for ranks in zip(*(answer.contests for answer in answers), strict=True)]
-
-
-def swept(program: Program, declared: dict) -> dict:
-    """Each setting's combinations, fastest first, and the steps that this took."""
-    tasks = {}
-    for key, each in declared.items():
-        points = random.Random(0).sample(each.points, len(each.points))
-        batches = (points[first : first + _BATCH] for first in range(0, len(points), _BATCH))
-        tasks[key] = Task([Contest(batch, _SWEEP_ROUNDS, _SWEEP_STEPS) for batch in batches])
-    found = {}
-    for key, answers in program.ask("sweep", tasks).items():
-        contests = zip(tasks[key].contests, rounds_of(answers), strict=True)
-        times = [
-            (fmean(each.step_ns), choices)
-            for contest, timed in contests
-            for choices, each in zip(contest.entrants, timed, strict=True)
-        ]
-        found[key] = [choices for _, choices in sorted(times, key=lambda pair: pair[0])], answers[0].steps
-    return found
-
-
 def chosen(outcome):
     return outcome.verdict.winner or outcome.verdict.current
 
@@ -65,20 +43,21 @@ def measure(command, folder: Path) -> dict:
     _, timeline = tuned(command, folder / "timeline_only", traced=False)
     declared = {key: answers[0].declared for key, answers in answers_in(program.folder / BASELINE).items()}
     progress("the sweep")
-    sweep, finals = swept(program, declared), {}
+    steps = {key: planning.steps_for(joined[key].verdict.current.step_ns) for key in declared}
+    sweeps = {key: Task([Contest(each.points, 1, steps[key], heats=_SWEEP_HEATS)]) for key, each in declared.items()}
+    swept, finals = program.ask("sweep", sweeps), {}
     for key, each in declared.items():
+        best = [point for point, timed in zip(each.points, swept[key][0].contests[0], strict=True) if timed.step_ns]
         serial = each.current | {"chunks": 1, "serial": True}
-        named = [each.current, serial, chosen(joined[key]).choices, chosen(timeline[key]).choices]
-        entrants = [*named, *sweep[key][0][:_FINALISTS]]
+        entrants = [each.current, serial, chosen(joined[key]).choices, chosen(timeline[key]).choices, *best]
         distinct = list({json.dumps(choices): choices for choices in entrants}.values())
-        steps = planning.steps_for(joined[key].verdict.current.step_ns)
-        finals[key] = entrants, Contest(distinct, _FINAL_ROUNDS, steps, checked=True)
+        finals[key] = entrants, Contest(distinct, _FINAL_ROUNDS, steps[key], checked=True, seeded=len(distinct))
     progress("all finalists afresh, in turn")
     answers, settings = program.ask("final", {key: Task([contest]) for key, (_, contest) in finals.items()}), {}
     for key, (entrants, contest) in finals.items():
-        (timed,) = rounds_of(answers[key])
-        default, serial, own, plain, *best = (median(timed[contest.entrants.index(e)].step_ns) for e in entrants)
-        best_ns, best_choices = min(zip(best, entrants[4:], strict=True), key=lambda pair: pair[0])
+        timed = [answers[key][0].contests[0][contest.entrants.index(each)] for each in entrants]
+        default, serial, own, plain, *best = (of_repeats(each.step_ns, verdict.TRIMMED).value for each in timed)
+        best_ns, best_choices = min(best), entrants[4 + best.index(min(best))]
         figures = {(f.signal, f.stage): f.value for f in joined[key].before.figures}
         settings[key] = {
             "shapes": declared[key].conditions.shapes,
@@ -96,6 +75,7 @@ def measure(command, folder: Path) -> dict:
             "gain": default / own - 1,
             "gain_over_serial": serial / own - 1,
             "gap_to_sweep": own / best_ns - 1,
+            "gap_noise": verdict.speedup(timed[2], timed[entrants.index(best_choices)])[1],
             "model_error": abs(chosen(joined[key]).predicted_ns / own - 1),
             "timeline_only": {
                 "gain": default / plain - 1,
@@ -106,7 +86,7 @@ def measure(command, folder: Path) -> dict:
             "runs": joined[key].runs,
             "sweep_runs": len(declared[key].points),
             "steps": joined[key].steps,
-            "sweep_steps": sweep[key][1],
+            "sweep_steps": swept[key][0].steps,
             "results_equal": not any(each.fault for each in timed),
             "evidence_is_whole": not summary.is_partial(joined[key]),
             "choices": {
@@ -128,6 +108,7 @@ def summed(settings: dict) -> dict:
         "least_gain": min(each["gain"] for each in every),
         "mean_gain_over_serial": fmean(each["gain_over_serial"] for each in every),
         "gap_to_sweep": max(each["gap_to_sweep"] for each in every),
+        "mean_gap_to_sweep": fmean(each["gap_to_sweep"] for each in every),
         "share_of_sweep_runs": max(each["runs"] / each["sweep_runs"] for each in every),
         "model_error": max(each["model_error"] for each in every),
         "results_equal": all(each["results_equal"] for each in every),

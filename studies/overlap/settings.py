@@ -83,7 +83,7 @@ class Setting:
 class GatherGemm(Setting):
     """Each rank has some rows of X, and multiplies all of them by its weights."""
 
-    FULL = 16384, 12288, 4096
+    FULL = 16384, 16384, 4096
     STAGES = "gather", "gemm"
 
     def allocate(self) -> None:
@@ -130,7 +130,7 @@ class _Summing(Setting):
 
 
 class GemmScatter(_Summing):
-    FULL = 16384, 4096, 11008
+    FULL = 16384, 4096, 14336
     STAGES = "gemm", "scatter"
 
     def allocate(self) -> None:
@@ -156,7 +156,7 @@ class GemmScatter(_Summing):
 class GemmReduce(_Summing):
     """Over PCIe an all-reduce is its two halves: each chunk goes to the host, and comes back."""
 
-    FULL = 16384, 4096, 14336
+    FULL = 8192, 4096, 22528
 
     def allocate(self) -> None:
         self.shards, self._halves = 1, self.link.lanes == 2
@@ -186,7 +186,7 @@ class GemmReduce(_Summing):
 class Experts(Setting):
     """Each rank sends every rank as many tokens, which that rank's experts share unevenly, and gets them back."""
 
-    FULL = 8192, 10240, 10240
+    FULL = 4096, 20480, 20480
     SHARES = 0.4, 0.3, 0.2, 0.1
     STAGES = "dispatch", "experts", "combine"
 
@@ -227,7 +227,7 @@ class Experts(Setting):
 class Prefetch(Setting):
     """Each rank has some rows of every layer's weights. They are gathered into two buffers, one layer ahead."""
 
-    FULL = 12288, 4096, 4096
+    FULL = 16384, 4096, 4096
     LAYERS = 6
     STAGES = "fetch", "layer"
     block_size = TILE_COLUMNS

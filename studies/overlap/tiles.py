@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# The first is the default: chunk by chunk, in groups that share the other operand in L2.
-ORDERS = ("grouped", "arrival", "across")
-_GROUP_ELEMENTS = 1024
+# Tiles go along the chunks in groups of so many rows or columns, which share the other operand in L2.
+# Smaller groups need less of a chunk at once. The first is the default.
+ORDERS = {"by_1024": 1024, "by_512": 512, "by_256": 256}
 COLUMNS = ("a_block", "b_block", "c_row", "c_column", "awaits", "signals")
 NONE = -1
 
@@ -27,7 +27,7 @@ class Walk:
 def walk(order: str, chunks: int, *, shards: int, shard_blocks: int, block_size: int, others: int) -> Walk:
     """A chunk is the same part of every shard."""
     along, other = np.divmod(np.arange(shards * shard_blocks * others), others)
-    group = {"arrival": 1, "grouped": _GROUP_ELEMENTS // block_size, "across": shards * shard_blocks}[order]
+    group = ORDERS[order] // block_size
     ranked = np.lexsort((along, other, along // group))
     (block, shard), each = np.divmod(along[ranked], shards), shard_blocks // chunks
     chunk, within = np.divmod(block, each)
