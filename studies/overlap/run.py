@@ -4,6 +4,7 @@ Under `torchrun` the link is NCCL's or Gloo's. Alone, it is PCIe.
 """
 
 import argparse
+import itertools
 import os
 import sys
 
@@ -24,6 +25,15 @@ def check(setting, step) -> None:
         torch.testing.assert_close(found.to(expected), expected, rtol=tolerance, atol=2 * tolerance)
 
 
+def one_for_each_value(setting, choices: dict) -> list[dict]:
+    """The valid combinations nearest to `choices` in which each value of each choice occurs."""
+    names, space = list(setting.space), setting.space
+    points = (dict(zip(names, values, strict=True)) for values in itertools.product(*space.values()))
+    valid = sorted((p for p in points if setting.link.valid(**p)), key=lambda p: len(p.items() - choices.items()))
+    found = (next(point for point in valid if point[name] == value) for name in names for value in space[name])
+    return list({tuple(point.values()): point for point in found}.values())
+
+
 def link_here():
     if "RANK" in os.environ:
         return Ranks()
@@ -36,12 +46,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--setting", action="append", choices=list(SETTINGS), help="by default all five")
     parser.add_argument("--small", action="store_true", help="sizes for tests")
+    parser.add_argument("--every-value", action="store_true", help="also check each other value, and no overlap")
     parser.add_argument("--profile", default="argus-profile.json")
     arguments, link = parser.parse_args(), link_here()
     for name in arguments.setting or SETTINGS:
         setting = SETTINGS[name](link, small=arguments.small)
         step = setting.declared(name, arguments.profile)
         check(setting, step)
+        if arguments.every_value:
+            for choices in [*one_for_each_value(setting, step.choices), step.choices | {"serial": True}]:
+                check(setting, setting.build(**choices))
         print(f"rank {link.rank}: {name} is right with {step.choices}\n", end="", flush=True)
     link.close()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from statistics import fmean
 
 import numpy as np
 
@@ -24,17 +24,23 @@ def _count(choices: Chosen, name: str) -> float:
     return float(value) if isinstance(value, int) and value > 0 else 1.0
 
 
-def _curve(points: Sequence[tuple[float, float]]) -> Callable[[float], float]:
-    """Over the number of chunks. Each has a fixed cost, and the share that runs beside other work nears the whole."""
-    counts, values = np.array(points, float).T
-    terms: list[Callable[[Any], Any]] = [np.ones_like, np.asarray, lambda count: 1 / np.maximum(count, counts.min())]
-    del terms[len(set(counts)) :]
-    while True:
-        weights = np.linalg.lstsq(np.transpose([term(counts) for term in terms]), values, rcond=None)[0]
-        if np.asarray not in terms or weights[1] >= 0:
-            break
-        del terms[1]
-    return lambda count: max(float(np.dot(weights, [term(count) for term in terms])), 1.0)
+_Points = Sequence[tuple[float, float]]
+
+
+def _between(points: _Points, count: float) -> float:
+    """As a power of the number of chunks, which fits a cost for each as well as a constant. Beyond them it is level."""
+    counts = sorted({each for each, _ in points})
+    means = [max(fmean(value for each, value in points if each == wanted), 1e-9) for wanted in counts]
+    return float(np.exp(np.interp(np.log(max(count, counts[0])), np.log(counts), np.log(means))))
+
+
+def _over_chunks(points: _Points, count: float) -> float:
+    """Fewer chunks than were ever run save what the first ones more had cost."""
+    first, second, *_ = [*sorted({each for each, _ in points}), 0]
+    if count >= first or not second:
+        return _between(points, count)
+    least, slope = _between(points, first), (_between(points, second) - _between(points, first)) / (second - first)
+    return max(least - max(slope, 0) * (first - count), least * count / first)
 
 
 class Model:
@@ -68,37 +74,38 @@ class Model:
             [(_count(each, CHUNKS), ns) for each, ns in known if each.get(ENGINE) == like.get(ENGINE)]
             for like in (known[0][0], choices)
         )
-        fixed_ns = _curve(first)(0)
+        fixed_ns = _over_chunks(first, 0)
         count, time_ns = max(own or first)
         return time_ns + max(time_ns - fixed_ns, 0) * (_count(choices, CHUNKS) / count - 1)
 
     def stages(self, choices: Chosen) -> list[Stage]:
         return [self._stage(name, choices) for name in self.evidence.kinds]
 
-    def _nearest(self, choices: Chosen, runs: Sequence[Observed]) -> list[Observed]:
-        """Those that move data most like these choices. Of them, those in the same order as the first runs."""
+    def _points(self, like: Chosen, of: Callable[[Observed], float], runs: Sequence[Observed]) -> _Points:
+        """Of the runs that move data most like these choices, and of those, of the ones in their order if any are."""
 
         def distance(run: Observed) -> tuple[bool, ...]:
             own = run.choices
-            return (
-                own.get(ENGINE) != choices.get(ENGINE),
-                transport(own) != transport(choices),
-                own.get(TILE_ORDER) != self._base.get(TILE_ORDER),
-            )
+            unlike = own.get(ENGINE) != like.get(ENGINE), transport(own) != transport(like)
+            return *unlike, *(own.get(TILE_ORDER) != each.get(TILE_ORDER) for each in (like, self._base))
 
         least = min(map(distance, runs))
-        return [run for run in runs if distance(run) == least]
+        return [(_count(run.choices, CHUNKS), of(run)) for run in runs if distance(run) == least]
 
     def _total(self, choices: Chosen, of: Callable[[Observed], float], runs: Sequence[Observed]) -> float:
-        """How it goes with the chunks may come from a like transport, and its level comes from its own."""
-
-        def points(like: Chosen) -> list[tuple[float, float]]:
-            return [(_count(run.choices, CHUNKS), of(run)) for run in self._nearest(like, runs)]
-
+        """How it goes with the chunks comes from the like runs with most counts, and its level from its own."""
         alike = [run for run in runs if run.choices.get(ENGINE) == choices.get(ENGINE)] or runs
-        own, *others = (points(like) for like in (choices, *(run.choices for run in alike)))
-        curve = _curve(max(own, *others, key=lambda found: len(dict(found))))
-        return float(np.mean([value / curve(count) for count, value in own])) * curve(_count(choices, CHUNKS))
+        own, *others = (self._points(like, of, runs) for like in (choices, *(run.choices for run in alike)))
+        shape, count = max(own, *others, key=lambda found: len(dict(found))), _count(choices, CHUNKS)
+        levels = [(each, value / _over_chunks(shape, each)) for each, value in own]
+        return _between(levels, count) * _over_chunks(shape, count)
+
+    def _pace_ns(self, stage: str, choices: Chosen, traced: Sequence[Observed]) -> float:
+        """An order is run with one transport, and a transport in one order. Their effects are taken to multiply."""
+        base = {**self._base, CHUNKS: choices.get(CHUNKS)}
+        moved, ordered = {**choices, TILE_ORDER: base.get(TILE_ORDER)}, {**base, TILE_ORDER: choices.get(TILE_ORDER)}
+        paces = [self._total(each, lambda run: run.pace_ns(stage), traced) for each in (moved, ordered, base)]
+        return paces[0] * paces[1] / paces[2]
 
     def _gap_ns(self, stage: str, choices: Chosen) -> float:
         """A piece that was ready follows the one before soonest."""
@@ -140,8 +147,8 @@ class Model:
             return same_order, transport(own) == transport(self._base), _count(own, CHUNKS)
 
         run, (before, after) = max(traced, key=fit), evidence.neighbours(name)
-        beside = [self._total(each, lambda one: one.pace_ns(name), traced) for each in (choices, run.choices)]
-        scale = evidence.alone.busy_ns(name) / evidence.alone_traced.busy_ns(name) * beside[0] / beside[1]
+        unprobed = evidence.alone.busy_ns(name) / evidence.alone_traced.busy_ns(name)
+        scale = unprobed * self._pace_ns(name, choices, traced) / run.pace_ns(name)
         sms = _count(choices, COMPUTE_SMS) / _count(run.choices, COMPUTE_SMS)
         launches = tuple(
             Launch(

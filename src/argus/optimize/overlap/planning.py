@@ -12,7 +12,7 @@ from argus.optimize.results import Choices, Value
 ALONE, TOGETHER, TRACED = "alone", "together", " traced"
 _PROPOSALS = 10
 _HOPELESS = 1.2
-_HEATS, _FINAL_ROUNDS, _FIRST_ROUNDS = (Heat(6, 4), Heat(20, 1)), 30, 3
+_HEATS, _FINAL_ROUNDS, _FIRST_ROUNDS = (Heat(6, 4), Heat(20, 1)), 30, 24
 # Many short turns tell choices apart better than a few long ones, since clocks and links wander.
 _TURN_NS = 15e6
 _FEWEST_STEPS, _MOST_STEPS = 3, 200
@@ -60,7 +60,7 @@ def _engines(declared: Declared) -> list[Choices]:
 
 
 def first_contest(declared: Declared) -> Contest:
-    """It shows the step's time, and what chunks cost the host with each engine."""
+    """It shows the step's time once the GPU is warm, and what chunks cost the host with each engine."""
     finest = _distinct((_series(declared, point)[0] for point in _engines(declared)), declared.current)
     return Contest([declared.current, *finest], _FIRST_ROUNDS, _FEWEST_STEPS)
 
@@ -77,13 +77,13 @@ def first_runs(choices: Choices, step_ns: float, host_ns: float, *, traced: bool
 
 
 def evidence_runs(declared: Declared, step_ns: float, host_ns: float, *, traced: bool) -> list[Run]:
-    """Three counts of chunks for each engine, one for each other transport, and the finest in each order of tiles."""
+    """Three counts of chunks for each engine, one for each other transport, and two for each other order of tiles."""
     current = declared.current
     points: list[Choices | None] = [each for point in _engines(declared) for each in _series(declared, point)]
     points += (_series(declared, point)[1] for point in _transports(declared))
     for order in declared.space.get(TILE_ORDER, ()) if traced else ():
         if near := _nearest(declared, current, {TILE_ORDER: order}):
-            points.append(_series(declared, near)[0])
+            points += near, _series(declared, near)[0]
     others = (
         Run(spelled(point, current).replace("/", "|"), point, False, traced, steps_for(step_ns), step_ns / 2)
         for point in _distinct(points, current)

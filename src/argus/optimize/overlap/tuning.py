@@ -91,8 +91,9 @@ class Tuning:
             self._look_again(winners)
 
     def _times_ns(self, key: str) -> tuple[float, float]:
-        """Of a step, and of the host's part in it."""
-        return fmean((timed := self._timed[key][0][1]).step_ns), timed.host_ns
+        """Of a step, without the first rounds, and of the host's part in it."""
+        timed = self._timed[key][0][1]
+        return fmean(timed.step_ns[len(timed.step_ns) // 3 :]), timed.host_ns
 
     def _is_traced(self, key: str) -> bool:
         return self._traced and any(answer.launches_triton for answer in self._first[key])
@@ -130,7 +131,9 @@ class Tuning:
         answers = self._ask(VALIDATION, {key: m.Task([contest]) for key, contest in contests.items()})
         for key, contest in contests.items():
             timed, outcome = answers[key][0].contests[0], self.outcomes[key]
-            predicted = [predicted_ns(key, choices) for choices in contest.entrants]
+            # A GPU under lasting load lowers its clocks, which the evidence's short turns don't show.
+            sustained = self._times_ns(key)[0] / predicted_ns(key, contest.entrants[0])
+            predicted = [sustained * predicted_ns(key, choices) for choices in contest.entrants]
             outcome.verdict = judged = verdict.judge(contest.entrants, predicted, timed)
             if winner := judged.winner:
                 declared = answers[key][0].declared
