@@ -73,7 +73,7 @@ class Space:
                 self._verdicts[point] = not self._valid or bool(self._valid(**self.choices(point)))
             except Exception as error:  # the user's function
                 raise InputError(
-                    f"the task's `valid` failed for {self.choices(point)}: {error!r}. "
+                    f"`valid` failed for {self.choices(point)}: {error!r}. "
                     "It gets every parameter by name, so end its own with `**_`."
                 ) from error
         return self._verdicts[point]

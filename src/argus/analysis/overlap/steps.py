@@ -81,8 +81,7 @@ class Observed:
         return sum(launch.pace_ns for launch in self.tiles[stage])
 
     def waited_ns(self, stage: str) -> float:
-        """The mean over the places in which tiles run."""
-        return float(sum(launch.waited_ns.sum() / launch.slots for launch in self.tiles[stage]))
+        return float(sum(launch.held_up_ns for launch in self.tiles[stage]))
 
 
 def _ranges(records: Records, ending: str) -> Ints:

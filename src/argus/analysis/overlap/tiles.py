@@ -45,6 +45,11 @@ class Tiles:
         starts = np.sort(self.start_ns)
         return int((np.arange(1, len(starts) + 1) - np.searchsorted(np.sort(self.end_ns), starts, "right")).max())
 
+    @property
+    def held_up_ns(self) -> int:
+        """The waits in the slot that ends last, which are those that made the launch longer."""
+        return int(self.waited_ns[int(self.end_ns.argmax()) % self.slots :: self.slots].sum())
+
     @cached_property
     def pace_ns(self) -> float:
         """A tile's work where it is slowest. Copies by SMs slow their neighbours most, and a chunk waits for those."""

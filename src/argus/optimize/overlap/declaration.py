@@ -145,6 +145,8 @@ def overlap(
             raise InputError(f"an overlap's `{what}` must be a function, and is a {type(given).__name__}.")
     if not all(isinstance(each, int | float) and each >= 0 for each in (rtol, atol)):
         raise InputError(f"rtol and atol must be numbers of at least 0, and are {rtol!r} and {atol!r}.")
+    if not isinstance(profile, str | os.PathLike):
+        raise InputError(f"`profile` must be a path, and is {profile!r}.")
     name, kinds, (choosable, defaults) = region_name(name), _checked_stages(stages), _checked_space(space, valid)
     conditions, file = conditions_of(build, shapes), Path(profile).absolute()
     declaration = Declaration(name, build, kinds, choosable, conditions, file, vary, rtol, atol)

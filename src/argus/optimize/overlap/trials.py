@@ -91,6 +91,7 @@ class Trials:
             self._watched(lambda: self.run(step))
         idle()
         if absent := next((stage for stage, entries in stages.entries.items() if not entries), None):
+            self._busy.unlink()  # the choices aren't at fault
             raise InputError(f'the step of "{self.key}" has no argus.region("{absent}"). Put one around each piece.')
         return step
 
