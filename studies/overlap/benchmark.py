@@ -22,7 +22,7 @@ from benchmarks.results_file import write_result
 
 # Every combination is timed once, and the best again and again, so that noise doesn't choose the sweep's best.
 _SWEEP_HEATS = Heat(1, 48), Heat(4, 12), Heat(12, 2)
-_FINAL_ROUNDS = 60
+_FINAL_ROUNDS = 100
 
 
 def tuned(command, folder: Path, *, traced: bool):

@@ -10,9 +10,9 @@ from argus.optimize.overlap.messages import Contest, Declared, Heat, Run
 from argus.optimize.results import Choices, Value
 
 ALONE, TOGETHER, TRACED = "alone", "together", " traced"
-_PROPOSALS = 10
+_PROPOSALS = 14
 _HOPELESS = 1.2
-_HEATS, _FINAL_ROUNDS, _FIRST_ROUNDS = (Heat(6, 4), Heat(20, 1)), 30, 24
+_HEATS, _FINAL_ROUNDS, _FIRST_ROUNDS = (Heat(8, 6), Heat(14, 3), Heat(28, 1)), 30, 24
 # Many short turns tell choices apart better than a few long ones, since clocks and links wander.
 _TURN_NS = 15e6
 _FEWEST_STEPS, _MOST_STEPS = 3, 200
@@ -92,8 +92,9 @@ def evidence_runs(declared: Declared, step_ns: float, host_ns: float, *, traced:
 
 
 def proposals(declared: Declared, step_ns: Callable[[Choices], float], understood: Collection[str]) -> list[Choices]:
-    """The model's best for each engine and its neighbours in chunks, then the next best, each with its best SMs.
+    """The model's best for each engine, then those that differ from one only in order and by one step in chunks.
 
+    The link's speed wanders between runs, so the model ranks those of one transport better than unlike ones.
     Of a choice that the model doesn't understand, each other value is tried on the best for each engine.
     """
     current, space = declared.current, declared.space
@@ -102,13 +103,13 @@ def proposals(declared: Declared, step_ns: Callable[[Choices], float], understoo
     for point in sorted(declared.points, key=lambda point: (step_ns(point), _distance(declared, point, current))):
         alike.setdefault(tuple(point[name] for name in known), point)
     ranked, leaders, counts = list(alike.values()), dict[Value, Choices](), space.get(CHUNKS, [])
-    for point in (point for point in ranked if step_ns(point) <= _HOPELESS * step_ns(ranked[0])):
+    for point in (hopeful := [point for point in ranked if step_ns(point) <= _HOPELESS * step_ns(ranked[0])]):
         leaders.setdefault(point.get(ENGINE), point)
     neighbours = (
-        next((point for point in ranked if transport(point) == transport(leader) and point[CHUNKS] == count), None)
-        for leader in leaders.values()
-        for count in counts
-        if abs(counts.index(count) - counts.index(leader[CHUNKS])) == 1
+        point
+        for point in hopeful
+        if transport(point) == transport(leader := leaders[point.get(ENGINE)])
+        if not counts or abs(counts.index(point[CHUNKS]) - counts.index(leader[CHUNKS])) <= 1
     )
     best = _distinct([*leaders.values(), *neighbours, *ranked], current)[:_PROPOSALS]
     unknown = [name for name in space if name not in understood]
