@@ -3,6 +3,7 @@ import os
 import runpy
 import subprocess
 import sys
+import textwrap
 import threading
 
 import compiled
@@ -245,3 +246,43 @@ def test_a_wrong_mark_says_why(text, message):
     with pytest.raises(InputError) as error:
         parse_mark(text.format(compiled.ROOT / "examples/layer_norm.py"))
     assert message in str(error.value)
+
+
+def test_idle_markers_break_no_graph_of_torch_compile():
+    program = """
+        import argus, torch
+        from argus.markers.api import host_path
+        double = argus.region("decorated")(lambda x: x * 2)
+        @torch.compile(fullgraph=True, backend="eager")
+        def whole(x):
+            argus.begin("first part")
+            with argus.region("traced"):
+                argus.tag("layer", 1)
+                x = double(x) + 1
+            argus.end("first part")
+            return x
+        made_outside = argus.region("outside")
+        @torch.compile(backend="eager")
+        def broken(x):
+            with made_outside:
+                return x + 1
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            print(whole(torch.ones(1)).item(), end=" ")
+            with argus.region("step"):
+                print(whole(torch.ones(1)).item(), end=" ")
+        print([broken(torch.ones(1)).item() for _ in range(3)], host_path())
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
+    assert done.stdout == "3.0 3.0 [2.0, 2.0, 2.0] ()\n", done.stderr
+
+
+def test_a_tag_ends_with_its_region_also_when_regions_cross():
+    argus.begin("a")
+    argus.tag("x", 1)
+    argus.begin("b")
+    argus.tag("y", 2**31)
+    assert api.host_tags() == (("x", 1), ("y", -(2**31)))
+    argus.end("a")
+    assert (api.host_path(), api.host_tags()) == (("b",), (("y", -(2**31)),))
+    argus.end("b")
+    assert (api.host_path(), api.host_tags()) == ((), ())

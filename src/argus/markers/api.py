@@ -34,12 +34,12 @@ class Collection(Protocol):
 
 class _Host(threading.local):
     def __init__(self) -> None:
-        self.open: list[str] = []
-        # Those set outside every region, then those set in each open one.
-        self.tags: list[dict[str, int]] = [{}]
+        # The open regions, each followed by the tags that were set in it, if any.
+        self.open: list[str | dict[str, int]] = []
 
 
 _host = _Host()
+_modules = sys.modules
 listeners: list[HostListener] = []
 collections: list[Collection] = []
 
@@ -58,15 +58,18 @@ def stop() -> None:
 
 def host_path() -> tuple[str, ...]:
     """The host regions that are open on this thread, outermost first."""
-    return tuple(_host.open)
+    return tuple(each for each in _host.open if isinstance(each, str))
 
 
 def host_tags() -> tuple[tuple[str, int], ...]:
     """The tags that hold on this thread, by name. One set in a region hides an outer one until that region ends."""
-    return tuple(sorted({name: value for tags in _host.tags for name, value in tags.items()}.items()))
+    levels = (each for each in _host.open if isinstance(each, dict))
+    return tuple(sorted({name: value for tags in levels for name, value in tags.items()}.items()))
 
 
 def _checked(name: object) -> str:
+    if type(name) is str and name.isidentifier():
+        return name
     # Triton's front end wraps literals in `constexpr`.
     return region_name(getattr(name, "value", name))
 
@@ -78,22 +81,18 @@ def _in_kernel() -> None:
         inductor.keep_markers()
 
 
-def _is_traced() -> bool:
-    """TorchDynamo reads a function once, and what it makes of it never calls the markers."""
-    return "torch._dynamo" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
-
-
+# TorchDynamo reads a function once, and what it makes of it never calls the markers, so each asks if it is traced.
+# They ask in place, since an idle marker must cost under a microsecond.
 def _enter(name: str) -> None:
-    if _is_traced():
+    if "torch._dynamo" in _modules and _modules["torch.compiler"].is_dynamo_compiling():
         return
     _host.open.append(name)
-    _host.tags.append({})
     for listener in listeners:
         listener.enter(name)
 
 
 def _leave(name: str) -> None:
-    if _is_traced():
+    if "torch._dynamo" in _modules and _modules["torch.compiler"].is_dynamo_compiling():
         return
     names = _host.open
     if name not in names:
@@ -102,8 +101,11 @@ def _leave(name: str) -> None:
             problem = f'unbalanced markers: argus.end("{name}") has no argus.begin("{name}") on this thread.'
             raise InputError(f"{problem} {UNTRACED}" if "torch._dynamo" in sys.modules else problem)
         return
-    depth = len(names) - 1 - names[::-1].index(name)
-    del names[depth], _host.tags[depth + 1]
+    if names[-1] == name:
+        names.pop()
+    else:
+        depth = len(names) - 1 - names[::-1].index(name)
+        del names[depth : depth + 1 + isinstance(names[depth + 1], dict)]
     for listener in listeners:
         listener.leave(name)
 
@@ -116,18 +118,26 @@ class region:
     __slots__ = ("_on_host", "name")
 
     def __init__(self, name: str, _semantic: object = None) -> None:
-        self.name = _checked(name)
-        self._on_host = _semantic is None
-        if not self._on_host:
+        self.name = name if type(name) is str and name.isidentifier() else _checked(name)
+        if _semantic is None:
+            self._on_host = not ("torch._dynamo" in _modules and _modules["torch.compiler"].is_dynamo_compiling())
+        else:
+            self._on_host = False
             _in_kernel()
 
     def __enter__(self) -> None:
         if self._on_host:
-            _enter(self.name)
+            if listeners:
+                _enter(self.name)
+            else:
+                _host.open.append(self.name)
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._on_host:
-            _leave(self.name)
+            if listeners or not (names := _host.open) or names[-1] is not self.name:
+                _leave(self.name)
+            else:
+                names.pop()
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         if any(base.__module__.startswith("triton.") for base in type(function).__mro__):
@@ -193,11 +203,13 @@ def tag(name: str, value: object, _semantic: object = None) -> None:
 
     In a kernel it holds for the rest of the warp's life, and on the host until the region around it ends.
     """
-    text = _tag_name(name)
-    if _semantic is None and _is_traced():
+    if _semantic is None and "torch._dynamo" in _modules and _modules["torch.compiler"].is_dynamo_compiling():
         return
-    if _semantic is None and not _is_interpreted():
-        _host.tags[-1][text] = _signed_word(text, value)
+    text = name if type(name) is str and name.isidentifier() else _tag_name(name)
+    if _semantic is None and not ("triton.runtime.interpreter" in _modules and _is_interpreted()):
+        if not (names := _host.open) or isinstance(tags := names[-1], str):
+            names.append(tags := {})
+        tags[text] = value if type(value) is int and -(2**31) <= value < 2**31 else _signed_word(text, value)
         return
     from argus.toolchain import triton_internals
 
@@ -213,8 +225,6 @@ def tag(name: str, value: object, _semantic: object = None) -> None:
 
 def _is_interpreted() -> bool:
     """Triton's interpreter runs a kernel's markers as plain Python, and a kernel's tag is not the host's."""
-    if "triton" not in sys.modules:
-        return False
     from argus.toolchain import triton_internals
 
     return triton_internals.is_interpreting()
