@@ -246,3 +246,14 @@ def test_the_demo_without_a_gpu_compiles_and_says_what_is_recorded(cli, monkeypa
     compiled_part, recorded_part = out.split("== 3.")
     assert status == 0 and "HGMMA 8" in compiled_part and "are apart" in compiled_part and "cycles" not in compiled_part
     assert "recorded on an NVIDIA" in recorded_part and "cycles/warp" in recorded_part
+
+
+@pytest.mark.parametrize(
+    ("words", "completed"),
+    [("argus in", "include-dir inspect"), ("argus run --sig", "--signals"), ("argus report x --format pe", "perfetto")],
+)
+def test_bash_completes_verbs_options_and_values(cli, words, completed):
+    asking = f'COMP_WORDS=({words}); COMP_CWORD={words.count(" ")}; _shtab_argus; echo "${{COMPREPLY[@]}}"'
+    script = cli("completion", "bash")[1]
+    done = subprocess.run(["bash"], input=f"{script}\n{asking}", capture_output=True, text=True)
+    assert sorted(done.stdout.split()) == completed.split() and "-o default" in script

@@ -10,7 +10,23 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from argus.cli import demo, diff, doctor, import_, include_dir, inspect, mcp, optimize, pgo, plan, report, run, signals
+from argus.cli import (
+    completion,
+    demo,
+    diff,
+    doctor,
+    import_,
+    include_dir,
+    inspect,
+    mcp,
+    optimize,
+    pgo,
+    plan,
+    report,
+    run,
+    signals,
+    vendor,
+)
 from argus.model.errors import EXIT_BAD_INPUT, EXIT_DONE, ArgusError, suggestion
 from argus.model.printable import printable
 from argus.model.version import __version__
@@ -29,6 +45,8 @@ VERBS = {
     "signals": signals,
     "demo": demo,
     "include-dir": include_dir,
+    "vendor": vendor,
+    "completion": completion,
 }
 _EXIT_INTERRUPTED = 130
 
@@ -36,6 +54,7 @@ _EXIT_INTERRUPTED = 130
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="argus", description="A region-centric GPU profiler.")
     parser.add_argument("--version", action="version", version=f"argus {__version__}")
+    parser.set_defaults(parser=parser)
     verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
     for name, verb in VERBS.items():
         verb.configure(verbs.add_parser(name, help=verb.__doc__, description=verb.__doc__, allow_abbrev=False))

@@ -19,13 +19,19 @@ _READER = "torch._higher_order_ops.triton_kernel_wrap"
 _WRITER, _COPY = "torch._inductor.codegen.wrapper", "user_defined_triton_kernel_transitive_closure_source_code"
 
 
+def _is_marker(value: object) -> bool:
+    return getattr(value, "__module__", None) == "argus.markers.api"
+
+
 def _imports(kernel: Any) -> Iterator[str]:
     for function in jit_functions([kernel]):
         for name in function.fn.__code__.co_names:
             value = function.fn.__globals__.get(name)
-            if isinstance(value, types.ModuleType) and value.__name__ == "argus":
+            if isinstance(value, types.ModuleType) and _is_marker(
+                vars(value).get("region")
+            ):  # Argus, or a vendored file
                 yield f"import argus as {name}"
-            elif value is not None and getattr(value, "__module__", None) == "argus.markers.api":
+            elif _is_marker(value):
                 yield f"from argus import {value.__name__} as {name}"
 
 
