@@ -1,8 +1,12 @@
 import contextlib
+import signal
 
 import pytest
 
 from argus.cli.main import main
+
+# A shell ignores Ctrl-C for what it runs in the background, and the tests' programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The GPU tests run without Hypothesis.
 with contextlib.suppress(ImportError):

@@ -90,7 +90,7 @@ def main(cubin, options):
     selector, again = Selector(link.settings), link.settings.keys is not None
     parsed = Cubin(cubin.read_bytes())
     name = parsed.kernels[0].name
-    code = "edited" if again and "recompile" in options else code_hash(parsed, name)
+    code = "edited" if (again and "recompile" in options) or Path("recompiled").exists() else code_hash(parsed, name)
     print(f"the program's output, with pins {link.settings.tuning}", flush=True)
     link.send(p.Tuned("problem", "second choice" if again else "first choice"))
     link.send(p.Seen(name))
@@ -101,15 +101,20 @@ def main(cubin, options):
             raise ValueError("the user's own mistake")
         if options.get("kill_at") == str(number):
             os.kill(os.getpid(), signal.SIGKILL)
+        if (fault := Path(f"fault-at-{number}")).exists():  # in this start only
+            action = fault.read_text()
+            fault.unlink()
+            exec(action)
         while options.get("hang_at") == str(number):
             print("the program hangs", flush=True)
             time.sleep(1)
         scalars = "other" if again and "drift" in options else "2048"
-        key = LaunchKey(0, 0, options.get("host", ""), name, grid, scalars, 0)
+        host = f"part{number // int(options['part'])}" if "part" in options else options.get("host", "")
+        key = LaunchKey(0, 0, host, name, grid, scalars, 0)
         tags = (("layer", number % int(options["layers"])),) if "layers" in options else ()
         tags = tags if number >= int(options.get("untagged", 0)) else ()
         if pick := selector.pick(key, 0, shape, code, tags):
-            reached = p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0", 4), "0")
+            reached = p.Reached(pick.launch, "build", pick.warm_up, Gpu("stand-in", 90, "0", 4, "GPU-0"), "0")
             link.send(reached, Site(cubin, options, shape, number))
     link.send(p.Ended(selector.coverage, ()))
 

@@ -19,7 +19,7 @@ def job(cli, cubin, tmp_path, monkeypatch):
     def no_ncu():
         raise ArgusError("Nsight Compute (`ncu`) was not found.")
 
-    monkeypatch.setattr(cuda, "gpus", lambda: [cuda.Gpu("stand-in", 90, "12.8", 4)])
+    monkeypatch.setattr(cuda, "gpus", lambda: [cuda.Gpu("stand-in", 90, "12.8", 4, "GPU-0")])
     monkeypatch.setattr(nsight, "ncu", no_ncu)
     monkeypatch.chdir(tmp_path)
 

@@ -87,6 +87,7 @@ def describe(run: StoredRun, build: Build, reference: StoredRun | None, max_over
         isolated=run.isolated,
         source=run.source,
         passes=max(passes, default=None),
+        interference=run.interference,
     )
 
 

@@ -181,7 +181,11 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
     findings += gaps.role_gaps(capture, observations)
     if not manifest.finished:
         findings.append(
-            Finding("unfinished", "missing", "the job didn't finish. These are the runs that it had stored.")
+            Finding(
+                "unfinished",
+                "missing",
+                "the job didn't finish. These are the runs that it had stored. `--resume` goes on.",
+            )
         )
     if not any(finding.severity == "missing" for finding in findings):
         demanded = [observation for observation in observations if not observation.is_optional]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from argus.binary.kernel import Kernel
 from argus.binary.ownership import Ownership
 from argus.capture import instructions
-from argus.capture.manifest import build_file, source_file, visit_file, windows_file
+from argus.capture.manifest import build_file, next_id, source_file, visit_file, windows_file
 from argus.capture.store import Capture
 from argus.model.launches import Launch, Shape
 from argus.model.runs import Build, StoredRun, Subject, Visit
@@ -55,7 +55,7 @@ def add_build(
 
 def add_subject(capture: Capture, build: str, host: str, shape: Shape | None) -> str:
     subjects = capture.manifest.subjects
-    subject = Subject(f"s{len(subjects) + 1}", build, capture.manifest.builds[build].kernel, host, shape)
+    subject = Subject(next_id("s", subjects), build, capture.manifest.builds[build].kernel, host, shape)
     subjects[subject.id] = subject
     return subject.id
 
@@ -67,6 +67,15 @@ def drop_subject(capture: Capture, subject: str) -> None:
     manifest.runs = {name: run for name, run in manifest.runs.items() if run.subject != subject}
     if not any(other.kernel == dropped.kernel for other in manifest.subjects.values()):
         manifest.findings[:] = [finding for finding in manifest.findings if finding.kernel != dropped.kernel]
+
+
+def remove_subject(capture: Capture, subject: str) -> None:
+    """With its runs' tables."""
+    runs = [run.id for run in capture.manifest.runs.values() if run.subject == subject]
+    drop_subject(capture, subject)
+    capture.commit()
+    for run in runs:
+        capture.remove_run(run)
 
 
 def add_launch(capture: Capture, subject: str, launch: Launch) -> None:

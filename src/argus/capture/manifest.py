@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from argus.model.findings import Finding
@@ -27,7 +28,11 @@ class Coverage:
 
 @dataclass
 class Manifest:
-    """`finished` is false in a capture whose job was killed. `tuning` has the autotuner's pinned choices."""
+    """`finished` is false in a capture whose job was killed. `tuning` has the autotuner's pinned choices.
+
+    For going on with it: `programs` are digests of the command's files, `settled` subjects have all their launches,
+    and `starts` has the number of each start that ran to its end, by its collectors.
+    """
 
     format: int = FORMAT
     argus: str = __version__
@@ -42,10 +47,17 @@ class Manifest:
     findings: list[Finding] = field(default_factory=list)
     timelines: dict[str, Timeline] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
+    programs: dict[str, str] = field(default_factory=dict)
+    settled: list[str] = field(default_factory=list)
+    starts: dict[str, int] = field(default_factory=dict)
 
     @property
     def has_evidence(self) -> bool:
         return bool(self.subjects or self.timelines or self.summaries)
+
+
+def next_id(letter: str, taken: Iterable[str]) -> str:
+    return f"{letter}{max((int(each[1:]) for each in taken if each[1:].isdecimal()), default=0) + 1}"
 
 
 def build_file(build: str, name: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import stat
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,21 +13,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from argus.capture import instructions
+from argus.capture import folders, instructions
 from argus.capture.manifest import FORMAT, MANIFEST, Manifest, build_file
+from argus.model import limits
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.model.runs import Build
-
-_ENTRIES = ("kernels", "sources", "runs", "raw", "launch", MANIFEST)
-# Where a capture waits until the one that replaces it has evidence.
-_REPLACED = ".replaced"
-
-
-def _move(source: Path, destination: Path) -> None:
-    for name in _ENTRIES:
-        if (source / name).exists():
-            (source / name).rename(destination / name)
 
 
 class _Header(msgspec.Struct):
@@ -41,15 +33,30 @@ def holder_of(file: Path) -> Path | None:
     """The capture, of any format, that an existing file is a part of. Other programs have a manifest.json too."""
     real = Path(os.path.realpath(file))
     for entry in (real, *real.parents) if os.path.isfile(real) else ():
-        if entry.name in _ENTRIES:
-            with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeError):
+        if entry.name in folders.ENTRIES:
+            with contextlib.suppress(OSError, InputError, msgspec.DecodeError, UnicodeError, RecursionError):
                 msgspec.json.decode(_manifest_text(entry.parent), type=_Signed)
                 return entry.parent
     return None
 
 
+def _inside(folder: Path, name: str) -> Path:
+    path = folder / name
+    if "\0" in name or not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        raise InputError(f"{folder} is damaged: {name} lies outside it.")
+    return path
+
+
+def _content(folder: Path, name: str, limit_bytes: int) -> bytes:
+    """A pipe or a device might never end."""
+    if not stat.S_ISREG((status := (path := _inside(folder, name)).stat()).st_mode):
+        raise InputError(f"{folder} is damaged: {name} is no plain file.")
+    limits.check_size(path, status.st_size, limit_bytes)
+    return path.read_bytes()
+
+
 def _manifest_text(folder: Path) -> bytes:
-    return (folder / MANIFEST).read_bytes().removeprefix(b"\xef\xbb\xbf")
+    return _content(folder, MANIFEST, limits.MANIFEST_BYTES).removeprefix(b"\xef\xbb\xbf")
 
 
 class Capture:
@@ -58,6 +65,7 @@ class Capture:
     def __init__(self, folder: Path | None, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self._memory: dict[str, bytes] = {}
+        self._lock: folders.Lock | None = None
 
     @classmethod
     def create(cls, folder: Path | None, manifest: Manifest, *, force: bool = False) -> Capture:
@@ -66,20 +74,45 @@ class Capture:
             return capture
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            capture._lock = folders.Lock(folder)
+            cls._undo_replacing(folder)
             if (folder / MANIFEST).exists():
                 if not force:
                     raise InputError(f"{folder} already holds a capture. Name another folder, or pass --force.")
                 cls.open(folder)  # only what is really a capture is replaced
-                shutil.rmtree(folder / _REPLACED, ignore_errors=True)
-                (folder / _REPLACED).mkdir()
-                _move(folder, folder / _REPLACED)
-            elif any(folder.iterdir()):
+                folders.set_aside(folder)
+            elif any(entry.name != f".{MANIFEST}.partial" for entry in folder.iterdir()):
                 raise InputError(f"{folder} is not empty, and is no capture. Name a new folder.")
-            (folder / MANIFEST).touch(exist_ok=False)  # of two jobs that start together, one gets the folder
+        except InputError:
+            capture._release()
+            raise
         except OSError as error:
             raise InputError(f"can't write a capture in {folder}: {error.strerror}. Name another folder.") from error
         capture.commit()
         return capture
+
+    @classmethod
+    def _undo_replacing(cls, folder: Path) -> None:
+        """After a job with --force that was killed before it had any evidence."""
+        if folders.has_replaced(folder) and not (
+            (folder / MANIFEST).exists() and cls.open(folder).manifest.has_evidence
+        ):
+            folders.put_back(folder)
+
+    @classmethod
+    def reopen(cls, folder: Path) -> Capture:
+        """To write more."""
+        try:
+            lock = folders.Lock(folder)
+        except OSError as error:
+            raise InputError(f"there is no capture to go on with in {folder}: {error.strerror}.") from error
+        capture = cls.open(folder)
+        capture._lock = lock
+        return capture
+
+    def _release(self) -> None:
+        if self._lock:
+            self._lock.release()
 
     @classmethod
     def open(cls, folder: Path) -> Capture:
@@ -93,7 +126,7 @@ class Capture:
             if version != FORMAT:
                 raise InputError(f"{folder} has format {version}, and this Argus reads {FORMAT}. Upgrade Argus.")
             manifest = msgspec.json.decode(text, type=Manifest)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged, or is not Argus's: {error}") from error
         dangling = {subject.build for subject in manifest.subjects.values()} - manifest.builds.keys()
         if dangling := dangling | {run.subject for run in manifest.runs.values()} - manifest.subjects.keys():
@@ -105,23 +138,18 @@ class Capture:
         if self.folder is not None:
             with contextlib.suppress(OSError):
                 if not self.manifest.has_evidence:
-                    self.remove(MANIFEST)
-                    _move(self.folder / _REPLACED, self.folder)
-                shutil.rmtree(self.folder / _REPLACED, ignore_errors=True)
+                    folders.remove_tables(self.folder)
+                    folders.put_back(self.folder)
+                folders.discard_replaced(self.folder)
                 self.folder.rmdir()
+        self._release()
         return self.manifest.has_evidence
-
-    def _path(self, folder: Path, name: str) -> Path:
-        path = folder / name
-        if not path.resolve().is_relative_to(folder.resolve()):
-            raise InputError(f"{folder} is damaged: {name} lies outside it.")
-        return path
 
     def read(self, name: str) -> bytes:
         if self.folder is None:
             return self._memory[name]
         try:
-            return self._path(self.folder, name).read_bytes()
+            return _content(self.folder, name, limits.FILE_BYTES)
         except OSError as error:
             raise InputError(
                 f"{self.folder / name} can't be read: {error.strerror}. Copy the whole capture."
@@ -131,7 +159,7 @@ class Capture:
         if self.folder is None:
             self._memory[name] = data
             return
-        path = self._path(self.folder, name)
+        path = _inside(self.folder, name)
         partial = path.with_name(f".{path.name}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -148,14 +176,20 @@ class Capture:
         if self.folder is None:
             self._memory.pop(name, None)
         else:
-            self._path(self.folder, name).unlink(missing_ok=True)
+            _inside(self.folder, name).unlink(missing_ok=True)
+
+    def remove_run(self, run: str) -> None:
+        if self.folder is not None and run.isalnum():
+            shutil.rmtree(_inside(self.folder, f"runs/{run}"), ignore_errors=True)
 
     def read_table(self, name: str) -> pa.Table:
         """On this thread: Arrow's own may still hold Python's bytes when the interpreter exits, and then abort."""
         try:
-            return pq.ParquetFile(pa.BufferReader(self.read(name)), page_checksum_verification=True).read(
-                use_threads=False
-            )
+            file = pq.ParquetFile(pa.BufferReader(data := self.read(name)), page_checksum_verification=True)
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            size_bytes, rows = sum(each.total_byte_size for each in groups), sum(each.num_rows for each in groups)
+            limits.check_unpacking(f"{name} in {self.folder}", len(data), size_bytes, rows)
+            return file.read(use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{name} in {self.folder} is damaged: {error}") from error
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from argus.capture.manifest import timeline_file
+from argus.capture.manifest import next_id, timeline_file
 from argus.capture.store import Capture
 from argus.model.errors import InputError
 from argus.model.timeline import Timeline
@@ -43,7 +43,7 @@ class Tables:
 
 def add(capture: Capture, timeline: Timeline, tables: Tables) -> str:
     """`timeline` comes without an id."""
-    timeline = replace(timeline, id=f"t{len(capture.manifest.timelines) + 1}")
+    timeline = replace(timeline, id=next_id("t", capture.manifest.timelines))
     for name, schema in _SCHEMAS.items():
         capture.write_table(timeline_file(timeline.id, name), getattr(tables, name).select(schema.names).cast(schema))
     capture.manifest.timelines[timeline.id] = timeline

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from argus.cli import options
-from argus.cli.numbered import next_free
+from argus.cli.numbered import claimed
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, ArgusError, InputError
 
 FOLDER = Path("argus-pgo")
@@ -35,7 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if not arguments.command:
         raise InputError("there is no command to run. Write it after `--`, as in `argus pgo -- python train.py`.")
     check_command(arguments.command)
-    folder = arguments.output or next_free(folder=FOLDER)
+    folder = arguments.output or claimed(FOLDER)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder. Name a new one.")
     program = Program(arguments.command, folder, arguments.timeout)

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from argus.cli import options
-from argus.cli.numbered import CAPTURES, next_free
+from argus.cli.numbered import CAPTURES, claimed, existing
 from argus.model.errors import ArgusError, InputError
 from argus.model.request import TIMELINE, Bounds, Request
 
@@ -15,7 +15,9 @@ from argus.model.request import TIMELINE, Bounds, Request
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "argus run [options] (-- COMMAND | --from DIR)"
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=f"the capture's folder ({CAPTURES}/N)")
-    parser.add_argument("--force", action="store_true", help="replace a capture that is already there")
+    again = parser.add_mutually_exclusive_group().add_argument
+    again("--force", action="store_true", help="replace a capture that is already there")
+    again("--resume", action="store_true", help="do only what that capture lacks (by default the last one)")
     options.add_running(parser)
     parser.add_argument("--between", metavar="CMD", help="a shell command that resets state between two starts")
     parser.add_argument(
@@ -50,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from argus.analysis.join import join
     from argus.capture.manifest import Manifest
     from argus.capture.store import Capture
-    from argus.runtime import job
+    from argus.runtime import job, resuming
     from argus.target import saved
     from argus.toolchain import cuda
 
@@ -62,13 +64,25 @@ def execute(arguments: argparse.Namespace) -> int:
         job.check_command(command)
     if request.groups != {TIMELINE}:  # host regions and ranks need no GPU
         cuda.gpus()
-    folder = arguments.output or next_free()
+    if arguments.resume and (source or arguments.save_launch is not None):
+        raise InputError("--resume can't have --from or --save-launch. Measure afresh, with --force.")
+    if (
+        (named := arguments.save_launch and Path(arguments.save_launch))
+        and named.exists()
+        and (not named.is_dir() or any(named.iterdir()))
+    ):
+        raise InputError(f"{named} is not an empty folder. Name a new one for --save-launch.")
+    if source and arguments.output and source.is_relative_to(arguments.output.resolve()):
+        raise InputError(f"{arguments.output} holds the saved launch. Name another folder for the capture.")
+    if arguments.resume:
+        capture = Capture.reopen(folder := arguments.output or (existing() or [CAPTURES])[-1])
+        if not resuming.prepare(capture, command, request):
+            options.progress(f"{folder} lacks nothing that another try could give")
+            return options.show(join(capture), arguments.format)
+    else:
+        manifest = Manifest(command=command, request=request, programs=resuming.programs_in(command))
+        capture = Capture.create(folder := arguments.output or claimed(), manifest, force=arguments.force)
     save_to = None if arguments.save_launch is None else Path(arguments.save_launch or folder / saved.IN_CAPTURE)
-    if arguments.save_launch and save_to and save_to.exists() and (not save_to.is_dir() or any(save_to.iterdir())):
-        raise InputError(f"{save_to} is not an empty folder. Name a new one for --save-launch.")
-    if source and source.is_relative_to(folder.resolve()):
-        raise InputError(f"{folder} holds the saved launch. Name another folder for the capture.")
-    capture = Capture.create(folder, Manifest(command=command, request=request), force=arguments.force)
     try:
         if source:
             job.run_saved(capture, source, arguments.timeout, options.progress)

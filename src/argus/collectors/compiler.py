@@ -46,9 +46,13 @@ class Compiler(Collector):
             return
         tools = {"nvdisasm": nvdisasm(work.kernel.cubin.cuda_major).version}
         ledger.add_run(capture, StoredRun("", cls.spec.name, work.subject, tasks, tools=tools))
+        cls.add_listings(capture, work)
+
+    @classmethod
+    def add_listings(cls, capture: Capture, work: Work) -> None:
         build = capture.manifest.builds[capture.manifest.subjects[work.subject].build]
         pool, futures = cls._background.get(capture, (None, {}))
-        if build.listings or build.id in futures:
+        if build.listings or build.id in futures or "compiler" not in work.groups:
             return
         if pool:
             futures[build.id] = pool.submit(_reader(capture, work, build))

@@ -153,6 +153,7 @@ class StoredRun:
     clocks: str | None = None
     cut: tuple[int, ...] = ()
     units: dict[str, str] = field(default_factory=dict)
+    interference: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -198,7 +199,10 @@ class Audit:
 
 @dataclass(frozen=True)
 class Run:
-    """Where a measurement came from. If it wrote `traces`, there is one for each of its launches."""
+    """Where a measurement came from. If it wrote `traces`, there is one for each of its launches.
+
+    `interference` says what else acted on the GPU during its start. It is None where that isn't known.
+    """
 
     id: str
     collector: str
@@ -220,6 +224,7 @@ class Run:
     isolated: bool = False
     source: str = ""
     passes: int | None = None
+    interference: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

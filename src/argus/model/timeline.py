@@ -43,6 +43,7 @@ class Timeline:
     dropped: int = 0
     bounded: bool = False
     source: str = ""
+    interference: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,6 +60,10 @@ def runs_table(section: Section) -> Table:
         for run in section.runs
         if run.source
     ]
+    for seen in dict.fromkeys(run.interference for run in section.runs if run.interference):
+        notes.append(
+            f"During {', '.join(run.id for run in section.runs if run.interference == seen)}, {'; '.join(seen)}."
+        )
     if any(run.isolated for run in section.runs):
         notes.append("isolated: replayed from the launch's saved memory, without the application around it.")
     return without_empty_columns(f"Runs on {gpus}", header, rows, notes)

@@ -40,6 +40,7 @@ class Library:
             gpu = cuda.gpus()[0]
         except ArgusError:
             return cls(path, None, None)
+        cuda.require_driver(gpu, "12.4", "Argus's library")
         return cls(path, gpu, cupti.library(int(gpu.driver.partition(".")[0])))
 
 

@@ -20,7 +20,7 @@ from argus.model.findings import Finding
 from argus.planner.plan import plan_starts
 from argus.runtime.injection import Injection
 from argus.runtime.saving import Saver
-from argus.runtime.starts import label, opened
+from argus.runtime.starts import Start, label, opened
 from argus.target import isolated
 from argus.target.agent import Agent
 from argus.target.host import Host
@@ -35,6 +35,19 @@ def check_command(command: Sequence[str]) -> None:
         raise InputError(f'"{command[0]}" is not a program that can be run.{hint}')
 
 
+def _left(capture: Capture, starts: list[Start], profilers: Start) -> tuple[Start | None, list[Start]]:
+    """The first start, if it is needed, and the others that haven't run. One that has only finds the launches again."""
+    manifest = capture.manifest
+    later = [start for start in starts[1:] if label(start) not in manifest.starts]
+    if label(starts[0]) not in manifest.starts:
+        return starts[0], later
+    served = {(run.subject, run.collector) for run in manifest.runs.values() if run.visits}
+    lacking = any((subject, each.spec.name) not in served for subject in manifest.subjects for each in profilers)
+    lacking |= "compiler" in manifest.request.groups and not all(build.listings for build in manifest.builds.values())
+    is_needed = lacking or any(collector.visits_launches for start in later for collector in start)
+    return [collector for collector in starts[0] if collector.visits_launches] if is_needed else None, later
+
+
 def run_command(
     capture: Capture,
     limit_s: float,
@@ -44,7 +57,10 @@ def run_command(
     between: str | None = None,
     save_to: Path | None = None,
 ) -> list[Work]:
-    """Measures the manifest's command. `between` is a shell command to run between two starts of it."""
+    """Measures the manifest's command. `between` is a shell command to run between two starts of it.
+
+    Where the capture has runs already, it does what is missing.
+    """
     with opened(capture, limit_s, progress) as job, Compiler.in_background(capture):
         job.find_library()
         job.between, command = between, capture.manifest.command
@@ -53,19 +69,26 @@ def run_command(
         starts = [[COLLECTORS[spec.name] for spec in start] for start in planned] or [[]]
         job.save_for(profilers)
         job.session.for_user = Saver(capture, save_to) if save_to else None
-        times = "once" if len(starts) == 1 else f"{len(starts)} times"
-        progress(f"the command will run {times}: {'; then '.join(map(label, starts))}")
+        first, later = _left(capture, starts, profilers)
+        is_sound, left = True, [*([] if first is None else [first]), *later]
+        times = "once" if len(left) == 1 else f"{len(left)} times"
+        progress(f"the command will run {times}: {'; then '.join(map(label, left)) or 'nothing needs it'}")
         if profilers:
             unless = "" if job.request.once else ". The command runs again only if one can't be saved"
             progress(f"saved launches will then run alone, for {label(profilers)}{unless}")
-        is_sound = job.run(starts[0], command)
-        if is_sound:
-            job.session.check_discovery(is_whole=len(starts) == 1)
-        for start in starts[1:]:
+        if first is None:
+            job.skip_discovery()
+        elif is_sound := job.run(first, command):
+            job.session.settle()
+            job.completed(starts[0])
+            job.session.check_discovery(is_whole=not later)
+        for start in later:
             if not is_sound:
                 capture.note(Finding("not_run", "missing", f"not run, since the program failed: {label(start)}."))
             elif is_sound := job.run(start, command):
-                job.session.check_discovery()
+                job.completed(start)
+                if first is not None:
+                    job.session.check_discovery()
         for profiler in profilers:
             job.profile(profiler, command if is_sound and not job.request.once else None)
         if saver := job.session.for_user:
@@ -100,7 +123,7 @@ def run_function(capture: Capture, step: Callable[[], object], progress: Progres
         job.find_library(quietly=True)
         sharing, profilers = job.asked()
         job.save_for(profilers)
-        with job.start(sharing) as (collectors, scratch):
+        with job.start(sharing, is_here=True) as (collectors, scratch):
             library = job.library
             injection = Injection(library, job.request, scratch, timeline=Timeline in sharing) if library else None
             with contextlib.ExitStack() as stack:

@@ -9,11 +9,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from argus.collectors.base import Progress
 from argus.model.errors import InputError
+from argus.runtime.guard import Guard
 from argus.runtime.injection import Injection
 from argus.runtime.server import Server
 from argus.target import protocol as p
@@ -38,6 +39,7 @@ def run_once(
     injection: Injection | None = None,
     waits: bool = False,
     until: Callable[[], bool] = bool,
+    on_guard: Callable[[Guard], None] = lambda _: None,
 ) -> str | None:
     """How the program failed, with the remedy, or None if it didn't. It is ended once collection has, or `until`."""
     server = Server(scratch / "socket", session, settings)
@@ -47,7 +49,9 @@ def run_once(
         "PYTHONPATH": os.pathsep.join(filter(None, (str(BOOT_FOLDER), os.environ.get("PYTHONPATH")))),
     }
     sys.stderr.flush()
-    try:
+    with contextlib.closing(server), Guard() as guard:
+        on_guard(guard)
+        environment |= guard.environment
         if injection:
             server.serve_natively(injection.socket, injection.logs)
             environment |= injection.environment
@@ -71,8 +75,6 @@ def run_once(
             raise
         finally:
             _stop(process, server, injection)
-    finally:
-        server.close()
     if server.error:
         raise server.error
     return _failure(status, limit_s, ", or bound it with --duration or --stop-after")
@@ -88,46 +90,44 @@ def _failure(status: int | None, limit_s: float, remedy: str = "") -> str | None
     return None
 
 
-def run_untouched(command: Sequence[str], variable: str, limit_s: float) -> str | None:
-    """With nothing of Argus's in it. Its processes, whatever their sessions, are known by this `variable`'s value."""
+def run_untouched(command: Sequence[str], limit_s: float) -> str | None:
+    """With nothing of Argus's in it."""
     sys.stderr.flush()
-    try:
-        process = subprocess.Popen(command, stdout=_STDERR, start_new_session=True)
-    except OSError as error:
-        raise InputError(f"{command[0]} can't be started: {error.strerror}.") from error
     status = None
-    try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = process.wait(None if math.isinf(limit_s) else limit_s)
-    finally:
-        _kill([-process.pid], signal.SIGTERM)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_S)
-        _kill([-process.pid, *_holders(variable)], signal.SIGKILL)
-        process.wait()
+    with Guard() as guard:
+        try:
+            process = subprocess.Popen(
+                command, env=os.environ | guard.environment, stdout=_STDERR, start_new_session=True
+            )
+        except OSError as error:
+            raise InputError(f"{command[0]} can't be started: {error.strerror}.") from error
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = process.wait(None if math.isinf(limit_s) else limit_s)
+        finally:
+            _kill([-process.pid], signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_S)
+            _kill([-process.pid], signal.SIGKILL)
+            process.wait()
     return _failure(status, limit_s)
 
 
-def _holders(variable: str) -> Iterator[int]:
-    entry = os.fsencode(f"{variable}={os.environ[variable]}")
-    for file in Path("/proc").glob("[0-9]*/environ"):
-        with contextlib.suppress(OSError):
-            if entry in file.read_bytes().split(b"\0") and int(file.parent.name) != os.getpid():
-                yield int(file.parent.name)
-
-
 def run_between(command: str, limit_s: float) -> str | None:
-    """How a shell command failed, or None if it didn't."""
+    """How a shell command failed, or None if it didn't. If it ends by itself, it may leave a server running."""
     sys.stderr.flush()
-    process = subprocess.Popen(command, shell=True, stdout=_STDERR, start_new_session=True)
-    try:
-        status = process.wait(None if math.isinf(limit_s) else limit_s)
-    except BaseException as error:
-        _kill([-process.pid], signal.SIGKILL)
-        process.wait()
-        if not isinstance(error, subprocess.TimeoutExpired):
-            raise
-        return f"--between was stopped at the time limit of {limit_s:g} s."
+    with Guard() as guard:
+        environment = os.environ | guard.environment
+        process = subprocess.Popen(command, shell=True, env=environment, stdout=_STDERR, start_new_session=True)
+        try:
+            status = process.wait(None if math.isinf(limit_s) else limit_s)
+        except BaseException as error:
+            _kill([-process.pid], signal.SIGKILL)
+            process.wait()
+            if not isinstance(error, subprocess.TimeoutExpired):
+                raise
+            return f"--between was stopped at the time limit of {limit_s:g} s."
+        guard.is_dismissed = True
     return f"--between {ending(status)}." if status else None
 
 

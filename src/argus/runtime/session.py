@@ -14,11 +14,14 @@ from argus.capture import ledger
 from argus.capture.manifest import Coverage
 from argus.capture.store import Capture
 from argus.collectors.base import Collector, NoTotals, Progress, Taken, Unavailable, Work, ask
+from argus.collectors.compiler import Compiler
 from argus.markers.api import UNTRACED
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.model.launches import Launch, LaunchKey
 from argus.runtime import discovery, preparing
+from argus.runtime.earlier import Earlier, has_all_launches, identity_of
+from argus.runtime.interference import Watch
 from argus.runtime.preparing import Prepared
 from argus.runtime.saving import Saver
 from argus.target import protocol as p
@@ -49,6 +52,8 @@ class Session:
         self._expected: dict[LaunchKey, tuple[Work, Launch]] | None = None
         self._shared_out: set[str] = set()
         self._recompiled: set[LaunchKey] = set()
+        self._earlier = Earlier(capture)
+        self.watch: Watch | None = None
 
     def has_work_for(self, collector: type[Collector]) -> bool:
         return any(collector in able for able in self._able.values())
@@ -58,7 +63,8 @@ class Session:
         return {each.key: (w, each) for w in works for each in self.capture.manifest.subjects[w.subject].launches}
 
     def launches_for(self, collector: type[Collector]) -> dict[LaunchKey, Work]:
-        return {key: work for key, (work, _) in self._launches(collector).items()}
+        launches = self._launches(collector).items()
+        return {key: work for key, (work, _) in launches if not self._earlier.has_run(work.subject, collector)}
 
     @property
     def unmatched(self) -> list[LaunchKey]:
@@ -72,15 +78,21 @@ class Session:
         self.broken, self.is_satisfied = None, False
         if discovering:
             marked = tuple(mark.path for mark in manifest.request.marks)
-            return p.Settings(manifest.request.observations, marked_files=marked)
+            manifest.coverage.clear()
+            return p.Settings(manifest.request.observations, None, dict(manifest.tuning), marked)
         launches = self._launches(*map(type, self._collectors))
         self._expected = {key: each for key, each in launches.items() if only is None or key in only}
         return p.Settings(manifest.request.observations, tuple(self._expected), manifest.tuning)
 
     def end(self) -> None:
-        """Subjects are numbered by their count, so those that are void go only now."""
         while self._void:
             ledger.drop_subject(self.capture, self._void.pop())
+        self._earlier.give_way()
+        self.works = {name: work for name, work in self.works.items() if name in self.capture.manifest.subjects}
+
+    def settle(self) -> None:
+        """After a first start that ran to its end."""
+        self.capture.manifest.settled = list(self.capture.manifest.subjects)
 
     def send(self, event: p.Event, site: p.Site | None = None) -> None:
         manifest, discovering = self.capture.manifest, self._expected is None
@@ -104,13 +116,18 @@ class Session:
                 found = self._discovered(event, site) if discovering else self._matched(event)
                 if found:
                     self._measure(*found, site)
+                    if self.watch:
+                        self.watch.look(event.gpu.uuid)
                 self.is_satisfied = self._expected == {}
 
     def _started(self, rank: int) -> None:
         self.was_started = True
         for work in filter(None, [self._subjects.pop(key) for key in list(self._subjects) if key[0] == rank]):
+            if self._earlier.keeps(work.subject):
+                continue
             for launch in self.capture.manifest.subjects[work.subject].launches:
                 self._drop(work, launch)
+            self.capture.manifest.settled = [each for each in self.capture.manifest.settled if each != work.subject]
             del self.works[work.subject], self._able[work.subject]
             self._shared_out.discard(work.subject)
             self._void.append(work.subject)
@@ -122,6 +139,8 @@ class Session:
             saver.drop(launch)
 
     def _save(self, work: Work, reached: p.Reached, site: p.Site) -> None:
+        if reached.is_native:
+            self.native.add(reached.launch.key)
         if self.for_user and not self.for_user.launches:
             self.for_user.visit(work, reached, site)
         if self.for_profilers and self._able[work.subject].intersection(self.for_profilers[1]):
@@ -137,10 +156,17 @@ class Session:
 
     def _discovered(self, reached: p.Reached, site: p.Site) -> tuple[Work, p.Reached] | None:
         launch, key = reached.launch, reached.launch.key
-        identity = key.rank, (reached.build, key.device, launch.path, launch.shape)
+        identity = identity_of(reached.build, launch)
+        self._earlier.check(launch)
         if identity not in self._subjects:
             self._subjects[identity] = self._new_subject(reached, site)
         if (work := self._subjects[identity]) is None:
+            return None
+        if self._earlier.keeps(work.subject):
+            if known := next(
+                (each for each in self.capture.manifest.subjects[work.subject].launches if each.key == key), None
+            ):
+                self._save(work, msgspec.structs.replace(reached, launch=known), site)
             return None
         if any(other.index == launch.index for other in self.capture.manifest.subjects[work.subject].launches):
             message = (
@@ -154,8 +180,6 @@ class Session:
         if reached.warm_up:
             self._warm_ups[work.subject] = launch
         ledger.add_launch(self.capture, work.subject, launch)
-        if reached.is_native:
-            self.native.add(key)
         self._save(work, reached, site)
         return work, reached
 
@@ -166,6 +190,11 @@ class Session:
         if (prepared := self._prepared[reached.build]) is None:
             return None
         self._paths += prepared.region_paths(host).values()
+        work: Work | None
+        if kept := self._earlier.kept(reached.build, reached.launch):
+            self._adopt(work := prepared.work(self.capture.manifest.request, kept, host, reached.launch.shape))
+            Compiler.add_listings(self.capture, work)
+            return work
         if work := preparing.add_subject(self.capture, prepared, host, reached.launch.shape):
             self._adopt(work)
             self.capture.commit()
@@ -217,6 +246,8 @@ class Session:
                 self.capture.note(preparing.unavailable(type(collector), work, error))
                 self._able[subject].remove(type(collector))
             self.capture.commit()
+        if self._expected is None and has_all_launches(self.capture.manifest, subject):
+            self.capture.manifest.settled.append(subject)
         self.capture.commit()
 
     def _visits(self, subject: str, collector: Collector) -> int:

@@ -18,8 +18,11 @@ from argus.model.findings import Finding
 from argus.model.launches import LaunchKey
 from argus.model.request import TIMELINE
 from argus.runtime import preparing
+from argus.runtime.guard import Guard
 from argus.runtime.injection import Injection, Library, without_library
+from argus.runtime.interference import Watch
 from argus.runtime.process import run_between, run_once
+from argus.runtime.resuming import NOT_SAVED
 from argus.runtime.saving import UNASKED_BYTES, Saver
 from argus.runtime.session import Session
 from argus.target import isolated
@@ -40,7 +43,10 @@ class Job:
         self.library: Library | None = None
         self.between: str | None = None
         self.saved = scratch / "saved"
-        self._starts = self._commands = 0
+        manifest = capture.manifest
+        earlier = [run.start or 0 for run in manifest.runs.values()]
+        earlier += (timeline.start or 0 for timeline in manifest.timelines.values())
+        self._starts, self._commands, self._is_first = max([0, *earlier, *manifest.starts.values()]), 0, True
 
     def find_library(self, *, quietly: bool = False) -> None:
         try:
@@ -71,12 +77,34 @@ class Job:
             self.session.for_profilers = Saver(self.capture, self.saved, UNASKED_BYTES), profilers
 
     @contextlib.contextmanager
-    def start(self, start: Start, keys: Collection[LaunchKey] | None = None) -> Iterator[tuple[list[Collector], Path]]:
+    def start(
+        self, start: Start, keys: Collection[LaunchKey] | None = None, *, is_here: bool = False
+    ) -> Iterator[tuple[list[Collector], Path]]:
         self._starts += 1
         collectors = [collector(self.capture, self._starts, self._progress) for collector in start]
+        is_first, self._is_first = self._is_first, False
+        self._watch = self.session.watch = Watch(is_here=is_here)
         with tempfile.TemporaryDirectory(dir=self._scratch, prefix="") as scratch:
-            self.settings = self.session.begin(collectors, discovering=self._starts == 1, only=keys)
-            yield collectors, Path(scratch)
+            self.settings = self.session.begin(collectors, discovering=is_first, only=keys)
+            try:
+                yield collectors, Path(scratch)
+            finally:
+                self._watch.mark(self.capture, self._starts)
+
+    def skip_discovery(self) -> None:
+        self._is_first = False
+
+    def completed(self, start: Start) -> None:
+        """The latest start ran to its end. Its timelines replace those of an earlier try."""
+        manifest = self.capture.manifest
+        manifest.starts[label(start)] = self._starts
+        if any(timeline.start == self._starts for timeline in manifest.timelines.values()):
+            outdated = [name for name, timeline in manifest.timelines.items() if timeline.start != self._starts]
+            manifest.timelines = {name: each for name, each in manifest.timelines.items() if name not in outdated}
+            self.capture.commit()
+            for name in outdated:
+                self.capture.remove_run(name)
+        self.capture.commit()
 
     def run(self, start: Start, command: Sequence[str], keys: Collection[LaunchKey] | None = None) -> bool:
         """Whether the program ran to its end."""
@@ -111,6 +139,7 @@ class Job:
                     injection=injection,
                     waits=self.request.bounds.waits or self.session.was_started,
                     until=lambda: ends_early and self.session.is_satisfied,
+                    on_guard=self._watch.follow,
                 )
             except KeyboardInterrupt:  # the usual way to end a server
                 self.finish([], injection)
@@ -140,7 +169,7 @@ class Job:
             return
         again = {key for key in left.keys() & failures.keys() if command and key not in session.native}
         for key in (key for key in left if key in failures and key not in again):
-            why = f"a launch can't be saved and made for {profiler.spec.name}: {failures[key]}"
+            why = f"{NOT_SAVED} {profiler.spec.name}: {failures[key]}"
             if self.request.once and key not in session.native:
                 why += ". Run again without --once"
             elif "over the limit" in why:
@@ -156,11 +185,15 @@ class Job:
 def opened(capture: Capture, limit_s: float, progress: Progress) -> Iterator[Job]:
     """Whatever happens, the capture keeps what was collected."""
     try:
-        with tempfile.TemporaryDirectory(prefix="argus-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="argus-job-", ignore_cleanup_errors=True) as scratch, Guard(scratch):
             yield Job(capture, limit_s, progress, Path(scratch))
         capture.manifest.finished = True
     except ArgusError as error:
         capture.note(Finding("stopped", "missing", str(error)))
         raise
+    except OSError as error:  # such as a full disk under the temporary folder
+        place = f" at {error.filename}" * bool(error.filename)
+        capture.note(Finding("stopped", "missing", message := f"the job stopped{place}: {error.strerror or error}."))
+        raise ArgusError(f"{message} The runs before it are kept, and --resume goes on.") from error
     finally:
         capture.commit()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+import uuid
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from argus.model.errors import ArgusError
@@ -48,6 +50,7 @@ class Gpu:
     sm: int
     driver: str
     sms: int
+    uuid: str = field(default="", compare=False)
 
 
 def describe(device: int, driver: Driver | None = None) -> Gpu:
@@ -58,7 +61,15 @@ def describe(device: int, driver: Driver | None = None) -> Gpu:
     major, minor, sms = (call("cuDeviceGetAttribute", WORD, kind, handle) for kind in (_MAJOR, _MINOR, _SMS))
     version = call("cuDriverGetVersion", WORD)
     name = call("cuDeviceGetName", Out(256), 256, handle).partition(b"\0")[0].decode()
-    return Gpu(name, major * 10 + minor, f"{version // 1000}.{version % 1000 // 10}", sms)
+    unique = ""
+    with contextlib.suppress(CudaError):
+        unique = f"GPU-{uuid.UUID(bytes=call('cuDeviceGetUuid_v2', Out(16), handle))}"
+    return Gpu(name, major * 10 + minor, f"{version // 1000}.{version % 1000 // 10}", sms, unique)
+
+
+def require_driver(gpu: Gpu, needed: str, who: str) -> None:
+    if [*map(int, gpu.driver.split("."))] < [*map(int, needed.split("."))]:
+        raise ArgusError(f"found a driver for CUDA {gpu.driver}, and {who} needs one for {needed} or newer.")
 
 
 def gpus() -> list[Gpu]:
@@ -72,6 +83,7 @@ def gpus() -> list[Gpu]:
         cause = str(error)
     else:
         if found:
+            require_driver(found[0], "12.0", "Argus")
             return found
         cause = "the driver lists no device"
     raise ArgusError(

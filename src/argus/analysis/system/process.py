@@ -82,6 +82,7 @@ class Process:
             duration_ns=None,
             superseded=False,
             disturbance=None,
+            interference=timeline.interference,
             rank=timeline.rank,
             pid=timeline.pid,
             source=timeline.source,

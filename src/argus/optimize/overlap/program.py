@@ -103,7 +103,7 @@ class Program:
             if any(task.runs for task in (orders.tasks or {}).values()):
                 failure = self._recorded(folder / TIMELINE_FOLDER)
             else:
-                failure = run_untouched(self.command, m.FOLDER_VARIABLE, self.limit_s)
+                failure = run_untouched(self.command, self.limit_s)
         if busy := sorted(folder.glob(m.BUSY)):
             doing = busy[0].read_text(encoding="utf-8")
             raise ArgusError(f"while {doing}, {failure or 'the program ended.'} `valid` can rule those choices out.")

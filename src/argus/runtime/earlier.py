@@ -1,0 +1,67 @@
+"""The subjects that a capture had before this job went on with it. Settled ones are kept, and others measured again."""
+
+from __future__ import annotations
+
+from argus.capture import ledger
+from argus.capture.manifest import Manifest
+from argus.capture.store import Capture
+from argus.collectors.base import Collector
+from argus.model.launches import Launch
+from argus.model.runs import Subject
+from argus.model.scopes import has_tags
+from argus.runtime.resuming import changed_code
+from argus.target.selection import LAUNCHES_PER_SUBJECT
+
+Identity = tuple[int, object]
+
+
+def identity_of(build: str, launch: Launch) -> Identity:
+    return launch.key.rank, (build, launch.key.device, launch.path, launch.shape)
+
+
+def _identity(subject: Subject) -> Identity | None:
+    return identity_of(subject.build, subject.launches[0]) if subject.launches else None
+
+
+def has_all_launches(manifest: Manifest, subject: str) -> bool:
+    """Before its start has ended. Where a scope selects launches, more may always come."""
+    scopes = [observation.scope for observation in manifest.request.observations]
+    is_open = any(has_tags(scope) or any(d.name == "launch" and d.selects for d in scope) for scope in scopes)
+    return not is_open and len(manifest.subjects[subject].launches) == LAUNCHES_PER_SUBJECT
+
+
+class Earlier:
+    def __init__(self, capture: Capture) -> None:
+        self._capture, manifest = capture, capture.manifest
+        subjects = manifest.subjects.values()
+        self._kept = {_identity(each): each.id for each in subjects if each.id in manifest.settled}
+        self._unsettled = [each.id for each in subjects if each.id not in manifest.settled]
+        self._served = {(run.subject, run.collector) for run in manifest.runs.values() if run.visits}
+        self._code: dict[object, set[str]] = {}
+        for launch in (launch for subject in subjects for launch in subject.launches):
+            self._code.setdefault((launch.key, launch.index), set()).add(launch.code_hash)
+
+    def check(self, launch: Launch) -> None:
+        if launch.code_hash not in self._code.get((launch.key, launch.index), {launch.code_hash}):
+            raise changed_code(f"the kernel {launch.key.kernel}")
+
+    def kept(self, build: str, launch: Launch) -> str | None:
+        return self._kept.get(identity_of(build, launch))
+
+    def keeps(self, subject: str) -> bool:
+        return subject in self._kept.values()
+
+    def has_run(self, subject: str, collector: type[Collector]) -> bool:
+        return (subject, collector.spec.name) in self._served
+
+    def give_way(self) -> None:
+        """Of two tries at one subject, that with more launches stays, or else the later one."""
+        subjects = self._capture.manifest.subjects
+        for name in (name for name in self._unsettled if name in subjects):
+            old = subjects[name]
+            rivals = [each for each in subjects.values() if each is not old and _identity(each) == _identity(old)]
+            if not old.launches or any(len(each.launches) >= len(old.launches) for each in rivals):
+                ledger.remove_subject(self._capture, name)
+            else:
+                for rival in rivals:
+                    ledger.remove_subject(self._capture, rival.id)
