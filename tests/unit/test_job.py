@@ -234,3 +234,10 @@ def test_no_process_outlives_a_job(job, cli):
     state = compiled.Path(f"/proc/{compiled.Path('pid').read_text().strip()}/status")
     assert status == 1 and "time limit" in err
     assert not state.exists() or "zombie" in state.read_text()
+
+
+def test_a_capture_holds_nothing_of_the_environment(job, monkeypatch):
+    monkeypatch.setenv("ACCESS_TOKEN", "not-for-a-capture")
+    assert job("--signals compiler,time,timeline --once")[0] in (0, 3)
+    files = [path for path in Path("capture").rglob("*") if path.is_file()]
+    assert len(files) > 5 and not any(b"not-for-a-capture" in path.read_bytes() for path in files)

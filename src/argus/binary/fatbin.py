@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from argus.model import limits
 from argus.model.errors import InputError
 
 _CONTAINER = struct.Struct("<8sQ")
@@ -74,6 +75,7 @@ class Fatbins:
 
     def read(self, entry: Entry) -> bytes:
         stored = self._data[entry.place]
+        limits.check_unpacking(f"an entry of {self._origin}", len(stored), entry.size_bytes if entry.codec else 0)
         try:
             return bytes(pa.decompress(stored, entry.size_bytes, entry.codec, asbytes=True)) if entry.codec else stored
         except (OSError, pa.ArrowException) as error:

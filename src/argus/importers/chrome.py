@@ -124,7 +124,9 @@ class Trace(Generic[Event]):
             at = match.start() + 1
             try:
                 value, end = _LENIENT.raw_decode(text, match.start())
-            except _REFUSED:
+            except _REFUSED as error:
+                if isinstance(error, RecursionError):
+                    self._file.too_deep()
                 continue
             if "ph" in value:
                 gap = text[done : match.start()]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import os
 import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from argus.model import limits
 from argus.model.errors import InputError
 
 CHUNK_BYTES = 1 << 18
@@ -25,7 +27,7 @@ class File:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damage: list[str] = []
-        self.lost = 0
+        self.lost = self._too_deep = 0
 
     def __str__(self) -> str:
         return str(self.path).encode(errors="replace").decode()
@@ -34,6 +36,12 @@ class File:
         self.lost += lost
         if what not in self.damage:
             self.damage.append(what)
+
+    def too_deep(self) -> None:
+        """For each value that nests too deeply to be read. Looking inside each for what can be would take long."""
+        self._too_deep += 1
+        if self._too_deep > limits.TOO_DEEP:
+            raise InputError(f"{self} is nested thousands of levels deep, which no profiler's file is.")
 
     def head(self) -> bytes:
         """The start of its content, by which its kind is told."""
@@ -84,7 +92,7 @@ class File:
 
     def _inflated(self, file: BinaryIO) -> Iterator[bytes]:
         """The gzip module would drop what it had inflated in the call that meets the damage."""
-        stream = zlib.decompressobj(_GZIP_WINDOW)
+        stream, size_bytes = zlib.decompressobj(_GZIP_WINDOW), 0
         while packed := stream.unused_data or file.read(_PACKED_BYTES):
             if stream.eof:
                 stream = zlib.decompressobj(_GZIP_WINDOW)
@@ -99,6 +107,7 @@ class File:
                     yield from filter(None, (before.decompress(packed[at : at + 1]) for at in range(len(packed))))
                 self.damaged("its gzip stream is corrupt, so names and times may be wrong, and its end may be lost", 1)
                 return
+            limits.check_unpacking(self, os.fstat(file.fileno()).st_size, size_bytes := size_bytes + len(data))
             if data:
                 yield data
         if not stream.eof:

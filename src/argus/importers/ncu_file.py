@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Literal
 
 from argus.importers.protobuf import Malformed, Message
+from argus.model import limits
 from argus.model.errors import InputError
 
 MAGIC = b"NVR\0"
@@ -209,7 +210,10 @@ def contents(path: Path) -> bytes | memoryview:
         with path.open("rb") as file:
             if file.read(len(_GZIP)) != _GZIP:
                 return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if file.tell() else b""
-            return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(_GZIP + file.read())
+            packed = _GZIP + file.read()
+            data = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(packed, limits.unpacked_bytes(len(packed)) + 1)
+            limits.check_unpacking(path, len(packed), len(data))
+            return data
     except (OSError, zlib.error) as error:
         raise InputError(f"{path} can't be read: {error}. Copy it again.") from error
 

@@ -42,13 +42,15 @@ def _key(metric: str) -> str:
     return metric.lower().replace("_", "")
 
 
-def _whole_subtrees(text: str) -> Iterator[Any]:
+def _whole_subtrees(file: File, text: str) -> Iterator[Any]:
     """A node's name follows its children, so a damaged node leaves them without their path."""
     at = 0
     while match := _NODE.search(text, at):
         try:
             node, at = _DECODER.raw_decode(text, match.start())
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError) as error:
+            if isinstance(error, RecursionError):
+                file.too_deep()
             at = match.end()
         else:
             yield node
@@ -160,7 +162,8 @@ def read(file: File, findings: list[Finding]) -> tuple[Summary, Counter[tuple[Pl
         trees = [(root, "")]
     except (ValueError, TypeError, RecursionError):
         trees = [
-            (node, "" if '"ROOT"' in json.dumps(node.get("frame")) else AMBIGUOUS) for node in _whole_subtrees(text)
+            (node, "" if '"ROOT"' in json.dumps(node.get("frame")) else AMBIGUOUS)
+            for node in _whole_subtrees(file, text)
         ]
         file.damaged(f"its tree is broken or cut short, and branches that lost their path are under {AMBIGUOUS}")
     try:

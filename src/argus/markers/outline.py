@@ -127,7 +127,7 @@ class Outline:
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(source.text.removeprefix("\ufeff"))
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two for nesting
             tree = ast.Module([], [])
         self.imports: dict[str, str] = {}
         self.functions: list[Function] = []

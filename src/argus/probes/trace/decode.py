@@ -15,6 +15,8 @@ from argus.probes.trace.axis import Axis
 from argus.probes.trace.layout import HEADER, QUAD_BYTES, SITE_BITS, Layout
 
 _Column = NDArray[Any]
+# A kernel that writes out of bounds can reach the buffer.
+_MOST_SMS = 4096
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def empty_window_cycles(buffer: bytes, layout: Layout, windows: int) -> float | 
 def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
     """A warp that never finished, outlived its records' clock or has them out of order is counted as lost."""
     all_headers = headers(buffer, layout)
-    usable = (all_headers["sm"] > 0) & (all_headers["kept"] <= layout.capacity)
+    usable = (all_headers["sm"] > 0) & (all_headers["sm"] <= _MOST_SMS) & (all_headers["kept"] <= layout.capacity)
     usable &= _lifetimes(all_headers) < 1 << layout.clock_bits
     while usable.any():
         columns, axis, faulty = _slices(buffer, layout, sites, all_headers, usable)
