@@ -118,6 +118,24 @@ def test_sources_as_people_save_them(cli, tmp_path):
     assert status == 0 and values(out, "sass.opcode.STG") == {"kernel/écrire": 1} and not json.loads(out)["findings"]
 
 
+def test_links_accents_and_an_ascii_locale_change_no_count(cli, tmp_path, fresh_triton_cache):
+    for name in "plain", "dépôt à moi":
+        (tmp_path / name).mkdir()
+    (tmp_path / "lien").symlink_to(tmp_path / "dépôt à moi")
+    plain = from_source(tmp_path / "plain", SMALL.format(name="écrire")).save(tmp_path / "plain")
+    text = SMALL.format(name="écrire").replace("argus.region", "r").replace("    with", '    # r("non")\n    with')
+    header = compiled.HEADER + "from argus import region as r\n"
+    odd = from_source(tmp_path / "dépôt à moi", text, file="mon noyau.py", header=header).save(tmp_path / "lien")
+    environment = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = [sys.executable, "-m", "argus", "inspect", odd, "--format", "json"]
+    done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8")
+    expected = values(cli("inspect", plain, "--format", "json")[1], "sass.instructions")
+    assert done.returncode == 0 and values(done.stdout, "sass.instructions") == expected, (
+        done.stderr + done.stdout[-600:]
+    )
+    assert "kernel/écrire" in expected
+
+
 def test_unbalanced_markers_exit_with_2(cli, tmp_path):
     kernel = from_source(tmp_path, '@triton.jit\ndef kernel(x_ptr):\n    argus.begin("w")\n    tl.store(x_ptr, 1.0)\n')
     status, _, err = cli("inspect", kernel.save(tmp_path))

@@ -76,7 +76,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(words)
     arguments.command = command
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # What a program reads is UTF-8 in every locale: an escape would spoil JSON, and change a name in CSV.
+        is_for_people = getattr(arguments, "format", "text") in ("text", "brief")
+        sys.stdout.reconfigure(encoding=None if is_for_people else "utf-8", errors="backslashreplace")
     previous = {
         number: signal.signal(number, _interrupt)
         for number in (signal.SIGTERM, signal.SIGHUP)
