@@ -1,0 +1,66 @@
+"""Runs every GPU test and benchmark, part by part, and so rewrites benchmarks/results.
+
+python scripts/on_gpu.py [PART...]      a part's name may be a glob, as in 'test-*'
+"""
+
+import argparse
+import fnmatch
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from argus.runtime.guard import Guard
+
+ROOT = Path(__file__).resolve().parent.parent
+LIMIT_S = 480
+TIMED = "accuracy diff_noise overhead phase_bytes time_to_answer timeline_cost"
+WITHOUT_A_GPU = (
+    "compiler_evidence cuda_ownership html_report import_memory perfetto_export scaling start_up timeline_analysis "
+    "trace_decoding"
+)
+# Each part's arguments for Python.
+PARTS = {
+    **{
+        file.stem.replace("_", "-"): ["-m", "pytest", "-q", f"tests/gpu/{file.name}"]
+        for file in sorted((ROOT / "tests/gpu").glob("test_*.py"))
+    },
+    **{name: [f"benchmarks/{name}.py"] for name in f"{TIMED} {WITHOUT_A_GPU}".split()},
+    "findings": ["scripts/record_findings.py"],
+    # The search's table of every candidate takes longer than a part may: its README has the steps.
+    **{f"search_{step}": ["-m", f"studies.kernel_search.{step}"] for step in ("check", "retime", "report")},
+    "megakernel": ["-m", "studies.megakernel.benchmark"],
+    "overlap": ["-m", "studies.overlap.benchmark"],
+}
+
+
+def outcome(arguments: list[str]) -> str:
+    with Guard() as guard:
+        try:
+            done = subprocess.run(
+                [sys.executable, *arguments], cwd=ROOT, env=os.environ | guard.environment, timeout=LIMIT_S
+            )
+        except subprocess.TimeoutExpired:
+            return "over its limit"
+    return "failed" if done.returncode else "ok"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["*"], metavar="PART", help=", ".join(PARTS))
+    patterns, rows = parser.parse_args().parts, []
+    if unknown := [pattern for pattern in patterns if not fnmatch.filter(PARTS, pattern)]:
+        parser.error(f"no part matches {unknown[0]}")
+    names = dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(PARTS, pattern))
+    if set(names) - set(WITHOUT_A_GPU.split()) and subprocess.run("nvidia-smi -L", shell=True).returncode:
+        parser.error("there is no GPU, so the tests would only skip")
+    for name in names:
+        started = time.monotonic()
+        rows.append((name, outcome(PARTS[name]), time.monotonic() - started))
+    print(*(f"{name:28}{seconds:5.0f} s  {verdict}" for name, verdict, seconds in rows), sep="\n")
+    sys.exit(any(verdict != "ok" for _, verdict, _ in rows))
+
+
+if __name__ == "__main__":
+    main()
