@@ -105,6 +105,9 @@ def main(cubin, options):
             action = fault.read_text()
             fault.unlink()
             exec(action)
+        if options.get("start_at") == str(number):
+            selector.restart()
+            link.send(p.Started(0))
         while options.get("hang_at") == str(number):
             print("the program hangs", flush=True)
             time.sleep(1)

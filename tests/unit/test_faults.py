@@ -142,6 +142,16 @@ def test_a_second_crash_costs_none_of_the_first_trys_launches(job):
         ]
 
 
+@pytest.mark.parametrize(("crash", "is_measured_again"), [(4, True), (8, False)])
+def test_what_came_before_argus_start_stays_void(job, crash, is_measured_again):
+    Path(f"fault-at-{crash}").write_text("raise ValueError")
+    assert job("--signals time", "launches=9 part=4 start_at=4")[0] == 3
+    before = finished_runs()
+    status, out, _err = job("--signals time --resume", "launches=9 part=4 start_at=4")
+    assert status == 0 and "part1/" in out and "part0/" not in out
+    assert (finished_runs().items() >= before.items()) != is_measured_again
+
+
 def test_only_the_start_that_failed_runs_again(cli, job, cubin):
     script = f"{sys.executable} {compiled.ROOT}/tests/standin.py {cubin} launches=4; {sys.executable} host.py"
     Path("host.py").write_text("import argus, os\nwith argus.region('step'): assert not os.path.exists('broken')")

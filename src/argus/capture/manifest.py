@@ -31,7 +31,7 @@ class Manifest:
     """`finished` is false in a capture whose job was killed. `tuning` has the autotuner's pinned choices.
 
     For going on with it: `programs` are digests of the command's files, `settled` subjects have all their launches,
-    and `starts` has the number of each start that ran to its end, by its collectors.
+    `starts` has the number of each start that ran to its end, and `started_ranks` have called `argus.start()`.
     """
 
     format: int = FORMAT
@@ -50,6 +50,7 @@ class Manifest:
     programs: dict[str, str] = field(default_factory=dict)
     settled: list[str] = field(default_factory=list)
     starts: dict[str, int] = field(default_factory=dict)
+    started_ranks: list[int] = field(default_factory=list)
 
     @property
     def has_evidence(self) -> bool:

@@ -6,7 +6,7 @@ from argus.capture import ledger
 from argus.capture.manifest import Manifest
 from argus.capture.store import Capture
 from argus.collectors.base import Collector
-from argus.model.launches import Launch
+from argus.model.launches import Launch, LaunchKey
 from argus.model.runs import Subject
 from argus.model.scopes import has_tags
 from argus.runtime.resuming import changed_code
@@ -37,9 +37,22 @@ class Earlier:
         self._kept = {_identity(each): each.id for each in subjects if each.id in manifest.settled}
         self._unsettled = [each.id for each in subjects if each.id not in manifest.settled]
         self._served = {(run.subject, run.collector) for run in manifest.runs.values() if run.visits}
-        self._code: dict[object, set[str]] = {}
+        self._code: dict[tuple[LaunchKey, int], set[str]] = {}
         for launch in (launch for subject in subjects for launch in subject.launches):
             self._code.setdefault((launch.key, launch.index), set()).add(launch.code_hash)
+
+    def voided(self, rank: int) -> list[str]:
+        """At a rank's `argus.start()`. If no earlier try got so far, all that those measured came before it."""
+        manifest = self._capture.manifest
+        if rank in manifest.started_ranks:
+            return []
+        manifest.started_ranks.append(rank)
+        subjects = (manifest.subjects[name] for name in (*self._kept.values(), *self._unsettled))
+        void = [each.id for each in subjects if each.launches and each.launches[0].key.rank == rank]
+        self._kept = {identity: name for identity, name in self._kept.items() if name not in void}
+        self._unsettled = [name for name in self._unsettled if name not in void]
+        self._code = {launch: hashes for launch, hashes in self._code.items() if launch[0].rank != rank}
+        return void
 
     def check(self, launch: Launch) -> None:
         if launch.code_hash not in self._code.get((launch.key, launch.index), {launch.code_hash}):

@@ -123,7 +123,8 @@ def run_function(capture: Capture, step: Callable[[], object], progress: Progres
         job.find_library(quietly=True)
         sharing, profilers = job.asked()
         job.save_for(profilers)
-        with job.start(sharing, is_here=True) as (collectors, scratch):
+        job.is_here = True
+        with job.start(sharing) as (collectors, scratch):
             library = job.library
             injection = Injection(library, job.request, scratch, timeline=Timeline in sharing) if library else None
             with contextlib.ExitStack() as stack:

@@ -122,16 +122,20 @@ class Session:
 
     def _started(self, rank: int) -> None:
         self.was_started = True
+        for subject in self._earlier.voided(rank):
+            for launch in self.capture.manifest.subjects[subject].launches:
+                ledger.drop_launch(self.capture, subject, launch)
+            self._void.append(subject)
         for work in filter(None, [self._subjects.pop(key) for key in list(self._subjects) if key[0] == rank]):
             if self._earlier.keeps(work.subject):
                 continue
             for launch in self.capture.manifest.subjects[work.subject].launches:
                 self._drop(work, launch)
-            self.capture.manifest.settled = [each for each in self.capture.manifest.settled if each != work.subject]
             del self.works[work.subject], self._able[work.subject]
             self._shared_out.discard(work.subject)
-            self._void.append(work.subject)
+            self._void += [work.subject] * (work.subject not in self._void)
             self._progress(f"{work.kernel.label}: argus.start() voids its launches. --wait-for-start would skip them")
+        self.capture.manifest.settled = [each for each in self.capture.manifest.settled if each not in self._void]
 
     def _drop(self, work: Work, launch: Launch) -> None:
         ledger.drop_launch(self.capture, work.subject, launch)

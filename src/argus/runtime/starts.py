@@ -42,6 +42,7 @@ class Job:
         self._limit_s, self._progress, self._scratch = limit_s, progress, scratch
         self.library: Library | None = None
         self.between: str | None = None
+        self.is_here = False  # the program runs in this process
         self.saved = scratch / "saved"
         manifest = capture.manifest
         earlier = [run.start or 0 for run in manifest.runs.values()]
@@ -77,13 +78,11 @@ class Job:
             self.session.for_profilers = Saver(self.capture, self.saved, UNASKED_BYTES), profilers
 
     @contextlib.contextmanager
-    def start(
-        self, start: Start, keys: Collection[LaunchKey] | None = None, *, is_here: bool = False
-    ) -> Iterator[tuple[list[Collector], Path]]:
+    def start(self, start: Start, keys: Collection[LaunchKey] | None = None) -> Iterator[tuple[list[Collector], Path]]:
         self._starts += 1
         collectors = [collector(self.capture, self._starts, self._progress) for collector in start]
         is_first, self._is_first = self._is_first, False
-        self._watch = self.session.watch = Watch(is_here=is_here)
+        self._watch = self.session.watch = Watch(is_here=self.is_here)
         with tempfile.TemporaryDirectory(dir=self._scratch, prefix="") as scratch:
             self.settings = self.session.begin(collectors, discovering=is_first, only=keys)
             try:
