@@ -193,7 +193,7 @@ def test_files_without_a_rank_take_free_ones(imports):
     ("content", "advice"),
     [
         (b"", "is empty"),
-        (gzip.compress(b" \n"), "is empty"),
+        (gzip.compress(b" \n", mtime=0), "is empty"),
         (b"\x1f\x8b\x08", "is empty"),
         (b"a,b\n1,2\n", "no kind that Argus imports"),
         (b'{"name": "package"}', "no kind that Argus imports"),
