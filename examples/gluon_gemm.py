@@ -12,6 +12,11 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 import argus
 
+# Gluon renamed these after Triton 3.6.
+thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
+async_load = tma.async_load if hasattr(tma, "async_load") else tma.async_copy_global_to_shared
+async_store = tma.async_store if hasattr(tma, "async_store") else tma.async_copy_shared_to_global
+
 BM, BN, BK = gl.constexpr(128), gl.constexpr(256), gl.constexpr(64)
 STAGES = gl.constexpr(3)
 GROUP = gl.constexpr(8)  # tile rows that are walked together, so that they share columns of B in L2
@@ -41,14 +46,14 @@ def producer(a_desc, b_desc, a_ring, b_ring, full, empty, M, N, K):
                 mbarrier.wait(empty.index(slot), phase)
             with argus.region("load"):
                 mbarrier.expect(full.index(slot), a_desc.block_type.nbytes + b_desc.block_type.nbytes)
-                tma.async_copy_global_to_shared(a_desc, [row, k], full.index(slot), a_ring.index(slot))
-                tma.async_copy_global_to_shared(b_desc, [k, column], full.index(slot), b_ring.index(slot))
+                async_load(a_desc, [row, k], full.index(slot), a_ring.index(slot))
+                async_load(b_desc, [k, column], full.index(slot), b_ring.index(slot))
                 slot, phase = advance(slot, phase)
 
 
 @gluon.jit
 def release_previous(empty, slot, pred):
-    gl.thread_barrier()  # one thread arrives for both warpgroups, so both must have finished with the slot
+    thread_barrier()  # one thread arrives for both warpgroups, so both must have finished with the slot
     mbarrier.arrive(empty.index(gl.where(slot == 0, STAGES, slot) - 1), pred=pred)
 
 
@@ -74,11 +79,11 @@ def consumer(c_desc, a_ring, b_ring, c_tile, full, empty, M, N, K):
         with argus.region("store"):
             row, column = corner(tile, N)
             tma.store_wait(0)
-            gl.thread_barrier()  # only the threads that issued the last tile's store have waited for it
+            thread_barrier()  # only the threads that issued the last tile's store have waited for it
             c_tile.store(acc.to(gl.bfloat16))
             hopper.fence_async_shared()
-            gl.thread_barrier()
-            tma.async_copy_shared_to_global(c_desc, [row, column], c_tile)
+            thread_barrier()
+            async_store(c_desc, [row, column], c_tile)
     tma.store_wait(0)
 
 

@@ -164,7 +164,10 @@ def run(launch):
     modules = {
         "gl": gl,
         "hopper": _Module(warpgroup_mma=_multiply, warpgroup_mma_wait=_finish),
-        "tma": _Module(async_copy_global_to_shared=_load, async_copy_shared_to_global=_store),
+        "tma": _Module(),
+        "async_load": _load,
+        "async_store": _store,
+        "thread_barrier": lambda: None,
         "mbarrier": _Module(
             init=_init,
             wait=_wait,

@@ -13,6 +13,10 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 import argus
 
+# Gluon renamed these after Triton 3.6.
+thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
+async_load = tma.async_load if hasattr(tma, "async_load") else tma.async_copy_global_to_shared
+
 BM, BN, BK = gl.constexpr(128), gl.constexpr(256), gl.constexpr(64)
 SIZE, DEPTH = gl.constexpr(4096), gl.constexpr(8192)
 
@@ -27,8 +31,8 @@ def producer(a_desc, b_desc, a_ring, b_ring, full, empty):
         with argus.region("load"):
             filled = full.index(slot)
             mbarrier.expect(filled, a_desc.block_type.nbytes + b_desc.block_type.nbytes)
-            tma.async_copy_global_to_shared(a_desc, [gl.program_id(1) * BM, step * BK], filled, a_ring.index(slot))
-            tma.async_copy_global_to_shared(b_desc, [step * BK, gl.program_id(0) * BN], filled, b_ring.index(slot))
+            async_load(a_desc, [gl.program_id(1) * BM, step * BK], filled, a_ring.index(slot))
+            async_load(b_desc, [step * BK, gl.program_id(0) * BN], filled, b_ring.index(slot))
 
 
 @gluon.jit
@@ -44,7 +48,7 @@ def consumer(c_ptr, a_ring, b_ring, full, empty):
             issued = hopper.warpgroup_mma(a_ring.index(slot), b_ring.index(slot), acc, is_async=True)
             acc = hopper.warpgroup_mma_wait(0, deps=[issued])
         with argus.region("release"):
-            gl.thread_barrier()  # one thread arrives for both warpgroups
+            thread_barrier()  # one thread arrives for both warpgroups
             mbarrier.arrive(empty.index(slot))
     with argus.region("store"):
         rows = gl.program_id(1) * BM + gl.arange(0, BM, gl.SliceLayout(1, layout))

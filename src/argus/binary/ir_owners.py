@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from argus.binary.mlir import Chain, Module, Operation
 from argus.binary.sources import locate
+from argus.markers.calls import LOADS, PRODUCTS, STORES
 from argus.markers.regionmap import RegionMap
 from argus.model.regions import UNMARKED, Method, Owner
 from argus.model.sources import Mark, Source
@@ -14,9 +15,9 @@ NOBODY = Owner((), "none")
 _FRAME = Owner((UNMARKED,), "frame")
 # The user's own work, by a part of its operation's name, and the calls that it comes from.
 _WORK = {
-    ("dot", "mma"): ("dot", "dot_scaled", "warpgroup_mma"),
-    ("tt.load", "descriptor_load", "global_to_local"): ("load", "gather", "async_copy_global_to_shared"),
-    ("tt.store", "descriptor_store", "local_to_global"): ("store", "scatter", "async_copy_shared_to_global"),
+    ("dot", "mma"): PRODUCTS,
+    ("tt.load", "descriptor_load", "global_to_local"): LOADS,
+    ("tt.store", "descriptor_store", "local_to_global"): STORES,
 }
 
 

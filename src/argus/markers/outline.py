@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from argus.markers.assignments import Assignment, assignments
+from argus.markers.calls import WORK
 from argus.markers.spans import Position, Span, SpanFinder, loop_spans
 from argus.model.errors import InputError
 from argus.model.sources import Frame, Source
@@ -24,6 +25,10 @@ def read_source(path: Path) -> Source:
             return Source(str(path), file.read())
     except (OSError, SyntaxError, UnicodeError) as error:
         raise InputError(f"{path} can't be read as source text: {error}") from error
+
+
+def _does_the_same(one: str, other: str) -> bool:
+    return all((one.rpartition(".")[2] in work) == (other.rpartition(".")[2] in work) for work in WORK)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +164,10 @@ class Outline:
             self.constants[target.id] = value.value
         elif isinstance(value, ast.Name | ast.Attribute):
             self.imports[target.id] = self.qualified(value)
+        elif isinstance(value, ast.IfExp):  # one of Triton's own functions, under its names in two releases
+            names = self.qualified(value.body), self.qualified(value.orelse)
+            if all(name.startswith("triton.") for name in names) and _does_the_same(*names):
+                self.imports[target.id] = names[0]
 
     def qualified(self, node: ast.expr) -> str:
         if isinstance(node, ast.Attribute):

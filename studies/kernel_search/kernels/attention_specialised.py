@@ -9,13 +9,18 @@ import argus
 
 from .rings import barriers, release, slot_of, wait_empty, wait_full
 
+# Gluon renamed these after Triton 3.6.
+thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
+async_load = tma.async_load if hasattr(tma, "async_load") else tma.async_copy_global_to_shared
+async_store = tma.async_store if hasattr(tma, "async_store") else tma.async_copy_shared_to_global
+
 
 @gluon.jit
 def fill(source, row, ring, turn):
     tiles, full, empty = ring
     wait_empty(empty, turn)
     mbarrier.expect(slot_of(full, turn), source.block_type.nbytes)
-    tma.async_copy_global_to_shared(source, [row, 0], slot_of(full, turn), slot_of(tiles, turn))
+    async_load(source, [row, 0], slot_of(full, turn), slot_of(tiles, turn))
 
 
 @gluon.jit
@@ -48,7 +53,7 @@ def producer(q, k, v, queries, keys, values, sizes, sharing, CAUSAL: gl.constexp
             mbarrier.expect(slot_of(q_full, done), CONSUMERS * q.block_type.nbytes)
             for each in gl.static_range(CONSUMERS):
                 row, tile = own_row(first_row, length, each, ROWS), slot_of(q_tiles, done * CONSUMERS + each)
-                tma.async_copy_global_to_shared(q, [head * length + row, 0], slot_of(q_full, done), tile)
+                async_load(q, [head * length + row, 0], slot_of(q_full, done), tile)
             for step in range(steps):
                 fill(k, head // sharing * length + step * k.block_shape[0], keys, turn + step)
                 fill(v, head // sharing * length + step * v.block_shape[0], values, turn + step)
@@ -159,8 +164,8 @@ def consumer(given, ME: gl.constexpr, CAUSAL: gl.constexpr, OVERLAP: gl.constexp
         with argus.region("store"):
             x.store(scaled(acc, 1 / row_sum).to(out.dtype))  # the result takes the place of the queries
             hopper.fence_async_shared()
-            gl.thread_barrier()
-            tma.async_copy_shared_to_global(out, [head * length + row, 0], x)
+            thread_barrier()
+            async_store(out, [head * length + row, 0], x)
     with argus.region("store"):
         tma.store_wait(0)
 

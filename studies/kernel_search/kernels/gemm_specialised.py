@@ -13,6 +13,11 @@ import argus
 from .rings import barriers, release, slot_of, wait_empty, wait_full
 from .stream_k import gathered, give, given_slots, given_work
 
+# Gluon renamed these after Triton 3.6.
+thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
+async_load = tma.async_load if hasattr(tma, "async_load") else tma.async_copy_global_to_shared
+async_store = tma.async_store if hasattr(tma, "async_store") else tma.async_copy_shared_to_global
+
 
 @gluon.jit
 def place(work, tiles_m, tiles_n, group):
@@ -36,8 +41,8 @@ def load(a, b, ring, sizes, work, first, last, turn):
             wait_empty(empty, turn)
             filled, k = slot_of(full, turn), step * a_ring.shape[2]
             mbarrier.expect(filled, a.block_type.nbytes + b.block_type.nbytes)
-            tma.async_copy_global_to_shared(a, [row, k], filled, slot_of(a_ring, turn))
-            tma.async_copy_global_to_shared(b, [column, k], filled, slot_of(b_ring, turn))
+            async_load(a, [row, k], filled, slot_of(a_ring, turn))
+            async_load(b, [column, k], filled, slot_of(b_ring, turn))
             turn += 1
     return turn
 
@@ -86,11 +91,11 @@ def halves(tile):
 def put(c, c_tile, values, row, column):
     with argus.region("store"):
         tma.store_wait(0)
-        gl.thread_barrier()  # only the threads that issued the last store have waited for it
+        thread_barrier()  # only the threads that issued the last store have waited for it
         c_tile.store(values.to(c.dtype))
         hopper.fence_async_shared()
-        gl.thread_barrier()
-        tma.async_copy_shared_to_global(c, [row, column], c_tile)
+        thread_barrier()
+        async_store(c, [row, column], c_tile)
 
 
 @gluon.jit

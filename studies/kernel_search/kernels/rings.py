@@ -4,6 +4,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
+# Gluon renamed this after Triton 3.6.
+thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
+
 
 @gluon.jit
 def barriers(SLOTS: gl.constexpr, ARRIVALS: gl.constexpr):
@@ -31,5 +34,5 @@ def wait_empty(empty, turn):
 
 @gluon.jit
 def release(empty, turn, pred=True):
-    gl.thread_barrier()  # one thread arrives for all the warps, so all must have finished with the slot
+    thread_barrier()  # one thread arrives for all the warps, so all must have finished with the slot
     mbarrier.arrive(slot_of(empty, turn), pred=pred)

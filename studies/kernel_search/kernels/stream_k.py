@@ -11,6 +11,10 @@ import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
+# Gluon renamed this after Triton 3.6.
+thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
+
+
 _MOST_PARTS = 4
 # Writing or reading a tile of sums takes as long as multiplying this much of K.
 _EXCHANGE_K = 192
@@ -64,7 +68,7 @@ def in_line(acc):
 def give(acc, parts, raised, slot):
     sums = in_line(acc)
     gl.store(parts + slot * acc.numel + gl.arange(0, acc.numel, sums.type.layout), sums)
-    gl.thread_barrier()
+    thread_barrier()
     gl.atomic_xchg(raised + slot, 1, sem="release")
 
 
