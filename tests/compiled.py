@@ -8,11 +8,13 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernels_of
 from argus.binary.ownership import resolve
 from argus.model.launches import Shape
-from argus.toolchain.triton_internals import Compiled, compile_for
+from argus.toolchain.triton_internals import Compiled, compile_for, version
 
 ROOT = Path(__file__).parent.parent
 HEADER = "import triton\nimport triton.language as tl\nimport argus\n"
@@ -38,6 +40,13 @@ HARD = {
     ]
 }
 _numbers = itertools.count()
+
+
+def given(holds, what):
+    """A test's premise: something that Triton 3.6 does. A newer release that doesn't gives it nothing to test."""
+    if not holds and not version().startswith("3.6."):
+        pytest.skip(f"needs a compiler that {what}, unlike Triton {version()}")
+    assert holds, what
 
 
 @dataclass

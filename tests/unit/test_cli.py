@@ -8,8 +8,9 @@ import sys
 
 import compiled
 import pytest
-from compiled import built, from_source
+from compiled import built, from_source, given
 
+from argus.binary.sources import compiled_stamps
 from argus.model.errors import ArgusError
 from argus.model.signals import GROUPS
 from argus.toolchain import cuda
@@ -70,14 +71,28 @@ def test_a_mark_is_echoed_and_used(cli, tmp_path):
     assert cli("inspect", cubin, "--mark", f"host={source}:main")[0] == 3
 
 
+def test_another_date_or_size_of_a_source_that_still_fits_is_reported(cli, tmp_path):
+    built, source = from_source(tmp_path, SMALL.format(name="write")), tmp_path / "kernels.py"
+    given(any(compiled_stamps(built.kernel.cubin)[str(source)]), "records a source's date and size")
+    cubin = built.save(tmp_path)
+    os.utime(source, (1, 1))
+    assert [f["severity"] for f in json.loads(cli("inspect", cubin, "--format", "json")[1])["findings"]] == ["note"]
+    source.write_text(source.read_text() + "# more\n")
+    status, out, _ = cli("inspect", cubin)
+    assert status == 0 and "has changed since it was compiled" in out and "write" in out
+
+
+@pytest.mark.parametrize("has_ptx", [True, False])
+def test_a_source_that_nothing_vouches_for_is_reported(cli, tmp_path, monkeypatch, has_ptx):
+    cubin = from_source(tmp_path, SMALL.format(name="write")).save(tmp_path, ptx=has_ptx)
+    monkeypatch.setattr("argus.binary.sources.compiled_stamps", lambda _: {str(tmp_path / "kernels.py"): (0, 0)})
+    kinds = {each["kind"] for each in json.loads(cli("inspect", cubin, "--format", "json")[1])["findings"]}
+    assert kinds == (set() if has_ptx else {"no_ptx", "source_unchecked"})
+
+
 def test_a_changed_source_is_not_believed(cli, tmp_path):
     cubin, source = from_source(tmp_path, SMALL.format(name="write")).save(tmp_path), tmp_path / "kernels.py"
     text = source.read_text()
-    os.utime(source, (1, 1))
-    assert [f["severity"] for f in json.loads(cli("inspect", cubin, "--format", "json")[1])["findings"]] == ["note"]
-    source.write_text(text + "# more\n")
-    status, out, _ = cli("inspect", cubin)
-    assert status == 0 and "has changed since it was compiled" in out and "write" in out
     source.write_text("\n" + text)
     status, out, err = cli("inspect", cubin, "--format", "json")
     assert status == 3 and "Compile again" in err

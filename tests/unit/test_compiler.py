@@ -171,7 +171,10 @@ def test_an_ignored_setmaxnreg_is_a_finding():
 
 
 def test_a_warning_with_a_line_names_its_region():
-    joined = join(captured(edited(product(num_stages=4), "wgmma.fence.sync.aligned;", "")))
+    built = edited(product(num_stages=4), "wgmma.fence.sync.aligned;", "")
+    said = ptxas.assemble(built.compiled.ptx, built.compiled.assembler)
+    compiled.given(said.warnings or said.remarks, "warns of a missing wgmma.fence")
+    joined = join(captured(built))
     found = finding(joined, "ptxas")
     assert found.region == "mma" and "warpgroup.arrive is injected" in found.message and "staged.py:" in found.message
 

@@ -90,7 +90,7 @@ def test_each_kind_of_wait_names_its_work():
     assert awaited_by("attention", "DEPBAR.LE SB0") == [("load_kv", {"load_kv"}), ("(unmarked)", {"load_kv"})]
     assert awaited_by("gluon_softmax", "FMNMX")[0] == ("max", {"load"})
     assert "load" in awaited_by("gluon_softmax", "BAR")[0][1]
-    assert awaited_by("specialised", "TRYWAIT")[:2] == [
+    assert sorted(awaited_by("specialised", "TRYWAIT")[:2]) == [
         ("roles/wait_empty", {"roles/add"}),
         ("roles/wait_full", {"roles/fill"}),
     ]

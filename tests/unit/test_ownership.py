@@ -127,7 +127,7 @@ def kernel(x_ptr, y_ptr, p, q):
 """
     )
     kernel = from_source(tmp_path, source)
-    assert "<2 x float>" in kernel.compiled.kernel.asm["llir"]
+    compiled.given("<2 x float>" in kernel.compiled.kernel.asm["llir"], "packs this arithmetic")
     pairs = zip(kernel.kernel.instructions, kernel.ownership.owners, strict=True)
     fused = Counter(owner.candidates for instruction, owner in pairs if instruction.opcode == "FFMA")
     assert set(fused) == expected and len(set(fused.values())) == 1
@@ -364,7 +364,7 @@ def owners_of(kernel, opcode):
 
 def test_a_helper_that_loses_its_lines_in_a_partition_keeps_its_region():
     kernel = built("gluon_gemm")
-    assert kernel.regions_of("MUFU.RCP") == ["next_tile", "store"]
+    assert sorted(kernel.regions_of("MUFU.RCP")) == ["next_tile", "store"]
     assert owners_of(kernel, "div.s32") == {("next_tile",)}
     # The rest of `corner` can't be told from the copy's own arithmetic on its coordinates.
     assert all({"next_tile", "load"} <= set(candidates) for candidates in owners_of(kernel, "shr.s32"))

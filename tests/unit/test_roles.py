@@ -88,7 +88,10 @@ def test_each_warp_has_the_role_that_llvm_switches_it_to(layout):
     assert found.warps[:first] == (names[0],) * first
     assert [signatures(role) for role in found.warps[first:]] == work_in_llvm(built)
     for function in set(SIGNATURES.values()):
-        assert running(built, found, f"MUFU.{function}") == {(n,) for n in names if function in signatures(n)}
+        expected = [name for name in names if function in signatures(name)]
+        copies = sum(each.opcode == f"MUFU.{function}" for each in built.kernel.instructions)
+        is_merged = layout == "identical" and copies == 1  # newer LLVM keeps one of two equal partitions
+        assert running(built, found, f"MUFU.{function}") == ({tuple(expected)} if is_merged else {*zip(expected)})
 
 
 @pytest.mark.parametrize("layout", ["two groups", "padded", "reordered", "identical"])
@@ -102,7 +105,8 @@ def test_only_the_prologue_and_the_switch_are_shared():
     built = compiled.built("specialised")
     found = roles_of(built)
     assert found.warps == ("consume",) * 4 + ("produce",) * 4 + WORKERS[1:]
-    assert found.instructions[0] == running(built, found, "EXIT").pop() == ("consume", *WORKERS)
+    assert found.instructions[0] == ("consume", *WORKERS)
+    assert running(built, found, "EXIT") in ({("consume", *WORKERS)}, {("consume",), WORKERS})
     assert running(built, found, "BRX") == {WORKERS}
     assert running(built, found, "TRYWAIT") == {("consume",), ("produce",)}
     assert running(built, found, "STG") == {("consume",), ("count.0",), ("count.1",), ("count.2",)}

@@ -14,10 +14,11 @@ from argus.binary.flow import reachable
 from argus.binary.kernel import Kernel
 from argus.binary.merges import Merges
 from argus.binary.ptx import Ptx, Statement
-from argus.binary.rows import possible_chains
+from argus.binary.rows import Row, possible_chains, source_lines
 from argus.binary.sass import INSTRUCTION_BYTES
 from argus.binary.sources import is_cpp, locate
 from argus.binary.tensor import align
+from argus.markers.calls import LOADS, PRODUCTS, STORES
 from argus.markers.origins import Origins, Value
 from argus.markers.regionmap import RegionMap
 from argus.model.findings import Finding
@@ -26,12 +27,11 @@ from argus.model.sources import Frame, Mark, Source, is_library, is_python
 
 _NOBODY = Owner((), "none")
 _FRAME = Owner((UNMARKED,), "frame")
-_PRODUCTS = ("dot", "dot_scaled", "warpgroup_mma")
 # The user's own work, as PTX, and the calls that it comes from.
 _WORK = {
-    ("wgmma.", "mma."): _PRODUCTS,
-    ("ld.global", "cp.async.c", "cp.async.bulk.tensor"): ("load", "gather", "async_copy_global_to_shared"),
-    ("st.global", "cp.async.bulk.tensor"): ("store", "scatter", "async_copy_shared_to_global"),
+    ("wgmma.", "mma."): PRODUCTS,
+    ("ld.global", "cp.async.c", "cp.async.bulk.tensor"): LOADS,
+    ("st.global", "cp.async.bulk.tensor"): STORES,
 }
 _ANCHORS = ("ld.global", "ld.shared", "ldmatrix", "atom.", "wgmma.", "mma.")
 _DIVISION = re.compile(r"(div|rem)\.[su]\d+ .*,\s*%\w+")
@@ -70,6 +70,7 @@ def _of_triton(
 ) -> cuda.Resolved:
     findings = []
     ptx = None
+    rows: list[Row] = [None] * len(kernel.instructions)
     chains: list[tuple[Frame, ...]] = []
     if not kernel.cubin.data(".debug_line"):
         message = "has no line information, so nothing has a region. Unset TRITON_DISABLE_LINE_INFO, or pass -lineinfo."
@@ -80,7 +81,8 @@ def _of_triton(
             "candidate regions, not one. Put the kernel's own .ptx file beside the cubin."
         )
         findings.append(Finding("no_ptx", "warning", message))
-        chains = [(Frame(*row),) if row else () for row in source_rows(kernel.cubin, kernel.symbol)]
+        rows = source_rows(kernel.cubin, kernel.symbol)
+        chains = source_lines(kernel, rows)
     else:
         ptx = ptx_reader.parse(ptx_text or "")
         chains = _chains(ptx, kernel.name)
@@ -91,7 +93,7 @@ def _of_triton(
     if not located.files.get(entry.file):
         owners = [_NOBODY] * len(kernel.instructions)
     else:
-        owners = _through_ptx(kernel, ptx, regions) if ptx else _through_rows(kernel, chains, regions)
+        owners = _through_ptx(kernel, ptx, regions) if ptx else _through_rows(kernel, rows, regions)
         _charge_subroutines(kernel, owners)
     marked = _reconciled(regions.regions, owners[: kernel.flow.padding_start]) if located.files.get(entry.file) else []
     sources = [o.source for outlines in located.files.values() for o in outlines if not is_library(o.source.path)]
@@ -190,7 +192,7 @@ class _StatementOwners:
         if self._regions.is_definition(statement.chain):
             is_store = ".global.shared" in statement.opcode or statement.opcode.startswith("st.")
             for opcodes, calls in _WORK.items():
-                if statement.opcode.startswith(opcodes) and ("store" in calls) == is_store:
+                if statement.opcode.startswith(opcodes) and (calls is STORES) == is_store:
                     return _owner(self._regions.regions_calling(calls), "call graph")
         if regions := self._regions.regions_of(statement.chain):
             method: Method = "inline chain" if self._regions.is_complete(statement.chain) else "call graph"
@@ -221,11 +223,11 @@ class _StatementOwners:
         return _owner(neighbours | self._origins.regions(value), "data flow")
 
 
-def _through_rows(kernel: Kernel, chains: Sequence[tuple[Frame, ...]], regions: RegionMap) -> list[Owner]:
+def _through_rows(kernel: Kernel, rows: Sequence[Row], regions: RegionMap) -> list[Owner]:
     owners = []
-    for instruction, possible in zip(kernel.instructions, possible_chains(kernel, chains), strict=True):
+    for instruction, possible in zip(kernel.instructions, possible_chains(kernel, rows), strict=True):
         if instruction.is_warpgroup_tensor:
-            owners.append(_owner(regions.regions_calling(_PRODUCTS), "call graph"))
+            owners.append(_owner(regions.regions_calling(PRODUCTS), "call graph"))
         elif possible is None or (instruction.mnemonic == "EXIT" and not instruction.is_conditional):
             owners.append(_FRAME)
         else:

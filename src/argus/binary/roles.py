@@ -362,8 +362,8 @@ def _case(flow: Flow, loads: set[int], state: int, tables: Mapping[int, Sequence
         table = tables.get(instruction.ptx_line or 0, ()) if instruction.mnemonic in ("BRX", "BRXU") else ()
         if guard is False:
             onward = (instruction.index + 1,)
-        elif guard and table and len(table) == len(instruction.references):
-            onward = instruction.references[state : state + 1]
+        elif guard and (targets := _targets(table, instruction.references)):
+            onward = targets[state : state + 1]
         elif guard and instruction.opcode in ("BRA", "EXIT") and not re.match(r"!?U?P", instruction.operands):
             onward = flow.jumps(instruction.index)
         facts = frozenset() if flow.callee(instruction.index) is not None else _after(instruction, known)
@@ -371,6 +371,14 @@ def _case(flow: Flow, loads: set[int], state: int, tables: Mapping[int, Sequence
 
     starts = [(load + 1, frozenset([(_parts(flow.code[load].operands)[0], state)])) for load in loads]
     return loads | {index for index, _ in reachable(starts, following)}
+
+
+def _targets(table: Sequence[int], listed: Sequence[int]) -> tuple[int, ...]:
+    """The instruction for each entry of a jump's table, if the cubin's list fits it. Newer ptxas lists each once."""
+    if len(table) == len(listed):
+        return tuple(listed)
+    distinct = list(dict.fromkeys(table))
+    return tuple(listed[distinct.index(entry)] for entry in table) if len(distinct) == len(listed) else ()
 
 
 def _truth(predicate: str, known: Mapping[str, int]) -> bool | None:

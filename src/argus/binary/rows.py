@@ -9,11 +9,13 @@ from __future__ import annotations
 import bisect
 from collections.abc import Sequence
 
+from argus.binary.assembly_lines import offsets
 from argus.binary.kernel import Kernel
 from argus.binary.sass import Instruction
 from argus.model.sources import Frame
 
 Chain = tuple[Frame, ...]
+Row = tuple[str, int] | None
 
 
 def _keeps_its_line(instruction: Instruction) -> bool:
@@ -22,13 +24,27 @@ def _keeps_its_line(instruction: Instruction) -> bool:
     return has_effects or instruction.mnemonic in ("HMMA", "STS", "STSM", "SHFL", "BAR")
 
 
-def possible_chains(kernel: Kernel, rows: Sequence[Chain]) -> list[tuple[Chain, ...] | None]:
+def _embedded_ptx(kernel: Kernel) -> list[str]:
+    return kernel.cubin.data(".nv_debug_ptx_txt").decode(errors="replace").split("\0")
+
+
+def source_lines(kernel: Kernel, rows: Sequence[Row]) -> list[Chain]:
+    """Each instruction's row as a line of the source. It is empty where inline assembly has hidden that."""
+    by_line = dict(enumerate(offsets(_embedded_ptx(kernel)), 1))
+    beyond = (by_line.get(each.ptx_line or 0, 0) for each in kernel.instructions)
+    return [
+        (Frame(row[0], row[1] - offset),) if row and offset is not None else ()
+        for row, offset in zip(rows, beyond, strict=True)
+    ]
+
+
+def possible_chains(kernel: Kernel, table: Sequence[Row]) -> list[tuple[Chain, ...] | None]:
     """For each instruction. An empty chain may be anywhere. None is for a function's set-up, at its opening brace."""
-    text = kernel.cubin.data(".nv_debug_ptx_txt").decode(errors="replace").split("\0")
+    text, rows = _embedded_ptx(kernel), source_lines(kernel, table)
     gaps = [number for number, line in enumerate(text, 1) if not line.strip()]
     braces = {number for number, line in enumerate(text, 1) if line.rstrip() == "{" and text[number - 2][:1] != "\t"}
     stretches = [bisect.bisect(gaps, each.ptx_line or 0) for each in kernel.instructions]
-    starts = {index for index in range(1, len(rows)) if rows[index] and rows[index] != rows[index - 1]}
+    starts = {index for index in range(1, len(rows)) if rows[index] and table[index] != table[index - 1]}
     known: dict[int, set[Chain]] = {}
     for index in starts:
         known.setdefault(stretches[index], set()).add(rows[index])

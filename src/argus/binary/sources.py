@@ -113,6 +113,9 @@ def _from_disk(
                        "location still fits it, so its markers are used. Compile again to be sure.")  # fmt: skip
             elif stamp and stamp[0]:
                 report("source_changed", "note", "the file's date isn't the one compiled. Its size and positions are.")
+            elif stamp and path.suffix == ".py" and not has_columns and not stamp[1]:
+                report("source_unchecked", "warning", "the cubin has neither the file's size nor its columns, so an "
+                       "edit since it was compiled would pass unnoticed. Put its .ptx file beside it.")  # fmt: skip
             return [outline]
         problem = problem or "the file has changed since it was compiled"
     if problem:

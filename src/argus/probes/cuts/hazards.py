@@ -32,7 +32,9 @@ def of_kernel(kernel: Kernel) -> str | None:
     return None
 
 
-def _polls(instruction: Instruction) -> bool:
+def _polls(flow: Flow, instruction: Instruction) -> bool:
+    if instruction.opcode == "MEMBAR.ALL.CTA" and flow.code[instruction.index + 1].opcode.startswith("FENCE.VIEW"):
+        return False  # half of the fence between shared memory's writers and wgmma
     return instruction.mnemonic in _POLLING or (
         instruction.mnemonic in ("LD", "LDG") and bool({"STRONG", "MMIO"} & set(instruction.modifiers))
     )
@@ -47,7 +49,7 @@ def of_code(flow: Flow, kept: Collection[int]) -> Iterator[str]:
             yield f"{where(instruction)} may leave a bulk copy in flight, or an mbarrier without an arrival"
         elif instruction.mnemonic == "BAR" and (is_called or not _is_whole_cta(instruction)):
             yield f"{where(instruction)} may wait for a set number of threads, of which some would have exited"
-        elif _polls(instruction) and (is_called or flow.loop_depths[instruction.index]):
+        elif _polls(flow, instruction) and (is_called or flow.loop_depths[instruction.index]):
             yield f"{where(instruction)} may spin on memory that only the code after the cut would write"
         elif is_called and (instruction.mnemonic == "LDGSTS" or instruction.is_warpgroup_tensor):
             yield f"{where(instruction)} starts asynchronous work in a subroutine"
