@@ -39,12 +39,14 @@ HARD = {
         ("some_lanes_exit", {}, {"num_warps": 1}),
     ]
 }
+# Tests that pin a kernel's exact schedule do so for this release.
+IS_OLDEST = version().startswith("3.6.")
 _numbers = itertools.count()
 
 
 def given(holds, what):
     """A test's premise: something that Triton 3.6 does. A newer release that doesn't gives it nothing to test."""
-    if not holds and not version().startswith("3.6."):
+    if not holds and not IS_OLDEST:
         pytest.skip(f"needs a compiler that {what}, unlike Triton {version()}")
     assert holds, what
 

@@ -44,13 +44,13 @@ TWO_PARTS = "launches=8 part=4"
 @pytest.fixture
 def started(cubin, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "tmp").mkdir()
+    (scratch := tmp_path / ("too long for the address of a socket " * 3)).mkdir()
     variable = f"{MARK}_{os.getpid()}"
 
     def start(options, behaviour=TWO_PARTS, fault=("", 0, 0), command=None):
         command = command or [sys.executable, compiled.ROOT / "tests/standin.py", cubin, *behaviour.split()]
         words = [sys.executable, "-c", ARGUS, *fault, "run", *options.split(), "--", *command]
-        environment = os.environ | {variable: "1", "TMPDIR": str(tmp_path / "tmp")}
+        environment = os.environ | {variable: "1", "TMPDIR": str(scratch)}
         return subprocess.Popen(
             map(str, words), env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         )
@@ -62,11 +62,12 @@ def started(cubin, tmp_path, monkeypatch):
         time.sleep(0.05)
     for pid in left:
         os.kill(pid, signal.SIGKILL)
-    assert not left and not list((tmp_path / "tmp").glob("argus-job-*"))
+    assert not left and not list(scratch.glob("argus-job-*"))
 
 
-def until(file):
+def until(file, job):
     while not Path(file).exists():
+        assert job.poll() is None, job.communicate()[1]
         time.sleep(0.02)
 
 
@@ -214,7 +215,7 @@ def test_no_process_is_left_when_argus_is_killed(started, stage):
         job = started("--signals timeline", command=["sh", "hang.sh"])
     else:
         job = started("--signals time,timeline --between ./hang.sh", "launches=1")
-    until("hanging")
+    until("hanging", job)
     job.kill()
     job.communicate()  # its pipes close only when the last of them has gone
 
@@ -257,6 +258,7 @@ def test_two_jobs_at_once_get_a_folder_each_and_cant_take_each_others(started, j
     Path("waits.py").write_text(waits + "    while not os.path.exists('go'): time.sleep(0.02)")
     jobs = [started("--signals timeline", command=[sys.executable, "waits.py"]) for _ in range(2)]
     while len(list(Path().glob("at-*"))) < 2:
+        assert [each.poll() for each in jobs] == [None, None]
         time.sleep(0.02)
     for option in "--force", "--resume":
         status, _, err = job(f"-o argus-captures/1 {option}")

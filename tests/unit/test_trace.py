@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from compiled import HARD, ROOT, built, from_file
+from compiled import HARD, IS_OLDEST, ROOT, built, from_file
 from emulator import Emulator
 
 from argus.model.launches import Shape
@@ -59,7 +59,8 @@ def test_each_iteration_is_one_occurrence_however_the_scheduler_split_and_hoiste
     entries = {name: int((entry[region == name] >= Entry.LIKELY).sum()) for name in set(region) - {"(unmarked)"}}
     # The pipeline's prologue has loads of its own.
     assert entries == {"load_q": 1, "load_kv": 6, "qk": 5, "softmax": 5, "pv": 5, "store": 1}
-    assert occurrence[region == "qk"].tolist() == [NO_OCCURRENCE, 0, 1, 2, 3, 4]
+    hoisted = [NO_OCCURRENCE] if IS_OLDEST else []
+    assert occurrence[region == "qk"].tolist() == [*hoisted, 0, 1, 2, 3, 4]
     assert occurrence[region == "load_kv"].tolist() == [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5]
 
 
@@ -86,7 +87,8 @@ def test_records_are_narrow_only_while_their_clock_outlasts_the_warp():
 @CURSORS
 def test_drops_are_counted_exactly_and_spoil_no_record(predicate):
     whole, full = (emulated("attention", 9, (2, 1, 1), 0, predicate, capacity=n)[0] for n in (200, 21))
-    assert whole.tracing.records == 16 * (9 * 5 + 9)
+    assert whole.tracing.dropped == 0 and whole.tracing.records == len(whole.columns["site"]) - 16
+    assert whole.tracing.records == 16 * (9 * 5 + 9) or not IS_OLDEST
     assert full.tracing.dropped > 0 and full.tracing.records + full.tracing.dropped == whole.tracing.records
     first, cut = ((s.columns["cta"] == 1) & (s.columns["warp"] == 0) for s in (whole, full))
     assert 16 <= cut.sum() <= 21

@@ -72,7 +72,8 @@ def test_a_launch_that_does_more_than_was_counted_is_traced_again(job):
 def test_a_launch_that_cannot_be_replayed_counts_its_drops(job):
     status, out, _ = job("--signals trace --max-buffer 256K", "launches=1 pointers trips=100")
     (tracing,) = runs("trace")[0].traces
-    assert status == 3 and f"dropped the last {tracing.dropped:,} of its {WARPS * (5 * 100 + 9):,} records" in out
+    total = WARPS * (5 * 100 + 9) if compiled.IS_OLDEST else tracing.records + tracing.dropped
+    assert status == 3 and f"dropped the last {tracing.dropped:,} of its {total:,} records" in out
     assert values("trace.median") and not values("trace.entries") and not values("time.mean")
 
 
@@ -123,9 +124,13 @@ def test_waits_and_issue_add_up_and_completion_takes_a_run_for_each_region(job):
     assert qk["wait.cycles"] / (qk["wait.cycles"] + qk["wait.issue_cycles"]) == pytest.approx(
         qk["wait.share"], abs=1e-3
     )
-    assert qk["wait.kind.wgmma"] == qk["wait.for.pv|qk"] == qk["wait.share"] > 0
+    kinds = {signal: value for signal, value in qk.items() if signal.startswith("wait.kind.")}
+    assert sum(kinds.values()) == pytest.approx(qk["wait.share"], abs=1e-3)
+    assert qk["wait.kind.wgmma"] == qk["wait.for.pv|qk"] > 0
+    assert qk["wait.kind.wgmma"] == qk["wait.share"] or not compiled.IS_OLDEST
     assert qk["completion.batches"] == WARPS * 3
-    assert qk["completion.exposed"] == pytest.approx(qk["wait.cycles"] / (WARPS * 3), abs=0.1)
+    for_products = qk["wait.cycles"] * qk["wait.kind.wgmma"] / qk["wait.share"]
+    assert qk["completion.exposed"] == pytest.approx(for_products / (WARPS * 3), abs=0.1)
     assert not values("completion.exposed", "qk", "sm") and values("completion.latency", "qk", "sm")
 
 

@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from compiled import built
+from compiled import built, given
 
 from argus.binary import nvinfo, sass
 from argus.binary.elf import Cubin
@@ -95,7 +95,7 @@ def test_a_record_writer_that_does_not_wait_for_the_kernel():
 def test_a_register_that_an_unguarded_instruction_may_still_use(tmp_path, unguarded):
     patch = good("some_lanes_exit")
     late = patch.original(unguarded)
-    assert late.sets_scoreboards
+    given(late.sets_scoreboards, f"gives {unguarded} a scoreboard")
     word = sass.READ_SCOREBOARD.put(sass.WRITE_SCOREBOARD.put(late.word, 7), 7)
     assert patch.faults(late, word).count("scoreboard")
 

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from argus.cli import options
-from argus.cli.numbered import CAPTURES, next_free
+from argus.cli.numbered import CAPTURES, lent
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +29,9 @@ def execute(arguments: argparse.Namespace) -> int:
     from argus.analysis.join import join
     from argus.runtime.importing import import_files
 
-    folder = arguments.output or next_free()
-    capture = import_files(
-        arguments.files, folder, request, sources=arguments.source, force=arguments.force, progress=options.progress
-    )
+    with lent(arguments.output) as folder:
+        capture = import_files(
+            arguments.files, folder, request, sources=arguments.source, force=arguments.force, progress=options.progress
+        )
     options.progress(f"to see the capture again: argus report {shlex.quote(str(folder))}")
     return options.show(join(capture), arguments.format)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from argus.model.errors import InputError
@@ -19,17 +21,34 @@ def next_free(base: Path = Path(), folder: Path = CAPTURES) -> Path:
     return base / folder / str(max((int(entry.name) for entry in existing(base, folder)), default=0) + 1)
 
 
-def claimed(folder: Path = CAPTURES) -> Path:
+def claimed(folder: Path = CAPTURES, base: Path = Path()) -> Path:
     """The next free one, made. Of two jobs that start together, each gets its own."""
     while True:
         try:
-            (found := next_free(folder=folder)).mkdir(parents=True)
+            (found := next_free(base, folder)).mkdir(parents=True)
             return found
         except FileExistsError:
-            if not folder.is_dir():
+            if not (base / folder).is_dir():
                 raise InputError(f"{folder} is no folder. Name one with -o.") from None
         except OSError as error:
             raise InputError(f"can't write in {folder}: {error.strerror}. Name another folder with -o.") from error
+
+
+@contextlib.contextmanager
+def lent(named: Path | None, base: Path = Path()) -> Iterator[Path]:
+    """The folder that was named, or else a claimed one, which is given up again if it stays empty."""
+    if named:
+        yield named
+        return
+    was_there, folder = (base / CAPTURES).exists(), claimed(base=base)
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+        if not was_there:
+            with contextlib.suppress(OSError):
+                folder.parent.rmdir()
 
 
 def located(word: str) -> Path:

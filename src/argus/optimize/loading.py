@@ -54,6 +54,8 @@ def _file_of(module: object) -> Path | None:
         return None
     installed = str(_PACKAGE), sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
     path = Path(name).resolve()
+    if {"site-packages", "dist-packages"} & set(path.parts):  # also those of an environment that this one builds on
+        return None
     return None if any(path.is_relative_to(Path(folder).resolve()) for folder in installed) else path
 
 

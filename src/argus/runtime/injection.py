@@ -19,6 +19,7 @@ from argus.target.host import LIBRARY_VARIABLE, LOGS_VARIABLE, Host
 from argus.toolchain import cuda, cupti
 from argus.toolchain.cuda import Gpu
 
+SOCKET_VARIABLE = "ARGUS_NATIVE_SOCKET"
 _INJECTION_VARIABLE = "CUDA_INJECTION64_PATH"
 _LOST = "the timeline, CUDA C++ kernels and CUDA graphs"
 
@@ -68,7 +69,7 @@ class Injection:
             **dict.fromkeys((LIBRARY_VARIABLE, _INJECTION_VARIABLE, "NVTX_INJECTION64_PATH"), library.path),
             LOGS_VARIABLE: self.logs,
             "ARGUS_CUPTI": library.cupti or "",
-            "ARGUS_NATIVE_SOCKET": self.socket,
+            SOCKET_VARIABLE: self.socket,
             "ARGUS_TIMELINE": int(self._timeline),
             "ARGUS_ALL_MODULES": int(self._keeps_all_modules),
             "ARGUS_DURATION_NS": round((bounds.duration_s or 0) * 1e9),

@@ -15,8 +15,9 @@ from pathlib import Path
 from argus.collectors.base import Progress
 from argus.model.errors import InputError
 from argus.runtime.guard import Guard
-from argus.runtime.injection import Injection
+from argus.runtime.injection import SOCKET_VARIABLE, Injection
 from argus.runtime.server import Server
+from argus.runtime.sockets import address
 from argus.target import protocol as p
 from argus.target.process import BOOT_FOLDER, WAITING_VARIABLE
 
@@ -42,19 +43,22 @@ def run_once(
     on_guard: Callable[[Guard], None] = lambda _: None,
 ) -> str | None:
     """How the program failed, with the remedy, or None if it didn't. It is ended once collection has, or `until`."""
-    server = Server(scratch / "socket", session, settings)
     environment = os.environ | {
-        p.SOCKET_VARIABLE: str(scratch / "socket"),
         WAITING_VARIABLE: str(int(waits)),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(BOOT_FOLDER), os.environ.get("PYTHONPATH")))),
     }
     sys.stderr.flush()
-    with contextlib.closing(server), Guard() as guard:
+    with (
+        address(scratch / "socket") as socket,
+        address(injection.socket if injection else scratch) as native,
+        contextlib.closing(Server(socket, session, settings)) as server,
+        Guard() as guard,
+    ):
         on_guard(guard)
-        environment |= guard.environment
+        environment |= guard.environment | {p.SOCKET_VARIABLE: str(socket)}
         if injection:
-            server.serve_natively(injection.socket, injection.logs)
-            environment |= injection.environment
+            server.serve_natively(native, injection.logs)
+            environment |= injection.environment | {SOCKET_VARIABLE: str(native)}
         try:
             process = subprocess.Popen(command, env=environment, stdout=_STDERR, start_new_session=True)
         except OSError as error:

@@ -12,7 +12,7 @@ from mcp.server.mcpserver import Context
 from pydantic import Field
 
 from argus.capture.manifest import MANIFEST
-from argus.cli.numbered import next_free
+from argus.cli.numbered import lent
 from argus.cli.serving import jobs, reading
 from argus.cli.serving.arguments import Folder, Kernel, Limit, Marks, Offset, Region, Scope, Signals
 from argus.cli.serving.pages import page
@@ -93,12 +93,12 @@ async def measure(
     """
     folder = _absolute(cwd)
     async with _alone():
-        capture = folder / Path(output).expanduser() if output else next_free(folder)
-        if (capture / MANIFEST).exists():
-            raise InputError(f"{capture} already holds a capture. Name another `output`, or none.")
-        options = _options(region=region, signals=signals, scope=scope, kernel=kernel, mark=marks)
-        options += _options(output=str(capture), stop_after=stop_after, timeout=str(timeout_s)) + ["--once"] * once
-        ended = await _run(context, ["run", *options, "--", *command], folder, timeout_s + _STORING_S)
+        with lent(folder / Path(output).expanduser() if output else None, folder) as capture:
+            if (capture / MANIFEST).exists():
+                raise InputError(f"{capture} already holds a capture. Name another `output`, or none.")
+            options = _options(region=region, signals=signals, scope=scope, kernel=kernel, mark=marks)
+            options += _options(output=str(capture), stop_after=stop_after, timeout=str(timeout_s)) + ["--once"] * once
+            ended = await _run(context, ["run", *options, "--", *command], folder, timeout_s + _STORING_S)
     if not (capture / MANIFEST).exists():
         raise _failure(ended)
     parts = [f"capture: {capture}", await anyio.to_thread.run_sync(reading.summary, str(capture))]

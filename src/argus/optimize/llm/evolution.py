@@ -13,6 +13,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from argus.model.errors import ArgusError
 from argus.optimize import summary
@@ -23,6 +24,7 @@ from argus.optimize.llm.settings import Model, settings
 from argus.optimize.loop import fastest
 from argus.optimize.results import Result, Step
 from argus.optimize.task import Task
+from argus.runtime import sockets
 
 EDIT = "the model's edit"
 _POLL_S = 0.2
@@ -68,8 +70,8 @@ class Evolution:
                 except ConnectionError:  # OpenEvolve was stopped
                     pass
 
-        with tempfile.TemporaryDirectory(prefix="argus-") as scratch:
-            server = socketserver.ThreadingUnixStreamServer(address := f"{scratch}/socket", Handler)
+        with tempfile.TemporaryDirectory(prefix="argus-") as scratch, sockets.address(Path(scratch, "socket")) as path:
+            server = socketserver.ThreadingUnixStreamServer(address := str(path), Handler)
             server.daemon_threads = True
             threading.Thread(target=server.serve_forever, daemon=True).start()
             try:

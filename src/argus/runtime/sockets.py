@@ -1,0 +1,23 @@
+"""Addresses for local sockets, whose paths may have only 107 bytes however deep the temporary folder lies."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_MOST_BYTES = 107
+
+
+@contextlib.contextmanager
+def address(path: Path) -> Iterator[Path]:
+    """A name for `path` that this user's processes can bind and connect to, while the context lasts."""
+    if len(os.fsencode(path)) <= _MOST_BYTES:
+        yield path
+        return
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield Path(f"/proc/{os.getpid()}/fd/{folder}", path.name)
+    finally:
+        os.close(folder)
