@@ -1,4 +1,5 @@
 import contextlib
+import os
 import signal
 
 import pytest
@@ -7,6 +8,9 @@ from argus.cli.main import main
 
 # A shell ignores Ctrl-C for what it runs in the background, and the tests' programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# On a busy machine PyTorch's threads wait for each other, which adds tens of milliseconds to the smallest product.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # The GPU tests run without Hypothesis.
 with contextlib.suppress(ImportError):

@@ -86,7 +86,7 @@ def test_a_result_that_is_used_too_soon():
 
 
 def test_a_record_writer_that_does_not_wait_for_the_kernel():
-    patch = good("layer_norm")
+    patch = good("division")
     drain = patch.probe("NOP", lambda i: len(i.waits_scoreboards) == 6)
     assert "without waiting for the kernel's" in patch.faults(drain, sass.WAIT_MASK.put(drain.word, 0))
 
