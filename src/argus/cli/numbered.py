@@ -40,6 +40,8 @@ def lent(named: Path | None, base: Path = Path()) -> Iterator[Path]:
     if named:
         yield named
         return
+    if not base.is_dir():
+        raise InputError(f"{base} is no folder.")
     was_there, folder = (base / CAPTURES).exists(), claimed(base=base)
     try:
         yield folder
