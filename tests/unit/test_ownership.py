@@ -211,7 +211,7 @@ def test_without_ptx_a_helper_has_candidates_and_the_reason_is_given(tmp_path):
     blind = resolve(kernel.kernel, None)
     owners = [o for i, o in zip(kernel.kernel.instructions, blind.owners, strict=True) if i.opcode == "FFMA"]
     assert {owner.candidates for owner in owners} == {("left", "right")}
-    assert [finding.kind for finding in blind.findings] == ["no_ptx"]
+    assert [finding.kind for finding in blind.findings] == ["no_ptx", *["source_unchecked"] * (not compiled.IS_OLDEST)]
 
 
 @pytest.mark.parametrize("name", [*compiled.EXAMPLES, *compiled.HARD])

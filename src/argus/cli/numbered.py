@@ -41,7 +41,7 @@ def lent(named: Path | None, base: Path = Path()) -> Iterator[Path]:
         yield named
         return
     if not base.is_dir():
-        raise InputError(f"{base} is no folder.")
+        raise InputError(f"{base} is no folder. Give an existing one to work in.")
     was_there, folder = (base / CAPTURES).exists(), claimed(base=base)
     try:
         yield folder
