@@ -11,9 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+from made_up_timeline import REGION_KERNELS, made_up
 from results_file import write_result
-from timeline_analysis import NAMES, named
 
 import argus
 from argus.capture import timelines
@@ -22,25 +21,12 @@ from argus.capture.store import Capture
 from argus.model.timeline import Timeline
 
 USUAL = {"launches": 20_000, "regions": 200, "ranks": 8}
-REGION_KERNELS = 10
 
 
 def tables(launches, regions, rank):
-    index, names = np.arange(launches), [f"step/layer{n // 4}/part{n % 4}" for n in range(regions)]
-    zero, issued = 0 * index, 20_000 * index + np.random.default_rng(rank).integers(0, 2000, launches)
-    region = named(index // REGION_KERNELS % regions, names)
-    calls = {"region": region, "thread": zero + 1, "kind": named(zero, ["launch"]), "correlation": index + 1}
-    calls |= {"name": named(zero, ["cudaLaunchKernel"]), "start_ns": issued, "end_ns": issued + 3000}
-    work = calls | {
-        "kind": named(zero, ["kernel"]),
-        "name": named((index // REGION_KERNELS % regions * 3 + index % 3) % len(NAMES), NAMES),
-        "device": zero,
-    }
-    work |= {"stream": index % 3, "size_bytes": zero, "start_ns": issued + 5000, "end_ns": issued + 15_000}
-    first = index[::REGION_KERNELS]
-    ranges = {"region": region.take(first), "thread": 0 * first + 1, "start_ns": 20_000 * first}
-    ranges["end_ns"] = 20_000 * (first + REGION_KERNELS) - 1000
-    return timelines.Tables(*map(pa.table, (ranges, calls, work)))
+    """Each region has three kernels of its own."""
+    index = np.arange(launches)
+    return made_up(index // REGION_KERNELS % regions * 3 + index % 3, regions, rank)
 
 
 def store(folder, sizes):

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+from made_up_timeline import made_up
 from results_file import write_result
 
 import argus
@@ -18,28 +18,11 @@ from argus.capture.store import Capture
 from argus.model.timeline import Timeline
 
 SIZES = (200_000, 1_000_000, 2_000_000)
-RANKS, STEP_KERNELS, REGION_KERNELS = 2, 1000, 10
-NAMES = [*(f"kernel{n}" for n in range(29)), "ncclDevKernel_AllReduce_Sum_f32_RING_LL"]
-REGIONS = [f"step/layer{n // 4}/part{n % 4}" for n in range(STEP_KERNELS // REGION_KERNELS)]
-
-
-def named(numbers, names):
-    return pa.DictionaryArray.from_arrays(numbers.astype(np.int32), names)
+RANKS, REGIONS = 2, 100
 
 
 def tables(kernels, rank):
-    """The host limits it, so that there is a gap to explain before each kernel."""
-    index, chance = np.arange(kernels), np.random.default_rng(rank)
-    zero, issued = 0 * index, 20_000 * index + chance.integers(0, 2000, kernels)
-    region = named(index % STEP_KERNELS // REGION_KERNELS, REGIONS)
-    calls = {"region": region, "thread": zero + 1, "kind": named(zero, ["launch"]), "correlation": index + 1}
-    calls |= {"name": named(zero, ["cudaLaunchKernel"]), "start_ns": issued, "end_ns": issued + 3000}
-    work = calls | {"kind": named(zero, ["kernel"]), "name": named(index % len(NAMES), NAMES), "device": zero}
-    work |= {"stream": index % 3, "size_bytes": zero, "start_ns": issued + 5000, "end_ns": issued + 15_000}
-    first = index[::REGION_KERNELS]
-    ranges = {"region": region.take(first), "thread": 0 * first + 1, "start_ns": 20_000 * first}
-    ranges["end_ns"] = 20_000 * (first + REGION_KERNELS) - 1000
-    return timelines.Tables(*map(pa.table, (ranges, calls, work)))
+    return made_up(np.arange(kernels), REGIONS, rank)
 
 
 def store(folder, kernels):
