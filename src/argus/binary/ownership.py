@@ -93,7 +93,7 @@ def _of_triton(
     if not located.files.get(entry.file):
         owners = [_NOBODY] * len(kernel.instructions)
     else:
-        owners = _through_ptx(kernel, ptx, regions) if ptx else _through_rows(kernel, rows, regions)
+        owners = _through_ptx(kernel, ptx, regions) if ptx else _through_rows(kernel, rows, chains, regions)
         _charge_subroutines(kernel, owners)
     marked = _reconciled(regions.regions, owners[: kernel.flow.padding_start]) if located.files.get(entry.file) else []
     sources = [o.source for outlines in located.files.values() for o in outlines if not is_library(o.source.path)]
@@ -223,9 +223,11 @@ class _StatementOwners:
         return _owner(neighbours | self._origins.regions(value), "data flow")
 
 
-def _through_rows(kernel: Kernel, rows: Sequence[Row], regions: RegionMap) -> list[Owner]:
+def _through_rows(
+    kernel: Kernel, rows: Sequence[Row], chains: Sequence[tuple[Frame, ...]], regions: RegionMap
+) -> list[Owner]:
     owners = []
-    for instruction, possible in zip(kernel.instructions, possible_chains(kernel, rows), strict=True):
+    for instruction, possible in zip(kernel.instructions, possible_chains(kernel, rows, chains), strict=True):
         if instruction.is_warpgroup_tensor:
             owners.append(_owner(regions.regions_calling(PRODUCTS), "call graph"))
         elif possible is None or (instruction.mnemonic == "EXIT" and not instruction.is_conditional):

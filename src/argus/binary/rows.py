@@ -38,9 +38,12 @@ def source_lines(kernel: Kernel, rows: Sequence[Row]) -> list[Chain]:
     ]
 
 
-def possible_chains(kernel: Kernel, table: Sequence[Row]) -> list[tuple[Chain, ...] | None]:
-    """For each instruction. An empty chain may be anywhere. None is for a function's set-up, at its opening brace."""
-    text, rows = _embedded_ptx(kernel), source_lines(kernel, table)
+def possible_chains(kernel: Kernel, table: Sequence[Row], rows: Sequence[Chain]) -> list[tuple[Chain, ...] | None]:
+    """For each instruction. An empty chain may be anywhere. None is for a function's set-up, at its opening brace.
+
+    `rows` are the `source_lines` of the `table`.
+    """
+    text = _embedded_ptx(kernel)
     gaps = [number for number, line in enumerate(text, 1) if not line.strip()]
     braces = {number for number, line in enumerate(text, 1) if line.rstrip() == "{" and text[number - 2][:1] != "\t"}
     stretches = [bisect.bisect(gaps, each.ptx_line or 0) for each in kernel.instructions]
