@@ -34,14 +34,18 @@ def claimed(folder: Path = CAPTURES, base: Path = Path()) -> Path:
             raise InputError(f"can't write in {folder}: {error.strerror}. Name another folder with -o.") from error
 
 
+def check_working_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is no folder. Give an existing one as `cwd`.")
+
+
 @contextlib.contextmanager
 def lent(named: Path | None, base: Path = Path()) -> Iterator[Path]:
     """The folder that was named, or else a claimed one, which is given up again if it stays empty."""
     if named:
         yield named
         return
-    if not base.is_dir():
-        raise InputError(f"{base} is no folder. Give an existing one to work in.")
+    check_working_folder(base)
     was_there, folder = (base / CAPTURES).exists(), claimed(base=base)
     try:
         yield folder

@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import ByteReceiveStream
 
+from argus.cli.numbered import check_working_folder
 from argus.cli.serving import keeper
 from argus.model.errors import EXIT_DONE, EXIT_PARTIAL, InputError
 from argus.reports.wording import clipped
@@ -43,8 +44,7 @@ class Ended:
 
 async def run(words: Sequence[str], folder: Path, limit_s: float, progress: Progress) -> Ended:
     """However this ends, cancellation included, no process is left."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is no folder. Give an existing one as `cwd`.")
+    check_working_folder(folder)
     # -P: a file in the program's folder must not stand in for one of Argus's modules.
     python, ended, started = (sys.executable, "-P", "-m"), Ended(), time.monotonic()
 
