@@ -53,6 +53,11 @@ class Manifest:
     started_ranks: list[int] = field(default_factory=list)
 
     @property
+    def served(self) -> set[tuple[str, str]]:
+        """Each subject with each collector that has measured a launch of it."""
+        return {(run.subject, run.collector) for run in self.runs.values() if run.visits}
+
+    @property
     def has_evidence(self) -> bool:
         return bool(self.subjects or self.timelines or self.summaries)
 

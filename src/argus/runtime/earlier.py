@@ -36,7 +36,7 @@ class Earlier:
         subjects = manifest.subjects.values()
         self._kept = {_identity(each): each.id for each in subjects if each.id in manifest.settled}
         self._unsettled = [each.id for each in subjects if each.id not in manifest.settled]
-        self._served = {(run.subject, run.collector) for run in manifest.runs.values() if run.visits}
+        self._served = manifest.served
         self._code: dict[tuple[LaunchKey, int], set[str]] = {}
         for launch in (launch for subject in subjects for launch in subject.launches):
             self._code.setdefault((launch.key, launch.index), set()).add(launch.code_hash)

@@ -12,7 +12,6 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 
 _DISMISSED = b"."
 _POLL_S, _PATIENCE_S = 0.02, 10.0
@@ -50,20 +49,13 @@ class Guard:
         self._process.communicate(_DISMISSED if self.is_dismissed else b"!")
 
 
-def _rounds() -> Iterator[None]:
-    deadline = time.monotonic() + _PATIENCE_S
-    while time.monotonic() < deadline:
-        yield
-        time.sleep(_POLL_S)
-
-
 def _clean_up(variable: str, folder: str) -> None:
-    for _ in _rounds():
-        if not (left := holders(variable)):
-            break
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline and (left := holders(variable)):
         for pid in left:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
+        time.sleep(_POLL_S)
     if folder:
         shutil.rmtree(folder, ignore_errors=True)
 

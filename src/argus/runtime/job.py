@@ -41,7 +41,7 @@ def _left(capture: Capture, starts: list[Start], profilers: Start) -> tuple[Star
     later = [start for start in starts[1:] if label(start) not in manifest.starts]
     if label(starts[0]) not in manifest.starts:
         return starts[0], later
-    served = {(run.subject, run.collector) for run in manifest.runs.values() if run.visits}
+    served = manifest.served
     lacking = any((subject, each.spec.name) not in served for subject in manifest.subjects for each in profilers)
     lacking |= "compiler" in manifest.request.groups and not all(build.listings for build in manifest.builds.values())
     is_needed = lacking or any(collector.visits_launches for start in later for collector in start)
