@@ -75,7 +75,7 @@ def measure(command, folder: Path) -> dict:
             "gain": default / own - 1,
             "gain_over_serial": serial / own - 1,
             "gap_to_sweep": own / best_ns - 1,
-            "gap_noise": verdict.speedup(timed[2], timed[entrants.index(best_choices)])[1],
+            "gap_noise": verdict.speedup(timed[2].step_ns, timed[entrants.index(best_choices)].step_ns)[1],
             "model_error": abs(chosen(joined[key]).predicted_ns / own - 1),
             "timeline_only": {
                 "gain": default / plain - 1,

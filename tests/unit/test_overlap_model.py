@@ -155,15 +155,18 @@ def test_a_space_without_chunks_has_its_other_values_tried():
     assert planning.proposals(own, lambda _: 1.0, {"chunks"}) == points[1:]
 
 
-def wins(gain, trials=300):
+def wins(gain, spread, trials=300):
     rng = np.random.default_rng(0)
 
-    def timed(speed=1.0):
-        return Timed((1e6 / speed * rng.choice([1, 1.08], 30) * rng.normal(1, 0.01, 30)).tolist(), 0)
+    def judged():
+        all_ns = [1e6 / speed * rng.choice([1, 1.08], 120) * rng.normal(1, spread, 120) for speed in (1, 1, 1 + gain)]
+        clear = (n for n in (30, 60, 90) if all(verdict.is_clear(each[:n], all_ns[2][:n]) for each in all_ns[:2]))
+        rounds = next(clear, 120)
+        return verdict.judge([{}] * 3, [0] * 3, [Timed(each[:rounds].tolist(), 0) for each in all_ns])
 
-    judged = (verdict.judge([{}] * 3, [0] * 3, [timed(), timed(), timed(1 + gain)]) for _ in range(trials))
-    return sum(bool(each.winner) for each in judged) / trials
+    return sum(bool(judged().winner) for _ in range(trials)) / trials
 
 
-def test_noise_alone_seldom_wins_and_a_real_gain_does():
-    assert wins(0) <= 0.01 and wins(0.08) >= 0.99
+@pytest.mark.parametrize("spread", [0.01, 0.08])
+def test_noise_alone_seldom_wins_and_a_real_gain_does(spread):
+    assert wins(0, spread) <= 0.01 and wins(0.08, spread) >= 0.99

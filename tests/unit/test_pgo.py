@@ -57,6 +57,21 @@ def test_a_gain_within_the_noise_writes_nothing(pgo, tmp_path):
     assert status == 0 and "its choices stay" in out and profile(tmp_path) is None
 
 
+def test_a_gain_that_noise_hides_gets_more_rounds_and_a_clear_one_does_not(pgo):
+    noisy = """
+        import random
+        dice = random.Random(1)
+        def before(chunks):
+            global now_ns
+            now_ns += dice.randrange(NOISE_MS * 10**6)
+    """
+    for noise_ms, rounds in (40, 120), (1, 30):
+        status, out, _ = pgo(noisy.replace("NOISE_MS", str(noise_ms)), "--format", "json")
+        Path("argus-profile.json").unlink(missing_ok=True)
+        verdict = json.loads(out)["overlaps"][0]["verdict"]
+        assert status == 0 and verdict["current"]["rounds"] == verdict["best"]["rounds"] == rounds
+
+
 SKIPS_A_WAIT = """
     def after(chunks, result, last=[torch.zeros(8)]):
         stale, last[0] = last[0], result

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from argus.optimize.evaluation.values import as_outputs
-from argus.optimize.overlap import ranks
+from argus.optimize.overlap import ranks, verdict
 from argus.optimize.overlap.declaration import Step
 from argus.optimize.overlap.messages import Contest, Timed
 from argus.optimize.overlap.trials import Trials, idle
@@ -76,5 +76,9 @@ def hold(trials: Trials, contest: Contest) -> list[Timed]:
         if len(left) > heat.kept:
             race(left, heat.rounds, heats_ns)
             left = sorted(left, key=lambda number: fmean(heats_ns[number]))[: heat.kept]
-    race([*range(contest.seeded), *left], contest.rounds, step_ns)
+    finalists = [*range(contest.seeded), *left]
+    race(finalists, contest.rounds, step_ns)
+    for _ in range(contest.repeats):
+        if not all(verdict.is_clear(step_ns[a], step_ns[b]) for a in range(contest.seeded) for b in left):
+            race(finalists, contest.rounds, step_ns)
     return list(map(Timed, step_ns, (min(each, default=0.0) for each in host_ns), faults, heats_ns))

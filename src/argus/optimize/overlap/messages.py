@@ -26,7 +26,8 @@ class Heat(Struct, frozen=True):
 class Contest(Struct, frozen=True):
     """Times the entrants in turn, each for `steps` in a round. If `checked`, their results must be the first's.
 
-    The final `rounds` are for the first `seeded` ones, and for those that every heat has kept.
+    The final `rounds` are for the first `seeded` ones, and for those that every heat has kept. They are held up to
+    `repeats` more times, while noise hides how those compare.
     """
 
     entrants: list[Choices]
@@ -35,6 +36,7 @@ class Contest(Struct, frozen=True):
     checked: bool = False
     heats: tuple[Heat, ...] = ()
     seeded: int = 0
+    repeats: int = 0
 
 
 class Run(Struct, frozen=True):

@@ -120,4 +120,4 @@ def proposals(declared: Declared, step_ns: Callable[[Choices], float], understoo
 def validation(declared: Declared, proposed: list[Choices], step_ns: float) -> Contest:
     """Heats choose, and fresh rounds judge: the luckiest of several would else seem better than it is."""
     entrants = [declared.current, declared.current, *proposed]
-    return Contest(entrants, _FINAL_ROUNDS, steps_for(step_ns), checked=True, heats=_HEATS, seeded=2)
+    return Contest(entrants, _FINAL_ROUNDS, steps_for(step_ns), checked=True, heats=_HEATS, seeded=2, repeats=3)

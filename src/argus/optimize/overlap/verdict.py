@@ -16,6 +16,7 @@ TRIMMED = 0.1
 _RISK = 0.01
 # Two processes differ by about this much, which no contest in one of them shows.
 _LEAST_NOISE = 0.01
+_FINE_NOISE = 0.02
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,18 @@ class Verdict:
         return self.best if self.gain > self.noise else None
 
 
-def speedup(before: Timed, after: Timed) -> tuple[float, float]:
+def speedup(before_ns: Sequence[float], after_ns: Sequence[float]) -> tuple[float, float]:
     """The ratio of their throughputs, round by round, and how far noise may have moved it."""
-    ratio = of_repeats(np.log(before.step_ns) - np.log(after.step_ns), TRIMMED)
+    ratio = of_repeats(np.log(before_ns) - np.log(after_ns), TRIMMED)
     return math.exp(ratio.value), math.exp(ratio.value) * math.expm1(
         critical(_RISK, ratio.degrees) * ratio.variance**0.5
     )
+
+
+def is_clear(before_ns: Sequence[float], after_ns: Sequence[float]) -> bool:
+    """Whether more rounds are needless. A bare win doesn't end them, or each look would give luck another chance."""
+    ratio, noise = speedup(before_ns, after_ns)
+    return noise <= max(_FINE_NOISE, abs(ratio - 1) / 2)
 
 
 def _entrant(choices: Choices, predicted_ns: float, timed: Timed) -> Entrant:
@@ -66,5 +73,5 @@ def judge(entrants: Sequence[Choices], predicted_ns: Sequence[float], timed: Seq
     best = next((number for number in range(2, len(timed)) if timed[number].step_ns), None)
     if current.fault or best is None:
         return Verdict(current, tuple(others))
-    ratio, noise = min(speedup(each, timed[best]) for each in timed[:2])
+    ratio, noise = min(speedup(each.step_ns, timed[best].step_ns) for each in timed[:2])
     return Verdict(current, tuple(others), others[best - 2], ratio - 1, max(noise, _LEAST_NOISE))
