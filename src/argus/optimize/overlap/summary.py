@@ -81,6 +81,11 @@ def _drawn(title: str, picture: Picture, ranks: str) -> Iterator[str]:
     yield from (f"  {stage:<{max(map(len, rows))}} |{cells}|" for stage, cells in rows.items())
 
 
+def _drift(outcome: Outcome) -> Iterator[str]:
+    if outcome.before and outcome.after and outcome.after.lanes.step_ns >= outcome.before.lanes.step_ns:
+        yield "These single steps are from two starts, and don't show the gain. That is from unprobed rounds, in turn."
+
+
 def _conclusion(outcome: Outcome) -> Iterator[str]:
     if not (judged := outcome.verdict):
         yield f"{outcome.key}: not validated, so its choices stay."
@@ -125,6 +130,7 @@ def text(outcomes: Sequence[Outcome], folder: Path, *, terminal: bool = False) -
         pictures = {title: each for title, each in ((BEFORE, outcome.before), (AFTER, outcome.after)) if each}
         drawn = (_drawn(title, each, outcome.conditions.ranks) for title, each in pictures.items())
         paragraphs += ["\n".join(map(printable, lines)) for lines in (_conclusion(outcome), *drawn)]
+        paragraphs += _drift(outcome)
         if tables := [*([_figures(pictures)] if pictures else []), *_entrants(outcome)]:
             paragraphs.append(layout(tables, terminal=terminal).rstrip())
     captures = [each for title in (BEFORE, AFTER) if (each := folder / title / TIMELINE_FOLDER).exists()]
