@@ -10,6 +10,7 @@ import numpy as np
 from argus.analysis.overlap.evidence import Evidence
 from argus.analysis.overlap.pipeline import Launch, Stage, duration_ns
 from argus.analysis.overlap.steps import Observed
+from argus.analysis.overlap.tiles import pace_ns
 from argus.analysis.system.intervals import Spans
 from argus.model.overlap import CHUNKS, COMPUTE_SMS, ENGINE, TILE_ORDER, TRANSPORT, Chosen, transport
 
@@ -148,7 +149,7 @@ class Model:
 
         run, (before, after) = max(traced, key=fit), evidence.neighbours(name)
         unprobed = evidence.alone.busy_ns(name) / evidence.alone_traced.busy_ns(name)
-        scale = unprobed * self._pace_ns(name, choices, traced) / run.pace_ns(name)
+        scale = unprobed * self._pace_ns(name, choices, traced) / pace_ns(run.tiles[name])
         sms = _count(choices, COMPUTE_SMS) / _count(run.choices, COMPUTE_SMS)
         launches = tuple(
             Launch(

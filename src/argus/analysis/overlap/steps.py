@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from argus.analysis.diff.noise import of_repeats
-from argus.analysis.overlap.tiles import Tiles
+from argus.analysis.overlap.tiles import Tiles, pace_ns
 from argus.analysis.system.intervals import NONE, Ints, Spans, pick
 from argus.analysis.system.records import Records
 from argus.model.errors import ArgusError
@@ -52,12 +52,13 @@ class Step:
 
 @dataclass(frozen=True)
 class Observed:
-    """`tiles` are those of the last step, for each piece of a stage."""
+    """`tiles` are those of the last step, for each piece of a stage. `paces` are those of several steps' tiles."""
 
     label: str
     choices: Chosen
     steps: Sequence[Step]
     tiles: Mapping[str, Sequence[Tiles]] = field(default_factory=dict)
+    paces: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     def mean(self, of: Callable[[Step], float]) -> float:
         """Trimmed. A link that others use too flips between two speeds, and a median would flip with it."""
@@ -78,7 +79,7 @@ class Observed:
         return float(sum(launch.work_ns.sum() for launch in self.tiles[stage]))
 
     def pace_ns(self, stage: str) -> float:
-        return sum(launch.pace_ns for launch in self.tiles[stage])
+        return of_repeats(self.paces[stage]).value if stage in self.paces else pace_ns(self.tiles[stage])
 
     def waited_ns(self, stage: str) -> float:
         return float(sum(launch.held_up_ns for launch in self.tiles[stage]))

@@ -57,6 +57,10 @@ class Tiles:
         return float((np.bincount(slot, self.work_ns) / np.bincount(slot)).max())
 
 
+def pace_ns(launches: Sequence[Tiles]) -> float:
+    return sum(launch.pace_ns for launch in launches)
+
+
 def of_trace(columns: Columns, sites: Sequence[Site]) -> Tiles:
     """Raises `NoTasks`."""
     graph = Graph(columns, sites)

@@ -16,6 +16,8 @@ SEEN = "declared.txt"
 ANSWERS = "answer-*.json"
 # Each says what a rank is doing, in case it never answers.
 BUSY = "busy-*.txt"
+# For each traced run and stage, a tile's work in each turn, in nanoseconds.
+Paces = dict[str, dict[str, list[float]]]
 
 
 class Heat(Struct, frozen=True):
@@ -99,6 +101,7 @@ class Answer(Struct, frozen=True):
     launches_triton: bool
     problems: list[str]
     steps: int
+    paces: Paces = {}
 
 
 def file_for(folder: Path, pattern: str, *numbers: int) -> Path:

@@ -65,7 +65,8 @@ class Recorded:
 
     def observed(self, answer: Answer, run: Run) -> Observed:
         steps, file = self._steps(answer, run), answer.tiles.get(run.label)
-        return Observed(run.label, run.choices, steps, dict(self._tiles(answer, file, steps[-1])) if file else {})
+        tiles = dict(self._tiles(answer, file, steps[-1])) if file else {}
+        return Observed(run.label, run.choices, steps, tiles, answer.paces.get(run.label, {}))
 
     def evidence(self, answer: Answer, runs: Sequence[Run], host_ns: Sequence[tuple[Chosen, float]] = ()) -> Evidence:
         found = {run.label: self.observed(answer, run) for run in runs}

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 
+from argus.analysis.overlap.tiles import Tiles, pace_ns
 from argus.markers import api as markers
 from argus.model.overlap import STEP
 from argus.optimize.evaluation.values import as_outputs
 from argus.optimize.overlap import ranks, tracing
-from argus.optimize.overlap.messages import Run
+from argus.optimize.overlap.messages import Paces, Run
 from argus.optimize.overlap.trials import Stages, Trials, idle
 from argus.target.device import Device
 
-# The runs take turns, since a link's speed wanders.
-_TURNS, _STEPS = 3, 4
+# The runs take turns, since a link's speed wanders, and CTAs fall out of step in one launch and not in the next.
+_TURNS, _STEPS = 7, 3
 _HEAD_START = 1.5
 _LONGEST_HEAD_START_NS = 5e8
 _device = functools.cache(Device)
@@ -84,14 +88,28 @@ class _Recording:
             markers.stop()
 
 
-def record(trials: Trials, runs: Sequence[Run], files: Sequence[Path]) -> tuple[dict[str, str], list[str]]:
-    """The name of the file with each traced run's tiles, and why others have none."""
-    recordings, written = [_Recording(trials, run) for run in runs], {}
+def _write(tiles: Mapping[str, Sequence[Tiles]], file: Path) -> None:
+    table = pa.concat_tables(
+        pa.table({"stage": [stage] * len(each.task), "launch": np.full(len(each.task), number)} | each.columns)
+        for stage, launches in tiles.items()
+        for number, each in enumerate(launches)
+    )
+    packed = dict.fromkeys(table.column_names[1:], "DELTA_BINARY_PACKED")
+    pq.write_table(table, file, use_dictionary=["stage"], column_encoding=packed)
+
+
+def record(trials: Trials, runs: Sequence[Run], files: Sequence[Path]) -> tuple[dict[str, str], Paces, list[str]]:
+    """The name of the file with each traced run's last tiles, their pace in every turn, and why others have none."""
+    recordings, written, paces = [_Recording(trials, run) for run in runs], {}, Paces()
     for turn in range(1, _TURNS + 1):
         for run, recording, file in zip(runs, recordings, files, strict=True):
             recording.take_a_turn()
-            if turn == _TURNS:  # at once, since runs share their buffers
-                if recording.tracer.write(file):
-                    written[run.label] = file.name
+            tiles = recording.tracer.tiles(needed=turn == _TURNS)  # at once, since runs share their buffers
+            for stage, launches in tiles.items():
+                paces.setdefault(run.label, {}).setdefault(stage, []).append(pace_ns(launches))
+            if turn == _TURNS:
                 recording.tracer.close()
-    return written, list(dict.fromkeys(problem for each in recordings for problem in each.tracer.problems))
+                if tiles:
+                    _write(tiles, file)
+                    written[run.label] = file.name
+    return written, paces, list(dict.fromkeys(problem for each in recordings for problem in each.tracer.problems))

@@ -63,8 +63,8 @@ def serve(folder: Path, declaration: Declaration, current: Choices) -> None:
     trials = Trials(key, declaration, busy)
     contests = [hold(trials, contest) for contest in task.contests]
     files = [m.file_for(folder, "tiles-*.parquet", len(start.keys), number, rank) for number in range(len(task.runs))]
-    (tiles, problems), sources = record(trials, task.runs, files), sources_of(declaration.build, trials.ran)
-    answer = m.Answer(rank, declared, contests, tiles, sources, bool(trials.kernels), problems, trials.steps)
+    (tiles, paces, problems), sources = record(trials, task.runs, files), sources_of(declaration.build, trials.ran)
+    answer = m.Answer(rank, declared, contests, tiles, sources, bool(trials.kernels), problems, trials.steps, paces)
     m.file_for(folder, m.ANSWERS, len(start.keys), rank).write_bytes(msgspec.json.encode(answer))
     busy.unlink(missing_ok=True)
     if start.awaited == {key}:

@@ -8,13 +8,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from argus.analysis.overlap.tiles import of_trace
+from argus.analysis.overlap.tiles import Tiles, of_trace
 from argus.analysis.tasks.graph import TASK, NoTasks
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernel_named
@@ -154,9 +149,9 @@ class Tracer:
                     self._copies[number] = allocate_buffer(self._variants[key].layout.buffer_bytes)
         self._launches = []
 
-    def write(self, file: Path) -> bool:
-        """The tiles of the latest step, which has ended. `launch` counts a stage's traced launches."""
-        tables, launches = [], Counter[str]()
+    def tiles(self, *, needed: bool) -> dict[str, list[Tiles]]:
+        """Each stage's launches in the latest step, which has ended. If they aren't `needed`, a loss is no problem."""
+        found: dict[str, list[Tiles]] = {}
         for number, (key, stage, _) in enumerate(self._launches):
             variant = self._variants[key]
             with own_work():
@@ -165,17 +160,12 @@ class Tracer:
             try:
                 if slices.tracing.dropped or slices.tracing.lost_warps:
                     raise NoTasks("records were lost, as when another process shares the GPU")
-                tiles = of_trace(slices.columns, variant.traced.sites)
+                found.setdefault(stage, []).append(of_trace(slices.columns, variant.traced.sites))
             except NoTasks as error:
-                self._drop(key, str(error))
-                return False
-            place = {"stage": [stage] * len(tiles.task), "launch": np.full(len(tiles.task), launches[stage])}
-            tables.append(pa.table(place | tiles.columns))
-            launches[stage] += 1
-        if tables:
-            packed = dict.fromkeys(tables[0].column_names[1:], "DELTA_BINARY_PACKED")
-            pq.write_table(pa.concat_tables(tables), file, use_dictionary=["stage"], column_encoding=packed)
-        return bool(tables)
+                if needed:
+                    self._drop(key, str(error))
+                return {}
+        return found
 
     def close(self) -> None:
         with own_work():
