@@ -8,6 +8,8 @@ from pathlib import Path
 import argus
 from argus.toolchain import cuda
 
+RESULTS = Path(__file__).parent / "results"
+
 
 def write_result(name, result, packages=("triton", "torch"), *, on_gpu=True):
     gpu = cuda.gpus()[0] if on_gpu else None
@@ -16,5 +18,5 @@ def write_result(name, result, packages=("triton", "torch"), *, on_gpu=True):
         {"cuda_driver": gpu.driver} if gpu else {}
     )
     text = json.dumps({**result, "gpu": gpu and gpu.name, "versions": versions}, indent=2) + "\n"
-    (Path(__file__).parent / "results" / f"{name}.json").write_text(text)
+    (RESULTS / f"{name}.json").write_text(text)
     print(text)

@@ -1,6 +1,7 @@
 """`argus pgo` against the default, the serial schedule, the timeline alone, and a sweep of every combination.
 
-Over PCIe it writes benchmarks/results/overlap.json, in about seven minutes. With --ranks it writes overlap_ranks.json.
+Over PCIe it writes benchmarks/results/overlap.json, in about nine minutes. With --ranks it writes overlap_ranks.json.
+With --setting, the file keeps the other settings if they are of the same model of GPU.
 """
 
 import argparse
@@ -18,7 +19,8 @@ from argus.optimize.overlap.messages import Contest, Heat, Task
 from argus.optimize.overlap.program import Program, answers_in
 from argus.optimize.overlap.tuning import BASELINE, Tuning
 from argus.toolchain import cuda
-from benchmarks.results_file import write_result
+from benchmarks.results_file import RESULTS, write_result
+from studies.overlap.settings import SETTINGS
 
 # Every combination is timed once, and the best again and again, so that noise doesn't choose the sweep's best.
 _SWEEP_HEATS = Heat(1, 48), Heat(4, 12), Heat(12, 2)
@@ -97,7 +99,7 @@ def measure(command, folder: Path) -> dict:
             },
             "default": {" ".join(filter(None, name)): round(value, 4) for name, value in figures.items()},
         }
-    return summed(settings)
+    return settings
 
 
 def summed(settings: dict) -> dict:
@@ -120,6 +122,11 @@ def summed(settings: dict) -> dict:
     }
 
 
+def kept(name: str, link: str) -> dict:
+    earlier = json.loads(file.read_text()) if (file := RESULTS / f"{name}.json").exists() else {}
+    return earlier["settings"] if (earlier.get("link"), earlier.get("gpu")) == (link, cuda.gpus()[0].name) else {}
+
+
 def command_for(ranks: int | None, *options: str) -> list[str]:
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks else []
     return [sys.executable, *launcher, "-m", "studies.overlap.run", *options]
@@ -129,13 +136,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, help="use NCCL between this many GPUs, in place of PCIe")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder for the evidence")
+    parser.add_argument("--setting", action="append", choices=list(SETTINGS), help="by default all five")
     arguments = parser.parse_args()
     if (gpus := len(cuda.gpus())) < (arguments.ranks or 1):
         parser.error(f"ranks that share a GPU take turns on it, so their speed means nothing. There are {gpus} GPUs")
-    with tempfile.TemporaryDirectory() as scratch:
-        result = measure(command_for(arguments.ranks), arguments.keep or Path(scratch))
+    name = "overlap_ranks" if arguments.ranks else "overlap"
     link = f"NCCL between {arguments.ranks} GPUs" if arguments.ranks else "PCIe, between one GPU and pinned host memory"
-    write_result("overlap_ranks" if arguments.ranks else "overlap", {"link": link, **result})
+    command = command_for(arguments.ranks, *(f"--setting={each}" for each in arguments.setting or ()))
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = kept(name, link) | measure(command, arguments.keep or Path(scratch))
+    write_result(name, {"link": link, **summed(settings)})
 
 
 if __name__ == "__main__":
