@@ -17,9 +17,13 @@ ROOT = Path(__file__).resolve().parent.parent
 LIMIT_S = 480
 TIMED = "accuracy diff_noise overhead phase_bytes time_to_answer timeline_cost"
 WITHOUT_A_GPU = (
-    "compiler_evidence cuda_ownership html_report import_memory perfetto_export scaling start_up timeline_analysis "
-    "trace_decoding"
+    "compiler_evidence cuda_ownership html_report import_memory perfetto_export scaling splice_corpus start_up "
+    "timeline_analysis trace_decoding"
 )
+OVERLAPS = {
+    "gemms": "all_gather_gemm gemm_reduce_scatter gemm_all_reduce",
+    "layers": "all_to_all_experts weight_prefetch",
+}
 # Each part's arguments for Python.
 PARTS = {
     **{
@@ -27,11 +31,16 @@ PARTS = {
         for file in sorted((ROOT / "tests/gpu").glob("test_*.py"))
     },
     **{name: [f"benchmarks/{name}.py"] for name in f"{TIMED} {WITHOUT_A_GPU}".split()},
-    "findings": ["scripts/record_findings.py"],
+    "findings": ["scripts/record_findings.py", "all"],
     # The search's table of every candidate takes longer than a part may: its README has the steps.
-    **{f"search_{step}": ["-m", f"studies.kernel_search.{step}"] for step in ("check", "retime", "report")},
+    "kernel_search_check": ["-m", "studies.kernel_search.check"],
+    "kernel_search_retime": ["-m", "studies.kernel_search.retime", "--afresh"],
+    "kernel_search_report": ["-m", "studies.kernel_search.report"],
     "megakernel": ["-m", "studies.megakernel.benchmark"],
-    "overlap": ["-m", "studies.overlap.benchmark"],
+    **{
+        f"overlap_{part}": ["-m", "studies.overlap.benchmark", *(f"--setting={name}" for name in settings.split())]
+        for part, settings in OVERLAPS.items()
+    },
 }
 
 

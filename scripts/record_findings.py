@@ -1,6 +1,6 @@
 """Records, on an H100 or H200 with nvcc and Nsight Compute, a faulty and a fixed program for each cause.
 
-    python scripts/record_findings.py [CAUSE ...]
+    python scripts/record_findings.py [CAUSE ... | all]
 
 Without names it does those that haven't passed yet. Each pair is timed without Argus, profiled, and checked: its cause
 must be the first finding of the faulty version, and absent from the fixed one. Captures go to
@@ -86,6 +86,7 @@ def record(cause, environment):
 
 
 def main(names):
+    names = pairs.CAUSES if names == ["all"] else names
     if unknown := set(names) - set(pairs.CAUSES):
         sys.exit(f"no such cause: {', '.join(sorted(unknown))}. There are: {', '.join(pairs.CAUSES)}.")
     results = pairs.results()

@@ -61,9 +61,11 @@ def retime(task: argus.Task, starts: list[Point], winners: Iterable[Point], gpu:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3600, help="start no configuration after this long")
-    deadline_s, path = time.monotonic() + parser.parse_args().seconds, table.DATA / "retimed.json"
+    parser.add_argument("--afresh", action="store_true", help="keep none of the earlier times")
+    arguments = parser.parse_args()
+    deadline_s, path = time.monotonic() + arguments.seconds, table.DATA / "retimed.json"
     replayed = table.read_json(table.DATA / "replayed.json", dict[str, Replayed])
-    done = table.read_json(path, dict[str, Retimed]) if path.exists() else {}
+    done = table.read_json(path, dict[str, Retimed]) if path.exists() and not arguments.afresh else {}
     done = {name: each for name, each in done.items() if [point for point, _ in each.winners] == wanted(replayed[name])}
     tasks = {name: task_of(BY_NAME[name]) for name in replayed if name not in done}
     candidates = [

@@ -1,0 +1,17 @@
+"""The one command for every GPU test and benchmark."""
+
+import on_gpu
+
+from studies.overlap.settings import SETTINGS
+
+
+def test_every_result_and_every_setting_has_a_part():
+    results = [file.stem for file in (on_gpu.ROOT / "benchmarks/results").glob("*.json")]
+    assert results and [name for name in results if not any(part.startswith(name) for part in on_gpu.PARTS)] == []
+    assert sorted(" ".join(on_gpu.OVERLAPS.values()).split()) == sorted(SETTINGS)
+
+
+def test_a_part_that_fails_or_outlasts_its_limit_is_not_ok(monkeypatch):
+    assert [on_gpu.outcome(["-c", program]) for program in ("pass", "raise SystemExit(1)")] == ["ok", "failed"]
+    monkeypatch.setattr(on_gpu, "LIMIT_S", 0.1)
+    assert on_gpu.outcome(["-c", "import time; time.sleep(9999)"]) == "over its limit"
