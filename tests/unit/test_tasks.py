@@ -87,7 +87,18 @@ def test_tags_divide_and_launches_are_averaged():
     assert values(launch(TWO_SMS), signal="count", scope="tag.layer=1") == {(1, "b"): 2}
     longer = launch(TWO_SMS | {(0, 0): [0, a(0, 40), *b(2, 42, 110, 220)]})
     row = measured(launch(TWO_SMS), longer, slowdown=1.25)["b", "critical"]
-    assert (row.low, row.value, row.high) == pytest.approx((72, 100, 110))
+    assert (row.low, row.value, row.high) == pytest.approx((72 - 5, 100, 110 + 5))
+
+
+def test_the_bounds_hold_the_times_of_a_launch_whose_clock_slowed():
+    true_ns = {"a": 2000, "b": 6000}
+    cycles = {"a": true_ns["a"] * 1.98, "b": true_ns["b"] * 1.9}
+    boundary_ns = round(8000 * cycles["a"] / sum(cycles.values()))
+    found = measured(launch({(0, 0): [0, a(0, boundary_ns), ("b", 8000, {"task": 1})]}))
+    for region, ns in true_ns.items():
+        for row in found[region, "time"], found[region, "critical"]:
+            assert row.value != ns and row.low < ns < row.high
+    assert (found["", "time"].low, found["", "time"].high) == (8000, 8000)
 
 
 def test_a_wait_that_began_after_its_event_keeps_the_path_on_its_last_warp():
@@ -99,7 +110,7 @@ def test_a_wait_that_began_after_its_event_keeps_the_path_on_its_last_warp():
 def test_a_wait_that_ended_before_its_last_producer_has_wide_bounds():
     tasks = launch({(0, 0): [0, a(0, 10), *b(3, 12, 60, 200)], (1, 0): [0, a(1, 50)], (2, 0): [0, a(2, 100)]})
     wait = measured(tasks)["b/wait", "critical"]
-    assert (wait.low, wait.value, wait.high, tasks.path.loose_waits) == (0, 10, 48, 1)
+    assert (wait.low, wait.value, wait.high, tasks.path.loose_waits) == (0, 10, 48.5, 1)
 
 
 def test_a_wait_that_nobody_signals_counts_whole():

@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+from types import SimpleNamespace
 
 import compiled
+import numpy as np
 import pytest
 
 import argus
+from argus.analysis.slices import Stack
 from argus.model.errors import InputError
 
 WARPS = 64
@@ -184,3 +187,13 @@ def test_a_region_that_was_not_collected_is_missing_and_not_zero(job):
     job("--signals trace,time --region softmax", "launches=1")
     for group in ("time", "trace"):
         assert argus.load("capture", argus.observe("qk", signals=group)).partial
+
+
+def test_an_instant_is_least_sure_far_from_a_reading_of_the_timer():
+    def error_ns(at_ns, starts, ends):
+        columns = dict.fromkeys(("visit", "warp"), np.zeros(2, int)) | {"cta": np.arange(2)}
+        visit = SimpleNamespace(tracing=SimpleNamespace(sms_apart_ns=30))
+        return Stack(columns | {"start_ns": np.array(starts), "end_ns": np.array(ends)}, [visit], []).error_ns(at_ns)
+
+    assert [error_ns(at_ns, [0, 0], [8000, 8000]) for at_ns in (0, 2000, 4000, 8000)] == [30, 130, 230, 30]
+    assert error_ns(4000, [0, 7800], [200, 8000]) == 35

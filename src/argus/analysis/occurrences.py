@@ -37,7 +37,7 @@ def occurrences(stack: Stack, region: str, scope: Scope) -> Columns:
     return {name: column[is_followed] for name, column in table.items()} if is_followed.any() else {}
 
 
-def rows(table: Columns, chosen: Column, region: str, timing: Timing, apart_ns: float) -> Iterator[Row]:
+def rows(table: Columns, chosen: Column, region: str, timing: Timing, stack: Stack) -> Iterator[Row]:
     cycles, (below, above) = table["cycles"][chosen], timing.factors(region)
     low, high = int(table["sure"][chosen].sum()), int(table["most"][chosen].sum())
     yield Row(region, "trace.entries", len(chosen), low, high, "exact" if low == high else "shared")
@@ -47,5 +47,5 @@ def rows(table: Columns, chosen: Column, region: str, timing: Timing, apart_ns: 
     for name, value in {**lengths, "max": float(cycles.max())}.items():
         yield Row(region, f"trace.{name}", value, value * below, value * above, "derived")
     for name, at_ns in (("start", table["start_ns"][chosen].min()), ("end", table["end_ns"][chosen].max())):
-        margin_ns = apart_ns + timing.margin * float(at_ns)
+        margin_ns = stack.error_ns(float(at_ns)) + timing.margin * float(at_ns)
         yield Row(region, f"trace.{name}", at_ns, max(at_ns - margin_ns, 0), at_ns + margin_ns, "sampled")

@@ -23,6 +23,8 @@ Column = NDArray[Any]
 Columns = dict[str, Column]
 _COORDINATES = ("sm", "cta", "warp", OCCURRENCE)
 _ALWAYS = {"cta", "warp", "sm", "site", "cycles"}
+# Of the time to the nearest reading of the timer. Transfers that tiles waited for showed up to 3.3% on an H100.
+DRIFT = 0.05
 _PART_ROWS = 1 << 16
 
 
@@ -55,6 +57,19 @@ class Stack:
     def warp_numbers(self) -> Column:
         columns = self.columns
         return np.cumsum(changes(columns["visit"], columns["cta"], columns["warp"]), dtype=np.int32) - 1
+
+    @cached_property
+    def _extent_ns(self) -> tuple[int, int]:
+        """The last end, and the longest life of a warp."""
+        firsts = np.flatnonzero(changes(self.warp_numbers))
+        ends = np.maximum.reduceat(self.columns["end_ns"], firsts)
+        return int(ends.max()), int((ends - self.columns["start_ns"][firsts]).max())
+
+    def error_ns(self, at_ns: float) -> float:
+        """Of an instant on the axis. Warps read the timer as they start and end, and the clock drifts in between."""
+        last_ns, life_ns = self._extent_ns
+        unread_ns = min(at_ns, life_ns / 2, last_ns - at_ns if len(self.visits) == 1 else at_ns)
+        return max(visit.tracing.sms_apart_ns for visit in self.visits if visit.tracing) + DRIFT * unread_ns
 
     def warps(self, rows: Column) -> int:
         return int(changes(self.warp_numbers[rows]).sum())

@@ -123,11 +123,10 @@ class TracedRun:
     def _trace(self, stack: Stack, scope: Scope, grouped: bool, regions: Sequence[str]) -> Groups:
         if not self.slices.is_in_order:
             return
-        apart_ns = max(visit.tracing.sms_apart_ns for visit in stack.visits if visit.tracing)
         for region in regions:
             table = occurrences.occurrences(stack, region, scope)
             for context, chosen in by_scope(table, self._build, scope, grouped) if table else ():
-                yield context, occurrences.rows(table, chosen, region, self.timing, apart_ns)
+                yield context, occurrences.rows(table, chosen, region, self.timing, stack)
         if not any(dimension.selects for dimension in scope):  # regions that no warp entered count nothing
             yield {}, ()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from argus.analysis.counts import Row
+from argus.analysis.slices import DRIFT
 from argus.analysis.tasks import launch as named
 from argus.analysis.tasks.launch import Amounts, LaunchTasks
 from argus.analysis.throughput.join import KERNEL
@@ -14,6 +15,7 @@ from argus.model.scopes import Context, Scope
 
 _NS_PER_S = 1e9
 _COUNTS = named.COUNT, named.DECLARED_BYTES, named.HANDOVERS
+_TIMES = named.TIME, named.WAIT, named.CRITICAL
 _NOTHING = Range.exactly(0)
 
 
@@ -21,6 +23,12 @@ def _mean(amounts: Sequence[Range], slowed: float) -> Range:
     """Probes may be the cause of the part `slowed` of a time."""
     low, high = min(each.low for each in amounts), max(each.high for each in amounts)
     return Range(sum(each.value for each in amounts) / len(amounts), max(low * (1 - slowed), 0), high)
+
+
+def _with_drift(time_ns: Range, whole_ns: float) -> Range:
+    """What a change of the clock's rate adds to one part of a launch, it takes from the rest."""
+    drift_ns = DRIFT * max(min(time_ns.value, whole_ns - time_ns.value), 0)
+    return Range(time_ns.value, max(time_ns.low - drift_ns, 0), time_ns.high + drift_ns)
 
 
 def _ratio(top: Range, bottom: Range, scale: float = 1.0) -> Range:
@@ -60,6 +68,7 @@ def rows(
             key: _mean([each.get(key, _NOTHING) for each in by_launch], slowed * (key[1] not in _COUNTS))
             for key in dict.fromkeys(key for each in by_launch for key in each)
         }
+        means |= {key: _with_drift(each, whole_ns.value) for key, each in means.items() if key[1] in _TIMES}
         yield (
             context,
             [
