@@ -10,6 +10,8 @@ from scripted import ALL_REDUCE, Script, reported
 from argus.analysis.advice.command import rerun
 from argus.analysis.advice.evidence import Kernel, Waited
 from argus.analysis.advice.kernels import leads
+from argus.analysis.advice.limits import limits
+from argus.analysis.advice.tensor import idle_tensor_cores
 from argus.analysis.advice.waves import unused_share
 from argus.analysis.throughput.ranges import Range
 from argus.binary.sass import NO_SCOREBOARD, READ_SCOREBOARD, WAIT_MASK, WRITE_SCOREBOARD, Instruction
@@ -156,6 +158,13 @@ def test_a_tensor_bound_gemm_is_not_starved_however_long_it_waits():
 def test_idle_tensor_cores_name_what_runs_instead():
     (lead,) = leads(kernel(products(0.4), op("MUFU.EX2", "softmax", wait=5000)))
     assert (lead.cause, lead.region) == ("idle_tensor_cores", "softmax") and 0.6 <= lead.share < 0.65
+
+
+def test_tensor_cores_that_wait_for_loads_are_not_told_to_overlap_other_work():
+    loop = op("LDG.E", "loop", sets=0), op("STS", "loop", waits=0, long_scoreboard=8000), op("IMAD", "loop", wait=1000)
+    starved = kernel(*loop, products(0.15))
+    (lead,) = idle_tensor_cores(starved, limits(starved))
+    assert "waiting for data here" in lead.message and "num_stages" in lead.suggestion
 
 
 def test_scalar_products_are_a_fault_only_of_a_dot():

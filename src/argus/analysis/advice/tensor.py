@@ -18,6 +18,7 @@ from argus.model.launches import WARP_THREADS
 IDLE_TENSOR_CORES = "idle_tensor_cores"
 SCALAR_PRODUCTS = "FFMA", "HFMA2"
 _MOSTLY_MULTIPLYING = 1 / 3
+_LOAD_AHEAD = "Load the next tiles while these are multiplied: pipeline the loop (in Triton: num_stages of 3 or more)."
 
 
 def _unused(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
@@ -59,6 +60,9 @@ def idle_tensor_cores(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
     )
     if not kernel.where(lambda i: i.is_warpgroup_tensor).any():
         suggestion = "Use `wgmma` (in Triton: tiles of at least 64 rows, and 4 warps): `mma.sync` can't reach the peak."
+    doing = "on other instructions"
+    if 2 * (starved := np.minimum(kernel.stalls("long_scoreboard"), other) * there).sum() > (other * there).sum():
+        doing, spent, suggestion = "waiting for data", kernel.share(starved, kernel.samples * own), _LOAD_AHEAD
     is_open = units.DRAM in limits.doubts and limits.busy[units.DRAM].value == 0
     yield Lead(
         IDLE_TENSOR_CORES,
@@ -67,7 +71,7 @@ def idle_tensor_cores(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
         min(1 - busy.low, limits.headroom(units.ISSUE, units.SHARED)),
         "undecided" if is_open or busy.high >= units.NEAR else "likely",
         f"the tensor cores are busy for about {busy.value:.0%} of the time. The warps that feed them spend "
-        f"{spent.value:.0%} of theirs on other instructions here.",
+        f"{spent.value:.0%} of theirs {doing} here.",
         suggestion,
         ("pc.samples", "pc.wgmma_wait", EXECUTED),
         (kernel.place(kernel.column(EXECUTED) * tensor)[0],),
