@@ -175,6 +175,25 @@ def test_timelines_without_calls_or_without_kernels_are_whole():
     assert [finding.kind for finding in report.findings] == ["no_kernels"] and not report.partial
 
 
+@pytest.mark.parametrize(
+    ("fields", "loaded_at", "work", "is_noted"),
+    [
+        ({}, 500, 10, True),
+        ({"bounded": True}, 500, 10, False),
+        ({"pauses": [(20, 990)]}, 995, 10, False),
+        ({}, -20, 10, False),
+        ({}, 500, 400, False),
+    ],
+    ids=["warm-up", "after argus.start", "Argus's own pause", "nothing loaded late", "a busy GPU"],
+)
+def test_a_timeline_that_is_mostly_warm_up_says_so(fields, loaded_at, work, is_noted):
+    script = Script(**fields)
+    script.launch("k", "", 0, 5, 5 + work)
+    script.call("compile", "", loaded_at, loaded_at + 3)
+    script.launch("k", "", 1000, 1005, 1005 + work)
+    assert any("argus.start()" in each.message for each in found(reported(script), "start_up")) == is_noted
+
+
 def test_clocks_that_disagree_are_pointed_out():
     script = Script()
     script.launch("k", "", 100, 40, 50)

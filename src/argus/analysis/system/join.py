@@ -165,6 +165,9 @@ class SystemJoin:
             yield from process.losses.findings(who, is_demanded=is_demanded)
         if self.processes and not any(process.records.is_kernel.any() for process in self.processes):
             yield Finding("no_kernels", "note", "the timeline has no kernels: none ran, or none were recorded.")
+        if any(process.is_mostly_start_up for process in self.processes):
+            message = "the timeline holds the program's warm-up, and the GPU is idle for over 90% of it. For the idle"
+            yield Finding("start_up", "note", f"{message} time of its steady state, call argus.start() after that.")
         if not all(process.calm.all() for process in self.processes):
             calm, records = (sum(int(f(p.calm)) for p in self.processes) for f in (lambda c: c.sum(), len))
             extent = f"cover only the {calm:,} of {counted(records, 'GPU record')} away from those pauses"

@@ -15,6 +15,7 @@ from argus.analysis.system.order import Order
 from argus.analysis.system.records import Records
 from argus.model.timeline import TimelineRun
 
+_IDLE_GPU = 0.1
 # These say how work lay in time, which a pause changes.
 FRAGILE = (
     "gpu.overlap_time",
@@ -42,6 +43,16 @@ class Process:
         self.is_withheld = not pauses.is_substantial(self.calm)
         if self.is_withheld:
             self.disturbed, self.calm = pauses.ALWAYS, self.calm & False
+
+    @property
+    def is_mostly_start_up(self) -> bool:
+        """It begins with the program, which still loads kernels after its first, and the GPU hardly works."""
+        records, work = self.records, self.records.activities
+        if records.timeline.bounded or records.timeline.source or not len(work.start):
+            return False
+        first, last = work.start.min(keepdims=True), work.end.max(keepdims=True)
+        loads_late = (records.calls.start[records.calls.are("compile")] > first).any()
+        return bool(loads_late and (work.end - work.start).sum() < _IDLE_GPU * records.pauses.outside(first, last)[0])
 
     def idle(self) -> Iterator[Idle]:
         return idle(self.records, self.host, self._order, self.disturbed)
