@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from argus.analysis.system.idle import CAUSES
+from argus.analysis.system.intervals import narrowed
 from argus.analysis.system.process import Process
-from argus.analysis.system.records import CALL_KINDS
 from argus.analysis.system.words import duration
 from argus.analysis.throughput.ranges import Range
 from argus.model.findings import Advice, Confidence, Finding
@@ -73,28 +73,30 @@ class Rank:
 
 def dry_gaps(process: Process) -> Dry:
     """Gaps inside a graph's replay, after a synchronisation, or between kernels that were queued aren't the host's."""
-    records, parts = process.records, list(process.idle())
-    if not parts or not len(records.calls.kind):
+    records = process.records
+    if not len(records.calls.kind):
         return Dry()
-    after, region, cause = (np.concatenate([getattr(p, name) for p in parts]) for name in ("next", "region", "cause"))
-    start, end = np.concatenate([p.start for p in parts]), np.concatenate([p.end for p in parts])
-    time_ns, call = end - start, records.call[after]
-
-    def of_gap(values: np.typing.ArrayLike) -> np.typing.NDArray[np.float64]:
-        return np.asarray(np.bincount(after, np.asarray(values, float))[after], float)
-
-    chosen = (call >= 0) & (records.calls.kind[call] == CALL_KINDS.index("launch")) & (time_ns > 0)
-    chosen &= of_gap(start < records.handed[after]) > 0
-    chosen &= (of_gap(time_ns) <= _LONGEST_GAP_NS) & (of_gap(time_ns * ~np.isin(cause, _LAUNCHING)) == 0)
+    gap_ns = np.zeros(len(records.call), np.int64)
+    ran_out, has_other_cause = np.zeros((2, len(gap_ns)), bool)
+    pieces = []
+    for part in process.idle():
+        time_ns = part.end - part.start
+        np.add.at(gap_ns, part.next, time_ns)
+        ran_out[part.next[part.start < records.handed[part.next]]] = True
+        has_other_cause[part.next[(time_ns > 0) & ~np.isin(part.cause, _LAUNCHING)]] = True
+        pieces.append([narrowed(column) for column in (part.next, part.region, time_ns)])
+    chosen = (records.call >= 0) & records.calls.are("launch")[records.call] & ran_out & ~has_other_cause
+    chosen &= (gap_ns > 0) & (gap_ns <= _LONGEST_GAP_NS)
     if not chosen.any():
         return Dry()
+    by_region = sum(np.bincount(region, ns * chosen[after], len(records.regions)) for after, region, ns in pieces)
     within: Counter[str] = Counter()
-    for path, spent_ns in zip(records.regions, np.bincount(region[chosen], time_ns[chosen]).tolist(), strict=False):
+    for path, spent_ns in zip(records.regions, np.asarray(by_region).tolist(), strict=True):
         names = path.split("/")
         within.update({"/".join(names[: depth + 1]): spent_ns for depth in range(len(names))})
-    total_ns = float(time_ns[chosen].sum())
+    total_ns = float(gap_ns[chosen].sum())
     most = max((path for path, spent_ns in within.items() if 2 * spent_ns > total_ns), key=len, default="")
-    return Dry(len(np.unique(after[chosen])), total_ns, most or UNMARKED)
+    return Dry(int(chosen.sum()), total_ns, most or UNMARKED)
 
 
 def may_be_launch_bound(rank: Rank) -> bool:
