@@ -9,9 +9,12 @@ import shutil
 from pathlib import Path
 
 import evidence
+import numpy as np
 import pytest
 
 import argus
+from argus.analysis.join import join
+from argus.analysis.timing import AGREEMENT, Evidence, Timing
 from argus.capture.manifest import visit_file
 from argus.capture.store import Capture
 from argus.cli.demo import RECORDED as ATTENTION
@@ -216,3 +219,14 @@ def test_packed_fixtures_name_no_environment():
     assert packed and not [
         path for path in packed if re.search(rb"/home/|/root/|\.venv|site-packages", gzip.decompress(path.read_bytes()))
     ]
+
+
+@pytest.mark.parametrize(("samples", "is_warned"), [(1, False), (100, True)])
+def test_a_stray_sample_does_not_contradict_the_probes(samples, is_warned):
+    """A kernel of a microsecond gets a sample or none. Here one window has all the time, and no sample lies in it."""
+    capture = Capture.open(CAPTURES / "gemm")
+    listing = join(capture).sections[0].listing
+    run = next(run for run in capture.manifest.runs.values() if run.collector == "probes")
+    cycles, counts = np.zeros((1, len(run.variant.columns)), int), np.zeros(len(listing) + 1, int)
+    cycles[0, 0], counts[-1] = 10**12, samples
+    assert (Timing(listing, run, cycles, Evidence(counts), 1.0).disagreement.max() > AGREEMENT) == is_warned

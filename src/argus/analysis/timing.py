@@ -104,7 +104,9 @@ class Timing:
     def disagreement(self) -> NDArray[np.float64]:
         """The difference between each window's two shares, less what the samples' own noise could explain."""
         assert self.sampled_shares is not None and self._evidence.samples is not None
-        noise = 2 * np.sqrt(self.shares * (1 - self.shares) / self._evidence.samples.sum())
+        count = self._evidence.samples.sum()
+        # Near 0 and 1 the variance vanishes, and the rule of three holds.
+        noise = np.maximum(2 * np.sqrt(self.shares * (1 - self.shares) / count), 3 / count)
         return np.asarray(np.abs(self.shares - self.sampled_shares) - noise)
 
     def _mixing(self, region: str) -> bounds.Mixing:
