@@ -24,7 +24,7 @@ def caveats(join: SubjectJoin, request: Request) -> Iterator[Finding]:
     if unread := join.compiler.listings.damage:
         yield finding("damaged", "missing", f"its IR, PTX and spills are left out: {unread}")
     for run in join.runs.values():
-        found = list(_of_run(run, request.max_overhead))
+        found = list(_of_run(run, request.max_overhead, has_markers=join.build.has_markers))
         if run.id in join.traced:
             found += _of_trace(run, join.traced[run.id].variant, join.subject.shape)
             found += _of_tasks(join.traced[run.id])
@@ -88,7 +88,7 @@ def held_up(overview: Sequence[Measurement]) -> Iterator[Finding]:
             yield Finding("held_up", "note", message, heaviest.kernel, heaviest.region, wait.run)
 
 
-def _of_run(run: Run, max_overhead: float) -> Iterator[tuple[str, Severity, str]]:
+def _of_run(run: Run, max_overhead: float, *, has_markers: bool) -> Iterator[tuple[str, Severity, str]]:
     verdict = run.disturbance
     if verdict is None:
         return
@@ -114,7 +114,7 @@ def _of_run(run: Run, max_overhead: float) -> Iterator[tuple[str, Severity, str]
             f"run {run.id} is {verdict.slowdown - 1:.1%} slower than the clean kernel, over the budget of "
             f"{max_overhead:.1%}."
         )
-        if run.collector == "waits":  # it has a probe at every wait, whatever is marked
+        if run.collector == "waits" or not has_markers:  # no choice of markers would help
             yield "over_budget", "note", f"{message} Its bounds are wider by that much."
         else:
             yield (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -48,10 +49,18 @@ class Listings:
         """Of SASS, only the lines that count for more than their instructions say."""
         return {} if isinstance(self._read, InputError) else self._read
 
-    @property
+    @cached_property
     def sources(self) -> list[Source]:
         files = self._build.sources.items()
         return [Source(path, self._capture.read(source_file(name)).decode(errors="replace")) for path, name in files]
+
+    def text_of(self, line: str) -> str:
+        """Of a line such as `attention.py:41`. It is empty unless one readable file has that name."""
+        name, _, number = line.rpartition(":")
+        with contextlib.suppress(InputError, IndexError, ValueError):
+            (source,) = (source for source in self.sources if source.name == name)
+            return source.text.split("\n")[int(number) - 1].strip() if int(number) > 0 else ""
+        return ""
 
     def absence(self, stage: str) -> str | None:
         """Why the capture doesn't have a stage, if it doesn't."""

@@ -42,6 +42,10 @@ class Build:
         """In the order of their first warps."""
         return tuple(dict.fromkeys(self.warp_roles)) or (UNKNOWN_ROLE,)
 
+    @property
+    def has_markers(self) -> bool:
+        return not all(region.path.startswith("loop@") for region in self.regions)
+
     def role_of(self, warp: int) -> str:
         if len(self.warp_roles) == 1:
             return self.warp_roles[0]

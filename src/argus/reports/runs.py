@@ -78,5 +78,5 @@ def _audit(run: Run) -> str:
     parts.append(f"a probe {'took' if audit.calibrated else 'is allowed'} {audit.probe_cycles} cycles")
     if run.traces:
         records, clock_mhz = sum(each.records for each in run.traces), run.traces[-1].frequency_mhz
-        parts.append(f"{records:,} records at {clock_mhz:,.0f} MHz")
+        parts.append(f"{records:,} records" + f" at {clock_mhz:,.0f} MHz" * bool(clock_mhz))
     return f"{run.id} {'; '.join(parts)}."

@@ -14,9 +14,10 @@ from argus.model.scopes import ROLE, SHARED_CODE
 from argus.reports import cells, compiler_table, task_tables, throughput_tables, trace_tables
 from argus.reports.runs import runs_table
 from argus.reports.table import Table, without_empty_columns
+from argus.reports.wording import clipped
 
 _MOST_GROUPS = 32
-_MOST_LINES = 10
+_MOST_LINES, _LINE_BYTES = 10, 80
 _COLUMNS: tuple[tuple[str, Callable[[cells.Signals], str]], ...] = (
     ("cycles/warp", cells.cycles),
     ("share", cells.share),
@@ -55,7 +56,7 @@ def tables(section: Section) -> Iterator[Table]:
     yield from _of_traces(section)
     yield from throughput_tables.tables(section, by_region)
     yield from compiler_table.tables(by_region)
-    if all(region.path.startswith("loop@") for region in section.build.regions) and (lines := _lines(section)).rows:
+    if not section.build.has_markers and (lines := _lines(section)).rows:
         yield lines
     if any(set(m.context) - {"kernel"} for m in section.grouped):
         yield _groups(section)
@@ -101,7 +102,7 @@ def _coverage(section: Section) -> Iterator[str]:
         yield (
             "Only some: " + "; ".join(f"{run.id} has launch {', '.join(map(str, run.launches))}" for run in fewer) + "."
         )
-    if len(indexes) > 1 and any(run.collector == "ncu" for run in section.runs):
+    if len(indexes) > 1 and any(m.signal.startswith(("pc.", "executed.")) for m in section.overview):
         yield "Samples and executed instructions are sums over those launches."
 
 
@@ -163,10 +164,15 @@ def _lines(section: Section) -> Table:
                 counter[measurement.signal.removeprefix(prefix)] += int(measurement.value)
     samples, code = totals.values()
     rows = [
-        [line, cells.count(samples[line]) if samples else "", cells.count(code[line]) if code else ""]
+        [
+            line,
+            *(cells.count(counter[line]) if counter else "" for counter in (samples, code)),
+            clipped(section.listings.text_of(line), _LINE_BYTES) if section.listings else "",
+        ]
         for line, _ in (samples or code).most_common(_MOST_LINES)
     ]
-    return without_empty_columns("The kernel has no markers. Its heaviest lines", ["line", "samples", "SASS"], rows)
+    title = "The kernel has no markers. Its heaviest lines"
+    return without_empty_columns(title, ["line", "samples", "SASS", "text"], rows)
 
 
 def _group_cell(measurement: Measurement) -> str:

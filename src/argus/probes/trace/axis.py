@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 _Ints = NDArray[np.int64]
 # Readings this close are averaged, since `%globaltimer` steps by 32 ns or more.
 _KNOT_CYCLES = 1 << 13
+# In less time than this, those steps hide the clock's rate.
+_RATED_NS = 1000
 # SMs follow each other on one line, so that one interpolation serves all. A float holds 53 bits.
 _SM_CYCLES = 1 << 43
 
@@ -15,7 +17,7 @@ _SM_CYCLES = 1 << 43
 class Axis:
     """Made from pairs of readings of an SM's clock and of the GPU's timer, which warps take as they start and end.
 
-    `apart_ns` is the furthest that such a reading lies from the axis.
+    `apart_ns` is the furthest that such a reading lies from the axis. `frequency_mhz` is 0 if it can't be told.
     """
 
     def __init__(self, sm: _Ints, start_clock: _Ints, start_ns: _Ints, end_clock: _Ints, end_ns: _Ints) -> None:
@@ -30,6 +32,7 @@ class Axis:
         lasts = np.append(firsts[1:], len(places)) - 1
         spanned_ns = int((times[lasts] - times[firsts]).sum())
         self.cycles_per_ns = int((places[lasts] - places[firsts]).sum()) / spanned_ns if spanned_ns > 0 else 0.0
+        self.frequency_mhz = 1000 * self.cycles_per_ns if spanned_ns >= _RATED_NS * len(firsts) else 0.0
 
         starts = np.flatnonzero(np.diff(places // _KNOT_CYCLES, prepend=-1))
         counts = np.diff(starts, append=len(places))

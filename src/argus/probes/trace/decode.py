@@ -96,7 +96,7 @@ def decode(buffer: bytes, layout: Layout, sites: Sequence[Site]) -> Slices:
         made - kept,
         int((~usable).sum()),
         layout.buffer_bytes,
-        axis.cycles_per_ns * 1000 if axis else 0.0,
+        axis.frequency_mhz if axis else 0.0,
         axis.apart_ns if axis else 0.0,
         axis.origin_ns if axis else 0,
     )
