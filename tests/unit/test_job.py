@@ -9,6 +9,7 @@ from pathlib import Path
 import compiled
 import pytest
 from programs import limits_s
+from tasks import is_running
 
 import argus
 from argus.capture.store import Capture
@@ -231,9 +232,8 @@ def test_no_process_outlives_a_job(job, cli):
         status, _, err = cli("run", "--timeout", limit, "--", "sh", "-c", script)
         if os.path.exists("pid"):
             break
-    state = compiled.Path(f"/proc/{compiled.Path('pid').read_text().strip()}/status")
     assert status == 1 and "time limit" in err
-    assert not state.exists() or "zombie" in state.read_text()
+    assert not is_running(compiled.Path("pid").read_text().strip())
 
 
 def test_a_capture_holds_nothing_of_the_environment(job, monkeypatch):

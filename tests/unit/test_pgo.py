@@ -6,6 +6,7 @@ import overlapping
 import pytest
 from overlapping import profile
 from programs import TORCHRUN, limits_s
+from tasks import is_running
 
 import argus
 
@@ -122,8 +123,7 @@ def test_a_hang_ends_at_the_limit_and_leaves_no_process(pgo, tmp_path):
         if (tmp_path / "child").exists():
             break
     assert status == 1 and "ran with chunks=4, the program was stopped at the time limit" in err
-    state = Path(f"/proc/{(tmp_path / 'child').read_text()}/stat")
-    assert not state.exists() or state.read_text().split()[2] in "ZX"
+    assert not is_running((tmp_path / "child").read_text())
 
 
 def test_only_ends_a_program_that_would_go_on(pgo, tmp_path):
