@@ -110,6 +110,11 @@ class Cubin:
     def has_lines(self) -> bool:
         return bool(self.data(".debug_line"))
 
+    @property
+    def ptx(self) -> str:
+        """Its copy of the PTX, which keeps the lines but not comments or `.loc`. It is empty if there is none."""
+        return self.data(".nv_debug_ptx_txt").decode(errors="replace").replace("\0", "\n")
+
     @cached_property
     def kernels(self) -> list[Symbol]:
         return [s for s in self.symbols if s.is_function and s.is_kernel and f".text.{s.name}" in self.sections]

@@ -125,7 +125,7 @@ def _entry(chains: Sequence[tuple[Frame, ...]]) -> Frame:
 
 
 def _why_not(kernel: Kernel, ptx_text: str | None, *, from_disk: bool) -> str | None:
-    embedded = kernel.cubin.data(".nv_debug_ptx_txt")
+    embedded = kernel.cubin.ptx
     if ptx_text is None:
         return "there is no PTX"
     if not embedded or not ptx_reader.same_program(ptx_text, embedded):

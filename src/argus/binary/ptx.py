@@ -206,10 +206,10 @@ def only(text: str, functions: Collection[str]) -> str:
     return "\n".join(["".join(parts), *(file[0].strip() for file in _FILE.finditer(text))])
 
 
-def same_program(text: str, embedded: bytes) -> bool:
-    """Whether `text` is the PTX that a cubin holds a copy of. The copy keeps its lines but not comments or `.loc`."""
+def same_program(text: str, embedded: str) -> bool:
+    """Whether `text` is the PTX that a cubin holds a copy of, as `Cubin.ptx` gives it."""
     lines = text.split("\n")
-    for number, line in enumerate(embedded.decode(errors="replace").split("\0")):
+    for number, line in enumerate(embedded.split("\n")):
         kept = "".join(line.partition("//")[0].split())
         if kept and (number >= len(lines) or kept != "".join(lines[number].partition("//")[0].split())):
             return False

@@ -72,7 +72,7 @@ def undivided(code: Sequence[Instruction]) -> str:
 
 def resolve(kernel: Kernel, ptx: str | None, sources: Sequence[Source] = ()) -> Roles:
     """`ptx` must be the kernel's own. Without it the cubin's copy gives the roles, but not their functions' names."""
-    text = ptx or kernel.cubin.data(".nv_debug_ptx_txt").decode(errors="replace").replace("\0", "\n")
+    text = ptx or kernel.cubin.ptx
     role = undivided(kernel.instructions)
     if _SHARED in text and _MEETING.search(text):
         try:

@@ -24,13 +24,9 @@ def _keeps_its_line(instruction: Instruction) -> bool:
     return has_effects or instruction.mnemonic in ("HMMA", "STS", "STSM", "SHFL", "BAR")
 
 
-def _embedded_ptx(kernel: Kernel) -> list[str]:
-    return kernel.cubin.data(".nv_debug_ptx_txt").decode(errors="replace").split("\0")
-
-
 def source_lines(kernel: Kernel, rows: Sequence[Row]) -> list[Chain]:
     """Each instruction's row as a line of the source. It is empty where inline assembly has hidden that."""
-    by_line = dict(enumerate(offsets(_embedded_ptx(kernel)), 1))
+    by_line = dict(enumerate(offsets(kernel.cubin.ptx.split("\n")), 1))
     beyond = (by_line.get(each.ptx_line or 0, 0) for each in kernel.instructions)
     return [
         (Frame(row[0], row[1] - offset),) if row and offset is not None else ()
@@ -43,7 +39,7 @@ def possible_chains(kernel: Kernel, table: Sequence[Row], rows: Sequence[Chain])
 
     `rows` are the `source_lines` of the `table`.
     """
-    text = _embedded_ptx(kernel)
+    text = kernel.cubin.ptx.split("\n")
     gaps = [number for number, line in enumerate(text, 1) if not line.strip()]
     braces = {number for number, line in enumerate(text, 1) if line.rstrip() == "{" and text[number - 2][:1] != "\t"}
     stretches = [bisect.bisect(gaps, each.ptx_line or 0) for each in kernel.instructions]

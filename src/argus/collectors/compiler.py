@@ -87,7 +87,7 @@ def _is_own(work: Work, ptx: str) -> bool:
     """PTX that comes with its assembler is from the running compiler. Other PTX must be what the cubin holds."""
     if work.assembler:
         return True
-    embedded = work.kernel.cubin.data(".nv_debug_ptx_txt")
+    embedded = work.kernel.cubin.ptx
     return is_own_ptx(work.kernel, ptx) if is_cpp(work.kernel) else bool(embedded) and same_program(ptx, embedded)
 
 

@@ -49,12 +49,12 @@ def own_ptx(kernel: Kernel, text: str) -> str:
 
 
 def _embedded(kernel: Kernel) -> str:
-    return own_ptx(kernel, kernel.cubin.data(".nv_debug_ptx_txt").decode(errors="replace").replace("\0", "\n"))
+    return own_ptx(kernel, kernel.cubin.ptx)
 
 
 def is_own_ptx(kernel: Kernel, text: str) -> bool:
     embedded = _embedded(kernel)
-    return kernel.name in embedded and ptx_reader.same_program(text, embedded.replace("\n", "\0").encode())
+    return kernel.name in embedded and ptx_reader.same_program(text, embedded)
 
 
 def _stretches(statements: Sequence[Statement], text: str) -> list[int]:
