@@ -65,11 +65,15 @@ class Stack:
         ends = np.maximum.reduceat(self.columns["end_ns"], firsts)
         return int(ends.max()), int((ends - self.columns["start_ns"][firsts]).max())
 
+    @cached_property
+    def _apart_ns(self) -> float:
+        return max(visit.tracing.sms_apart_ns for visit in self.visits if visit.tracing)
+
     def error_ns(self, at_ns: float) -> float:
         """Of an instant on the axis. Warps read the timer as they start and end, and the clock drifts in between."""
         last_ns, life_ns = self._extent_ns
         unread_ns = min(at_ns, life_ns / 2, last_ns - at_ns if len(self.visits) == 1 else at_ns)
-        return max(visit.tracing.sms_apart_ns for visit in self.visits if visit.tracing) + DRIFT * unread_ns
+        return self._apart_ns + DRIFT * unread_ns
 
     def warps(self, rows: Column) -> int:
         return int(changes(self.warp_numbers[rows]).sum())
