@@ -79,6 +79,7 @@ def hold(trials: Trials, contest: Contest) -> list[Timed]:
     finalists = [*range(contest.seeded), *left]
     race(finalists, contest.rounds, step_ns)
     for _ in range(contest.repeats):
-        if not all(verdict.is_clear(step_ns[a], step_ns[b]) for a in range(contest.seeded) for b in left):
-            race(finalists, contest.rounds, step_ns)
+        if all(verdict.is_clear(step_ns[a], step_ns[b]) for a in range(contest.seeded) for b in left):
+            break
+        race(finalists, contest.rounds, step_ns)
     return list(map(Timed, step_ns, (min(each, default=0.0) for each in host_ns), faults, heats_ns))
