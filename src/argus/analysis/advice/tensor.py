@@ -53,16 +53,17 @@ def idle_tensor_cores(kernel: Kernel, limits: Limits) -> Iterator[Lead]:
     other = (kernel.samples - kernel.at_barriers) * (own & ~tensor & ~kernel.are("WARPGROUP"))
     region, source = kernel.place(other)
     there = np.array([row.owner.region == region for row in kernel.listing])
-    spent = kernel.share(other * there, kernel.samples * own)
     suggestion = (
         "Overlap that work with the products: issue the next `wgmma` before it and wait later, let two warpgroups take "
         "turns, or do less of it for each product."
     )
     if not kernel.where(lambda i: i.is_warpgroup_tensor).any():
         suggestion = "Use `wgmma` (in Triton: tiles of at least 64 rows, and 4 warps): `mma.sync` can't reach the peak."
-    doing = "on other instructions"
-    if 2 * (starved := np.minimum(kernel.stalls("long_scoreboard"), other) * there).sum() > (other * there).sum():
-        doing, spent, suggestion = "waiting for data", kernel.share(starved, kernel.samples * own), _LOAD_AHEAD
+    doing, blamed = "on other instructions", other * there
+    starved = np.minimum(kernel.stalls("long_scoreboard"), other) * there
+    if 2 * starved.sum() > blamed.sum():
+        doing, blamed, suggestion = "waiting for data", starved, _LOAD_AHEAD
+    spent = kernel.share(blamed, kernel.samples * own)
     is_open = units.DRAM in limits.doubts and limits.busy[units.DRAM].value == 0
     yield Lead(
         IDLE_TENSOR_CORES,
