@@ -31,7 +31,7 @@ def test_how_far_inline_assembly_moves_a_line(text, expected):
 @pytest.mark.parametrize("name", [*compiled.EXAMPLES, *compiled.HARD])
 def test_the_offsets_read_from_a_cubin_are_those_of_its_ptx(name):
     built = compiled.built(name)
-    found = offsets(built.kernel.cubin.data(".nv_debug_ptx_txt").decode().split("\0"))
+    found = offsets(built.kernel.cubin.ptx.split("\n"))
     statements, row, pairs = ptx.parse(built.compiled.ptx).by_line, 0, []
     for number, line in enumerate(built.compiled.ptx.split("\n"), 1):
         if place := re.match(r"\s*\.loc\s+\d+\s+(\d+)", line):
