@@ -10,7 +10,7 @@ from argus.analysis.overlap import diagnosis
 from argus.analysis.overlap.evidence import Evidence
 from argus.analysis.overlap.lanes import lanes
 from argus.analysis.overlap.pipeline import Launch, Stage, duration_ns
-from argus.analysis.overlap.prediction import Model
+from argus.analysis.overlap.prediction import Model, under_load
 from argus.analysis.overlap.steps import Observed, Pieces, Step
 from argus.analysis.overlap.tiles import Tiles
 from argus.analysis.system.intervals import Spans
@@ -131,6 +131,15 @@ def test_a_host_that_cant_keep_up_rules_out_fine_chunks():
     model = model_of(host_ns=[(DEFAULT, 1e6), (DEFAULT | {"chunks": 64}, 13e6)])
     assert model.step_ns(DEFAULT | {"chunks": 32}) == pytest.approx(6.6e6)
     assert min(POINTS, key=model.step_ns)["chunks"] == 16
+
+
+@pytest.mark.parametrize(
+    ("observed_ns", "modelled_ns", "scale"),
+    [(500, 480, 1.2), (600, 540, 1), (900, 600, 1), (800, 750, 0.8)],
+    ids=["a cool GPU", "the model's own error", "a host slowed by CUPTI", "a slow spell of the link"],
+)
+def test_predictions_are_scaled_only_for_what_all_choices_share(observed_ns, modelled_ns, scale):
+    assert under_load(600, observed_ns, modelled_ns) == pytest.approx(scale)
 
 
 def test_lanes_show_the_first_chunks_wait():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 
@@ -42,6 +42,14 @@ def _over_chunks(points: _Points, count: float) -> float:
         return _between(points, count)
     least, slope = _between(points, first), (_between(points, second) - _between(points, first)) / (second - first)
     return max(least - max(slope, 0) * (first - count), least * count / first)
+
+
+def under_load(lasting_ns: float, observed_ns: float, modelled_ns: float) -> float:
+    """How much longer steps take once the GPU is warm than in the evidence's short turns, from one set of choices.
+
+    It is what both times agree on: CUPTI may have slowed the observed one, and the model's error there is its own.
+    """
+    return median([1.0, lasting_ns / max(observed_ns, 1), lasting_ns / max(modelled_ns, 1)])
 
 
 class Model:

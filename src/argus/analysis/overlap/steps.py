@@ -64,6 +64,10 @@ class Observed:
         """Trimmed. A link that others use too flips between two speeds, and a median would flip with it."""
         return of_repeats(list(map(of, self.steps))).value
 
+    @cached_property
+    def step_ns(self) -> float:
+        return self.mean(lambda step: step.duration_ns)
+
     def busy_ns(self, stage: str) -> float:
         return self._busy_ns[stage]
 

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from argus.analysis.overlap import diagnosis
 from argus.analysis.overlap.lanes import Lanes, lanes
-from argus.analysis.overlap.prediction import Model
+from argus.analysis.overlap.prediction import Model, under_load
 from argus.collectors.base import Progress
 from argus.model.errors import ArgusError
 from argus.model.overlap import Figure
@@ -131,8 +131,8 @@ class Tuning:
         answers = self._ask(VALIDATION, {key: m.Task([contest]) for key, contest in contests.items()})
         for key, contest in contests.items():
             timed, outcome = answers[key][0].contests[0], self.outcomes[key]
-            # A GPU under lasting load lowers its clocks, which the evidence's short turns don't show.
-            sustained = self._times_ns(key)[0] / predicted_ns(key, contest.entrants[0])
+            observed_ns = max(model.evidence.together.step_ns for model in models[key].values())
+            sustained = under_load(self._times_ns(key)[0], observed_ns, predicted_ns(key, contest.entrants[0]))
             predicted = [sustained * predicted_ns(key, choices) for choices in contest.entrants]
             outcome.verdict = judged = verdict.judge(contest.entrants, predicted, timed)
             if winner := judged.winner:
