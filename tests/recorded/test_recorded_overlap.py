@@ -64,6 +64,16 @@ def test_tiles_show_the_waits_that_the_timeline_can_only_bound(model):
     assert joined["probes", "experts"].value == pytest.approx(1, abs=0.01)
 
 
+def test_without_tiles_the_steps_of_the_runs_still_rule_out_the_finest_chunks():
+    plain, (task, answer) = modelled(tiles={}), start("validation")
+    finest = next(run for run in plain.evidence.others if run.label == "chunks=32")
+    assert plain.played_ns(finest.choices) < 0.7 * finest.step_ns
+    assert plain.step_ns(finest.choices) == pytest.approx(finest.step_ns)
+    timed = zip(task.contests[0].entrants, answer.contests[0], strict=True)
+    assert np.mean([abs(plain.step_ns(choices) / np.mean(t.step_ns or t.heats_ns) - 1) for choices, t in timed]) < 0.1
+    assert figures(plain)["cause.host", None].value == pytest.approx(0, abs=1)
+
+
 def test_the_model_predicts_the_unprobed_steps_of_a_later_start(model):
     task, answer = start("validation")
     entrants = task.contests[0].entrants

@@ -81,7 +81,7 @@ def _causes(model: Model) -> tuple[dict[str, float], float]:
     ordered = [replace(stage, launches=tuple(map(_in_arrival_order, stage.launches))) for stage in apart]
     compute_ns = duration_ns([replace(s, piece_ns=0, gap_ns=0) if s.is_transfer else s for s in ordered])
     link_ns = _busiest_lane_ns(stages, lambda stage: stage.pieces * (stage.piece_ns + stage.gap_ns) - stage.gap_ns)
-    times = [model.step_ns(choices) - model.idle_ns, *map(duration_ns, (stages, apart, ordered))]
+    times = [model.played_ns(choices) - model.idle_ns, *map(duration_ns, (stages, apart, ordered))]
     times = np.minimum.accumulate([*times, max(compute_ns, link_ns), compute_ns]).tolist()
     names = "host", "same_stream", "tile_order", "chunks", "link"
     return dict(zip(names, np.abs(np.diff(times)).tolist(), strict=True)), times[-2] + model.idle_ns
@@ -105,7 +105,7 @@ def figures(model: Model) -> list[Figure]:
 
     return [
         _sampled("step", together, lambda step: step.duration_ns),
-        _derived("step.model", model.step_ns(together.choices), every_run),
+        _derived("step.model", model.played_ns(together.choices), every_run),
         Figure("exposed", value, low, high, "ns", "derived", runs),
         parts[0],
         *(_derived(f"cause.{name}", cost_ns, every_run) for name, cost_ns in causes.items()),

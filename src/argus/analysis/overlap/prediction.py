@@ -68,6 +68,13 @@ class Model:
         return {CHUNKS, COMPUTE_SMS, *TRANSPORT, *[TILE_ORDER] * bool(self._tiled)}
 
     def step_ns(self, choices: Chosen) -> float:
+        """Without tiles, only the steps of the runs tell what chunks cost a kernel that waits inside."""
+        if not any(waits and stage not in self._tiled for stage, (waits, _) in self._inside.items()):
+            return self.played_ns(choices)
+        missed = self._total(choices, lambda run: run.step_ns / self.played_ns(run.choices), self._runs)
+        return missed * self.played_ns(choices)
+
+    def played_ns(self, choices: Chosen) -> float:
         key = tuple(value for name, value in choices.items() if name in self.understood)
         if key not in self._known:
             self._known[key] = max(duration_ns(self.stages(choices)) + self.idle_ns, self.host_ns(choices))
