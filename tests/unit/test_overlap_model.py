@@ -34,7 +34,7 @@ def declared(current=DEFAULT, points=POINTS, space=SPACE):
     return Declared("x", "x", None, KINDS, space, points, current, "", True)
 
 
-def played(choices, *, alone=False, link_ns=3_000_000, slowed=1.0, one_stream=False):
+def played(choices, *, alone=False, link_ns=3_000_000, slowed=1.0, one_stream=False, stalls_at=None):
     """Rows come in, tiles multiply them, and rows go out."""
     chunks, sms, is_serial = choices["chunks"], choices["compute_sms"], alone or one_stream
     piece_ns = 15_000 + link_ns // chunks * (2 if choices["engine"] == "sm" else 1)
@@ -44,7 +44,7 @@ def played(choices, *, alone=False, link_ns=3_000_000, slowed=1.0, one_stream=Fa
     for task in range(ROWS * COLUMNS):
         chunk = (task // COLUMNS if choices["tile_order"] == "rows" else task % ROWS) * chunks // ROWS
         start, ready = free[task % sms], max(free[task % sms], arrived[chunk])
-        free[task % sms] = end = ready + round(TILE_NS * (1 if alone else slowed))
+        free[task % sms] = end = ready + round(TILE_NS * (1 if alone else 2 if chunks == stalls_at else slowed))
         done[chunk] = max(done[chunk], end)
         rows.append((task, task % sms, chunk, chunk, start - begin, ready - begin, end - begin, ready - start))
     sent = list(itertools.accumulate(done, lambda a, b: max(a, b) + piece_ns, initial=max(free) * is_serial))[1:]
@@ -140,6 +140,13 @@ def test_a_host_that_cant_keep_up_rules_out_fine_chunks():
 )
 def test_predictions_are_scaled_only_for_what_all_choices_share(observed_ns, modelled_ns, scale):
     assert under_load(600, observed_ns, modelled_ns) == pytest.approx(scale)
+
+
+def test_a_warm_gpu_slows_the_quickest_tiles_and_not_those_that_stall():
+    model, stalled = model_of(stalls_at=64), DEFAULT | {"chunks": 64}
+    assert model.lasting_ns(DEFAULT, 1.2) == pytest.approx(1.2 * model.step_ns(DEFAULT))
+    assert model.lasting_ns(stalled, 1.2) == model.step_ns(stalled) > 2 * 64 * TILE_NS
+    assert model.lasting_ns(stalled, 0.8) == pytest.approx(0.8 * model.step_ns(stalled))
 
 
 def test_lanes_show_the_first_chunks_wait():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
@@ -29,14 +30,14 @@ _Points = Sequence[tuple[float, float]]
 
 
 def _between(points: _Points, count: float) -> float:
-    """As a power of the number of chunks, which fits a cost for each as well as a constant. Beyond them it is level."""
+    """On the line from one count's mean to the next. Beyond them it is level."""
     counts = sorted({each for each, _ in points})
-    means = [max(fmean(value for each, value in points if each == wanted), 1e-9) for wanted in counts]
-    return float(np.exp(np.interp(np.log(max(count, counts[0])), np.log(counts), np.log(means))))
+    means = [fmean(value for each, value in points if each == wanted) for wanted in counts]
+    return float(np.interp(count, counts, means))
 
 
 def _over_chunks(points: _Points, count: float) -> float:
-    """Fewer chunks than were ever run save what the first ones more had cost."""
+    """Each chunk has its cost. Fewer than were ever run save what the first ones more had cost."""
     first, second, *_ = [*sorted({each for each, _ in points}), 0]
     if count >= first or not second:
         return _between(points, count)
@@ -74,10 +75,16 @@ class Model:
         missed = self._total(choices, lambda run: run.step_ns / self.played_ns(run.choices), self._runs)
         return missed * self.played_ns(choices)
 
-    def played_ns(self, choices: Chosen) -> float:
-        key = tuple(value for name, value in choices.items() if name in self.understood)
+    def lasting_ns(self, choices: Chosen, scale: float) -> float:
+        """With the `scale` from `under_load`. Lower clocks slow the quickest tiles, and not those that stall anyway."""
+        cool_ns = self.step_ns(choices)
+        return max(min(scale, 1) * cool_ns, scale * min(self.played_ns(choices, quickest=True), cool_ns))
+
+    def played_ns(self, choices: Chosen, *, quickest: bool = False) -> float:
+        key = quickest, *(value for name, value in choices.items() if name in self.understood)
         if key not in self._known:
-            self._known[key] = max(duration_ns(self.stages(choices)) + self.idle_ns, self.host_ns(choices))
+            stages = self.stages(choices, quickest=quickest)
+            self._known[key] = max(duration_ns(stages) + self.idle_ns, self.host_ns(choices))
         return self._known[key]
 
     def host_ns(self, choices: Chosen) -> float:
@@ -94,8 +101,9 @@ class Model:
         count, time_ns = max(own or first)
         return time_ns + max(time_ns - fixed_ns, 0) * (_count(choices, CHUNKS) / count - 1)
 
-    def stages(self, choices: Chosen) -> list[Stage]:
-        return [self._stage(name, choices) for name in self.evidence.kinds]
+    def stages(self, choices: Chosen, *, quickest: bool = False) -> list[Stage]:
+        """With `quickest`, tiles have the best pace of any run."""
+        return [self._stage(name, choices, quickest) for name in self.evidence.kinds]
 
     def _points(self, like: Chosen, of: Callable[[Observed], float], runs: Sequence[Observed]) -> _Points:
         """Of the runs that move data most like these choices, and of those, of the ones in their order if any are."""
@@ -106,15 +114,15 @@ class Model:
             return *unlike, *(own.get(TILE_ORDER) != each.get(TILE_ORDER) for each in (like, self._base))
 
         least = min(map(distance, runs))
-        return [(_count(run.choices, CHUNKS), of(run)) for run in runs if distance(run) == least]
+        return [(_count(run.choices, CHUNKS), max(of(run), 1e-9)) for run in runs if distance(run) == least]
 
     def _total(self, choices: Chosen, of: Callable[[Observed], float], runs: Sequence[Observed]) -> float:
         """How it goes with the chunks comes from the like runs with most counts, and its level from its own."""
         alike = [run for run in runs if run.choices.get(ENGINE) == choices.get(ENGINE)] or runs
         own, *others = (self._points(like, of, runs) for like in (choices, *(run.choices for run in alike)))
         shape, count = max(own, *others, key=lambda found: len(dict(found))), _count(choices, CHUNKS)
-        levels = [(each, value / _over_chunks(shape, each)) for each, value in own]
-        return _between(levels, count) * _over_chunks(shape, count)
+        levels = [(math.log(each), math.log(value / _over_chunks(shape, each))) for each, value in own]
+        return math.exp(_between(levels, math.log(count))) * _over_chunks(shape, count)
 
     def _pace_ns(self, stage: str, choices: Chosen, traced: Sequence[Observed]) -> float:
         """An order is run with one transport, and a transport in one order. Their effects are taken to multiply."""
@@ -130,14 +138,14 @@ class Model:
         gaps = np.concatenate([each.start[1:] - each.end[:-1] for each in pieces])
         return max(float(np.percentile(gaps, _QUICK_GAPS)), 0) if len(gaps) else 0.0
 
-    def _stage(self, name: str, choices: Chosen) -> Stage:
+    def _stage(self, name: str, choices: Chosen, quickest: bool) -> Stage:
         evidence, (waits, signals) = self.evidence, self._inside[name]
         is_transfer, pieces = evidence.kinds[name] == "transfer", evidence.together.pieces(name)
         if self._is_cut[name]:
             pieces = max(round(pieces * _count(choices, CHUNKS) / _count(self._base, CHUNKS)), 1)
         launches: tuple[Launch, ...] = ()
         if name in self._tiled:
-            piece_ns, launches = self._traced(name, choices)
+            piece_ns, launches = self._traced(name, choices, quickest)
         elif waits:  # its time beside the transfers holds waits, which no timeline tells from work
             piece_ns = evidence.alone.busy_ns(name) * _count(self._base, COMPUTE_SMS) / pieces
         else:
@@ -152,7 +160,7 @@ class Model:
         lane = evidence.together.steps[-1].stages[name].lane
         return Stage(name, is_transfer, lane, pieces, piece_ns, self._gap_ns(name, choices), launches)
 
-    def _traced(self, name: str, choices: Chosen) -> tuple[float, tuple[Launch, ...]]:
+    def _traced(self, name: str, choices: Chosen, quickest: bool) -> tuple[float, tuple[Launch, ...]]:
         """The finest trace in this order says what each tile needs. Its times are scaled to those without probes."""
         evidence, traced = self.evidence, [run for run in self._runs if name in run.tiles]
         assert evidence.alone_traced and evidence.together_traced
@@ -164,7 +172,8 @@ class Model:
 
         run, (before, after) = max(traced, key=fit), evidence.neighbours(name)
         unprobed = evidence.alone.busy_ns(name) / evidence.alone_traced.busy_ns(name)
-        scale = unprobed * self._pace_ns(name, choices, traced) / pace_ns(run.tiles[name])
+        wanted_ns = min(each.pace_ns(name) for each in traced) if quickest else self._pace_ns(name, choices, traced)
+        scale = unprobed * wanted_ns / pace_ns(run.tiles[name])
         sms = _count(choices, COMPUTE_SMS) / _count(run.choices, COMPUTE_SMS)
         launches = tuple(
             Launch(

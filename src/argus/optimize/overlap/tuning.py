@@ -133,7 +133,9 @@ class Tuning:
             timed, outcome = answers[key][0].contests[0], self.outcomes[key]
             observed_ns = max(model.evidence.together.step_ns for model in models[key].values())
             sustained = under_load(self._times_ns(key)[0], observed_ns, predicted_ns(key, contest.entrants[0]))
-            predicted = [sustained * predicted_ns(key, choices) for choices in contest.entrants]
+            predicted = [
+                max(one.lasting_ns(each, sustained) for one in models[key].values()) for each in contest.entrants
+            ]
             outcome.verdict = judged = verdict.judge(contest.entrants, predicted, timed)
             if winner := judged.winner:
                 declared = answers[key][0].declared
