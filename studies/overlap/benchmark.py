@@ -1,6 +1,6 @@
 """`argus pgo` against the default, the serial schedule, the timeline alone, and a sweep of every combination.
 
-Over PCIe it writes benchmarks/results/overlap.json, in about nine minutes. With --ranks it writes overlap_ranks.json.
+Over PCIe it writes benchmarks/results/overlap.json, in about eight minutes. With --ranks it writes overlap_ranks.json.
 With --setting, the file keeps the other settings if they are of the same model of GPU.
 """
 
