@@ -196,6 +196,15 @@ def test_samples_of_another_pass_are_refused(tmp_path, shifted, why):
     assert [run.collector for run in report.runs] == ["counters"]
 
 
+def test_missing_samples_are_not_blamed_on_the_gpu_alone(tmp_path):
+    def alter(label, metrics):
+        for name in set(metrics) & set(m.SAMPLED):
+            del metrics[name]
+
+    report = measure(tmp_path, phased(True), alter=alter)
+    assert "Another process may have had the GPU" in notes(report) and set(rows(report, READ)) == {""}
+
+
 def test_a_damaged_table_costs_only_its_run(tmp_path):
     measure(tmp_path, phased(False))
     (tmp_path / "runs/r3/launch-0.parquet").write_bytes(b"PAR1")

@@ -200,7 +200,8 @@ class Sampler(Profiler, TraceCollector):
 
     def _store_samples(self, each: _Sampled, samples: dict[str, _Ints] | None) -> bool:
         if samples is None:
-            self._refuse(each.work, "this GPU can't sample the counters in one pass")
+            why = "Nsight Compute didn't sample all the counters in one pass"
+            self._refuse(each.work, f"{why}. Another process may have had the GPU, or this GPU can't do so")
             return False
         times_ns = samples.pop("start_ns") - each.slices.tracing.origin_ns
         duration_ns = int(each.slices.columns["end_ns"].max())
