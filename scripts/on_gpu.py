@@ -5,6 +5,7 @@ python scripts/on_gpu.py [PART...]      a part's name may be a glob, as in 'test
 
 import argparse
 import fnmatch
+import importlib.util
 import os
 import subprocess
 import sys
@@ -42,6 +43,19 @@ PARTS = {
         for part, settings in OVERLAPS.items()
     },
 }
+# What a part imports beyond Argus, Triton and PyTorch. PyPI has each under that name.
+NEEDS = {"overhead": ["liger_kernel"], "kernel_search_report": ["matplotlib", "optuna"], "megakernel": ["transformers"]}
+
+
+def obstacle(names: list[str]) -> str | None:
+    """Found before the first part, so that a long run doesn't fail near its end."""
+    for name in names:
+        if missing := [package for package in NEEDS.get(name, ()) if not importlib.util.find_spec(package)]:
+            return f"{name} needs {' and '.join(missing)}. Install that, or name other parts"
+    on_gpu = set(names) - {*WITHOUT_A_GPU.split(), "kernel_search_report"}
+    if on_gpu and subprocess.run("nvidia-smi -L", shell=True).returncode:
+        return "there is no GPU, so the tests would only skip"
+    return None
 
 
 def outcome(arguments: list[str]) -> str:
@@ -61,9 +75,9 @@ def main() -> None:
     patterns, rows = parser.parse_args().parts, []
     if unknown := [pattern for pattern in patterns if not fnmatch.filter(PARTS, pattern)]:
         parser.error(f"no part matches {unknown[0]}")
-    names = dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(PARTS, pattern))
-    if set(names) - set(WITHOUT_A_GPU.split()) and subprocess.run("nvidia-smi -L", shell=True).returncode:
-        parser.error("there is no GPU, so the tests would only skip")
+    names = list(dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(PARTS, pattern)))
+    if reason := obstacle(names):
+        parser.error(reason)
     for name in names:
         started = time.monotonic()
         rows.append((name, outcome(PARTS[name]), time.monotonic() - started))

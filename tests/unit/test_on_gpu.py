@@ -15,3 +15,12 @@ def test_a_part_that_fails_or_outlasts_its_limit_is_not_ok(monkeypatch):
     assert [on_gpu.outcome(["-c", program]) for program in ("pass", "raise SystemExit(1)")] == ["ok", "failed"]
     monkeypatch.setattr(on_gpu, "LIMIT_S", 0.1)
     assert on_gpu.outcome(["-c", "import time; time.sleep(9999)"]) == "over its limit"
+
+
+def test_what_a_part_lacks_is_named_before_any_runs(monkeypatch):
+    assert set(on_gpu.NEEDS) <= set(on_gpu.PARTS)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(on_gpu, "NEEDS", {"scaling": ["json", "not_installed"]})
+    assert on_gpu.obstacle(["start_up", "scaling"]).startswith("scaling needs not_installed.")
+    assert "no GPU" in on_gpu.obstacle(["start_up", "accuracy"])
+    assert on_gpu.obstacle(["start_up", "kernel_search_report"]) is None
