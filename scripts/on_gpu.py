@@ -17,10 +17,11 @@ from argus.runtime.guard import Guard
 ROOT = Path(__file__).resolve().parent.parent
 LIMIT_S = 480
 TIMED = "accuracy diff_noise overhead phase_bytes time_to_answer timeline_cost"
-WITHOUT_A_GPU = (
+OF_THE_HOST = (
     "compiler_evidence cuda_ownership html_report import_memory perfetto_export scaling splice_corpus start_up "
     "timeline_analysis trace_decoding"
 )
+WITHOUT_A_GPU = {*OF_THE_HOST.split(), "kernel_search_report"}
 OVERLAPS = {
     "gemms": "all_gather_gemm gemm_reduce_scatter gemm_all_reduce",
     "layers": "all_to_all_experts weight_prefetch",
@@ -31,7 +32,7 @@ PARTS = {
         file.stem.replace("_", "-"): ["-m", "pytest", "-q", f"tests/gpu/{file.name}"]
         for file in sorted((ROOT / "tests/gpu").glob("test_*.py"))
     },
-    **{name: [f"benchmarks/{name}.py"] for name in f"{TIMED} {WITHOUT_A_GPU}".split()},
+    **{name: [f"benchmarks/{name}.py"] for name in f"{TIMED} {OF_THE_HOST}".split()},
     "findings": ["scripts/record_findings.py", "all"],
     # The search's table of every candidate takes longer than a part may: its README has the steps.
     "kernel_search_check": ["-m", "studies.kernel_search.check"],
@@ -43,7 +44,7 @@ PARTS = {
         for part, settings in OVERLAPS.items()
     },
 }
-# What a part imports beyond Argus, Triton and PyTorch. PyPI has each under that name.
+# Imports that a part would fail on, by their names on PyPI. Tests skip instead, and splice_corpus names its own.
 NEEDS = {"overhead": ["liger_kernel"], "kernel_search_report": ["matplotlib", "optuna"], "megakernel": ["transformers"]}
 
 
@@ -52,8 +53,7 @@ def obstacle(names: list[str]) -> str | None:
     for name in names:
         if missing := [package for package in NEEDS.get(name, ()) if not importlib.util.find_spec(package)]:
             return f"{name} needs {' and '.join(missing)}. Install that, or name other parts"
-    on_gpu = set(names) - {*WITHOUT_A_GPU.split(), "kernel_search_report"}
-    if on_gpu and subprocess.run("nvidia-smi -L", shell=True).returncode:
+    if set(names) - WITHOUT_A_GPU and subprocess.run("nvidia-smi -L", shell=True).returncode:
         return "there is no GPU, so the tests would only skip"
     return None
 
