@@ -44,10 +44,10 @@ def planted_case(before, after):
     return summary | figures | {"found": bool(row and row.verdict == "slower"), "other_regions": len(others)}
 
 
-def figures(captures, *, all_pairs):
+def figures(captures):
     plain = [each for each in captures if each.name.endswith("plain")]
     successive = [compared(*pair) for pair in itertools.pairwise(plain)]
-    others = [compared(*pair) for pair in itertools.combinations(plain, 2)] if all_pairs else successive
+    others = [compared(*pair) for pair in itertools.combinations(plain, 2)]
     largest = {}
     for row in (row for found, _ in others for row in found.changes if row.is_judged and row.change is not None):
         name = f"{row.region} {row.signal}"
@@ -58,7 +58,7 @@ def figures(captures, *, all_pairs):
 
     return {
         "same_program": {"comparisons": len(successive), "quiet": quiet(successive)},
-        "all_pairs": {"comparisons": len(others), "quiet": quiet(others)} if all_pairs else None,
+        "all_pairs": {"comparisons": len(others), "quiet": quiet(others)},
         "largest_change": largest,
         "not_passed": [summary for _, summary in successive if summary["differences"] or summary["gate"] != "passed"],
         "planted": [
@@ -103,8 +103,7 @@ def main():
             parser.error("--again needs --captures, with two captures or more")
         wanted = [] if arguments.again else [folder for folder in folders if folder not in done]
         done += record(wanted, time.monotonic() + arguments.seconds)
-        # All pairs take a minute of a CPU, which needn't be a GPU's.
-        result = figures(done, all_pairs=arguments.again)
+        result = figures(done)
         measured_on = next(({"gpu": run.gpu, **run.tools} for run in argus.load(done[0]).runs if run.gpu), None)
         write_result("diff_noise", result | {"measured_on": measured_on}, on_gpu=not arguments.again)
 

@@ -93,7 +93,7 @@ def test_the_benchmarks_cost_is_in_one_region_of_the_binary_and_its_judge_finds_
         assert job("--signals compiler,time --force", "launches=4 host=step", built.save(tmp_path))[0] == 0
         captures.append(Edited(tmp_path / name, tmp_path / "capture").cycles(second=length / diff_program.LENGTH))
     captures.insert(1, Edited(tmp_path / "1-plain", captures[0].folder))
-    figures = diff_noise.figures([tmp_path / str(each) for each in captures], all_pairs=True)
+    figures = diff_noise.figures([tmp_path / str(each) for each in captures])
     assert figures["same_program"] == figures["all_pairs"] == {"comparisons": 1, "quiet": 1}
     (case,) = figures["planted"]
     assert (case["found"], case["other_regions"], case["gate"]) == (True, 0, "failed")
