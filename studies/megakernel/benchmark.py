@@ -29,6 +29,8 @@ SEARCHED = [
     if threads * ctas <= 1024
 ]
 _STEPS_AT_ONCE, _ROUNDS = 20, 9
+# Each build is timed on this many sets of buffers, so that where one set lies isn't taken for the build's doing.
+_PLACEMENTS = 9
 # A baseline that is further than this from the kernel's logits computes something else.
 _MOST_APART = 0.1
 
@@ -91,13 +93,17 @@ def main() -> None:
     searched = best_of_the_search(weights, tokens)
     builds = {name: (version, False) for name, version in (STEPS | {"searched": searched}).items()}
     builds["tagged"] = FASTEST, True
-    decoders = dict(zip(builds, filled(weights, [*builds.values()], tokens), strict=True))
-    steps: dict[str, Callable[[], object]] = {n: functools.partial(d.step, CACHED) for n, d in decoders.items()}
+    placed = [dict(zip(builds, filled(weights, [*builds.values()], tokens), strict=True)) for _ in range(_PLACEMENTS)]
+    steps: dict[Any, Callable[[], object]] = {
+        (name, n): functools.partial(each[name].step, CACHED) for n, each in enumerate(placed) for name in builds
+    }
     for step in steps.values():
         step()
-    fastest, spare = [*STEPS][-1], torch.empty_like(weights.packed)
+    decoders, fastest, spare = placed[0], [*STEPS][-1], torch.empty_like(weights.packed)
     others = rivals(model, tokens, decoders[fastest].logits, compile_too=not arguments.no_compile)
     ms = times_ms(steps | others | {"copy": lambda: spare.copy_(weights.packed)})
+    by_placement = {name: [ms.pop((name, n)) for n in range(_PLACEMENTS)] for name in builds}
+    ms = {name: median(each) for name, each in by_placement.items()} | ms
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(arguments.captures or temporary).absolute()
         traced = {name: tracing.summary(tracing.run(name, folder / name)) for name in STEPS}
@@ -116,6 +122,7 @@ def main() -> None:
         and torch.equal(decoders["tagged"].logits, decoders[fastest].logits),
         **checked,
         "ms": {name: round(each, 4) for name, each in ms.items() if name != "copy"},
+        "ms_by_placement": {name: [round(value, 4) for value in each] for name, each in by_placement.items()},
         "search": {"candidates": len(SEARCHED), "best": asdict(searched)},
         "traced": traced,
     }
