@@ -18,6 +18,11 @@ TORCHRUN = [
     "--local-addr=127.0.0.1",
     "--nproc-per-node=2",
 ]
+BUMPS = """
+import argus, torch
+from counting import bump, bump_through_a_table
+x = torch.zeros(1 << 16, device="cuda")
+"""
 
 
 @dataclass
@@ -90,3 +95,7 @@ def measured(folder, options, text, **keywords):
 
 def two_ranks(folder, late):
     return argus_run(folder, ["--signals=timeline"], *TORCHRUN, ROOT / "examples/programs/ranks.py", f"--late={late}")
+
+
+def outputs(ran, *collectors):
+    return {run["disturbance"]["outputs"] for collector in collectors for run in ran.runs(collector)}
