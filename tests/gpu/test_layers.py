@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from programs import ROOT, TORCHRUN, argus_run, measured, two_ranks
+from programs import ROOT, TORCHRUN, argus_run, measured, outputs, two_ranks
 
 PROFILED = """
 import json, sys, torch, llama_decode as example
@@ -40,7 +40,7 @@ def test_a_llama_step_is_one_tree_with_torch_profilers_totals(tmp_path, mode):
     assert {"decode_step/layer/rms_norm/mean_square", "decode_step/layer/rms_norm/scale"} <= set(
         ran.by_region("time.cycles")
     )
-    assert {run["disturbance"]["outputs"] for run in ran.runs("probes")} == {"equal"}
+    assert outputs(ran, "probes") == {"equal"}
     assert ratio == pytest.approx(1, abs=0.02)
 
 
