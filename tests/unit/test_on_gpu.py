@@ -1,6 +1,10 @@
 """The one command for every GPU test and benchmark."""
 
+import json
+
+import numpy
 import on_gpu
+import results_file
 
 from studies.overlap.settings import SETTINGS
 
@@ -24,3 +28,11 @@ def test_what_a_part_lacks_is_named_before_any_runs(monkeypatch):
     assert on_gpu.obstacle(["start_up", "scaling"]).startswith("scaling needs not_installed.")
     assert "no GPU" in on_gpu.obstacle(["start_up", "accuracy"])
     assert on_gpu.obstacle(["start_up", "kernel_search_report"]) is None
+
+
+def test_figures_are_kept_where_a_package_has_no_version(monkeypatch, tmp_path):
+    monkeypatch.setattr(results_file, "RESULTS", tmp_path)
+    results_file.write_result("corpus", {"passed": 3}, ("numpy", "not-installed"), on_gpu=False)
+    written = json.loads((tmp_path / "corpus.json").read_text())
+    assert written["passed"] == 3
+    assert (written["versions"]["numpy"], written["versions"]["not-installed"]) == (numpy.__version__, None)
