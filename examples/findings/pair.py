@@ -38,3 +38,16 @@ def run_pair(faulty, fixed):
     for run in 2 * {"faulty": [faulty], "fixed": [fixed], "both": [faulty, fixed]}[which]:
         run()
     torch.cuda.synchronize()
+
+
+def run_steps(faulty, fixed, steps=12):
+    """For a program's step, which returns nothing. It is timed several in a row, as a program runs it."""
+
+    def many(step):
+        return lambda: [step() for _ in range(steps)]
+
+    if which := chosen():
+        return time_us(many({"faulty": faulty, "fixed": fixed}[which]))
+    times = [[time_us(many(step)) / steps for step in (faulty, fixed)] for _ in range(6)]
+    slow, fast = zip(*times[1:], strict=True)
+    print(json.dumps({"faulty_us": slow, "fixed_us": fast}))

@@ -12,8 +12,7 @@ from argus.analysis.join import join
 from argus.capture.manifest import Manifest
 from argus.capture.store import Capture
 from argus.evidence import whatif
-from argus.evidence.requests import asked_groups, explicit
-from argus.evidence.timeline import TIMELINE
+from argus.evidence.requests import asked_groups, explicit, inside_kernels
 from argus.languages.mark_option import parse_mark
 from argus.model.errors import InputError
 from argus.model.request import DEFAULT_MAX_BUFFER_BYTES, DEFAULT_MAX_OVERHEAD, Observation, Request
@@ -53,7 +52,7 @@ def measure(
     asked = explicit(_checked(observations) or [Observation()], _IN_PROCESS_GROUPS)
     parsed = tuple(map(parse_mark, [marks] if isinstance(marks, str) else marks))
     request = whatif.asking(Request(tuple(asked), parsed, max_overhead, max_buffer_bytes=max_buffer_bytes), what_if)
-    if asked_groups(request) != {TIMELINE}:
+    if inside_kernels(asked_groups(request)):
         cuda.gpus()
     capture = Capture.create(None if output is None else Path(output), Manifest(request=request))
     try:

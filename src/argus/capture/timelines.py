@@ -32,6 +32,8 @@ ACTIVITIES = pa.schema(
     }
 )
 _SCHEMAS = {"ranges": RANGES, "calls": CALLS, "activities": ACTIVITIES}
+# Calls and activities may have this column too: the text of a `Site`, which is empty where that isn't known.
+SITE = "site"
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,17 @@ class Tables:
     activities: pa.Table
 
 
+def _conforming(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    if SITE in table.column_names and schema is not RANGES:
+        schema = schema.append(pa.field(SITE, NAMES))
+    return table.select(schema.names).cast(schema)
+
+
 def add(capture: Capture, timeline: Timeline, tables: Tables) -> str:
     """`timeline` comes without an id."""
     timeline = replace(timeline, id=next_id("t", capture.manifest.timelines))
     for name, schema in _SCHEMAS.items():
-        capture.write_table(timeline_file(timeline.id, name), getattr(tables, name).select(schema.names).cast(schema))
+        capture.write_table(timeline_file(timeline.id, name), _conforming(getattr(tables, name), schema))
     capture.manifest.timelines[timeline.id] = timeline
     return timeline.id
 
@@ -55,7 +63,7 @@ def read(capture: Capture, timeline: str) -> Tables:
     for name, schema in _SCHEMAS.items():
         table = capture.read_table(file := timeline_file(timeline, name))
         try:
-            tables.append(table.select(schema.names).cast(schema))
+            tables.append(_conforming(table, schema))
         except (KeyError, pa.ArrowException) as error:
             raise InputError(f"{file} in {capture.folder} is not a timeline's table of {name}.") from error
     return Tables(*tables)

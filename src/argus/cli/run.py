@@ -8,7 +8,7 @@ from pathlib import Path
 from argus.cli import options
 from argus.cli.numbered import CAPTURES, claimed, existing, for_this_process
 from argus.cli.progress import Display
-from argus.evidence.requests import asked_groups, optional_groups
+from argus.evidence.requests import asked_groups, inside_kernels, optional_groups
 from argus.evidence.timeline import TIMELINE
 from argus.model.errors import ArgusError, InputError
 from argus.model.request import Bounds, Request
@@ -65,7 +65,7 @@ def execute(arguments: argparse.Namespace) -> int:
         saved.read(source := saved.located(arguments.source).resolve())
     else:
         job.check_command(command)
-    if asked_groups(request) != {TIMELINE}:  # host regions and ranks need no GPU
+    if inside_kernels(asked_groups(request)):  # host regions and ranks need no GPU
         cuda.gpus()
     if arguments.resume and (source or arguments.save_launch is not None):
         raise InputError("--resume can't have --from or --save-launch. Measure afresh, with --force.")

@@ -19,6 +19,7 @@ KINDS: tuple[Kind, ...] = (
     resolve_name("argus.evidence.waits:KIND"),
     resolve_name("argus.evidence.completion:KIND"),
     resolve_name("argus.evidence.hardware:KIND"),
+    resolve_name("argus.evidence.units:KIND"),
     resolve_name("argus.evidence.throughput:KIND"),
     resolve_name("argus.evidence.whatif:KIND"),
     resolve_name("argus.evidence.timeline:KIND"),

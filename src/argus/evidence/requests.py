@@ -8,6 +8,7 @@ from dataclasses import replace
 from argus.evidence import registry, whatif
 from argus.evidence.compiler import COMPILER
 from argus.evidence.kind import Level
+from argus.evidence.timeline import TIMELINE
 from argus.model.errors import InputError
 from argus.model.request import Observation, Request
 from argus.model.scopes import parse_scope
@@ -32,6 +33,8 @@ def observe(
 ) -> Observation:
     """Names signals to collect for the regions and kernels that match the globs, at a scope such as `"warp"`."""
     names = tuple(filter(None, (part.strip() for name in _names(signals, "signals") for part in name.split(","))))
+    if TIMELINE not in (groups := {registry.group_of(name).name for name in names}) and at_level(groups, "program"):
+        names += (TIMELINE,)  # which those are placed on
     dimensions = parse_scope(",".join(_names(scope, "scope")))
     return _checked(Observation(_names(region, "region"), _names(kernel, "kernel"), names, dimensions))
 
@@ -101,3 +104,13 @@ def inspecting(request: Request, what_ifs: str | Iterable[str], *, lists_code: b
 
 def at_level(groups: Iterable[str], *levels: Level) -> set[str]:
     return {group for group in groups if registry.kind_of(group).level in levels}
+
+
+def inside_kernels(groups: Iterable[str]) -> set[str]:
+    """Those for which Argus stops at a kernel's launches."""
+    return at_level(groups, "build", "launch")
+
+
+def is_default(request: Request) -> bool:
+    """Whether it leaves to Argus what to measure."""
+    return not any(each.signals or each.kernels or each.regions or each.scope for each in request.observations)

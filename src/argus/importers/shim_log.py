@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from argus.capture.timelines import Tables
+from argus.capture.timelines import SITE, Tables
 from argus.importers import calls
 from argus.toolchain import demangle
 
@@ -49,6 +49,10 @@ class Kind(IntEnum):
     PROBLEM = 15
     PROCESS = 16
     VARIABLE = 17
+    PC_WINDOW = 18
+    UNIT_WINDOW = 19
+    PC_SAMPLES = 20
+    UNIT_SAMPLE = 21
 
 
 _ACTIVITY_KINDS = {Kind.KERNEL: "kernel", Kind.COPY: "copy", Kind.MEMSET: "memset"}
@@ -72,7 +76,7 @@ class Log:
     names: Sequence[str]
     marks: Records
 
-    def _of(self, *kinds: Kind) -> Records:
+    def of(self, *kinds: Kind) -> Records:
         return self.records[np.isin(self.records["kind"], kinds)]
 
     @property
@@ -90,57 +94,57 @@ class Log:
     @property
     def environment(self) -> dict[str, str]:
         """The variables that a launcher of ranks sets."""
-        return {self.names[each["name"]]: self.names[each["path"]] for each in self._of(Kind.VARIABLE)}
+        return {self.names[each["name"]]: self.names[each["path"]] for each in self.of(Kind.VARIABLE)}
 
     @property
     def dropped(self) -> int:
-        return int(self._of(Kind.PROCESS, Kind.DROPPED)["size_bytes"].sum())
+        return int(self.of(Kind.PROCESS, Kind.DROPPED)["size_bytes"].sum())
 
     @property
     def problems(self) -> list[str]:
-        return [self.names[name] for name in self._of(Kind.PROBLEM)["name"]]
+        return [self.names[name] for name in self.of(Kind.PROBLEM)["name"]]
 
     @property
     def other_profiler(self) -> str | None:
         """The program's own, to which the library gave way."""
-        return next((self.names[name] for name in self._of(Kind.STOPPED)["name"] if name), None)
+        return next((self.names[name] for name in self.of(Kind.STOPPED)["name"] if name), None)
 
     @property
     def is_bounded(self) -> bool:
-        return bool(len(self._of(Kind.STARTED, Kind.STOPPED)))
+        return bool(len(self.of(Kind.STARTED, Kind.STOPPED)))
 
     @cached_property
     def _first_ns(self) -> int:
-        return int(started[0]["start_ns"]) if len(started := self._of(Kind.STARTED)) else 0
+        return int(started[0]["start_ns"]) if len(started := self.of(Kind.STARTED)) else 0
 
     @cached_property
     def _stops_ns(self) -> NDArray[np.int64]:
-        stops = self._of(Kind.STOPPED)["start_ns"]
+        stops = self.of(Kind.STOPPED)["start_ns"]
         return np.sort(stops[stops >= self._first_ns])
 
     @property
     def pauses(self) -> tuple[tuple[int, int], ...]:
         """Between a stop and the next start nothing is known, as while Argus holds the program up."""
-        starts = np.sort(self._of(Kind.STARTED)["start_ns"])
+        starts = np.sort(self.of(Kind.STARTED)["start_ns"])
         off = [(int(stop), int(later[0])) for stop in self._stops_ns if len(later := starts[starts >= stop])]
-        held = [(int(each["start_ns"]), int(each["end_ns"])) for each in self._since_start(Kind.PAUSE)]
+        held = [(int(each["start_ns"]), int(each["end_ns"])) for each in self.since_start(Kind.PAUSE)]
         return tuple(sorted(held + off))
 
-    def _since_start(self, *kinds: Kind) -> Records:
-        records = self._of(*kinds)
+    def since_start(self, *kinds: Kind) -> Records:
+        records = self.of(*kinds)
         return records[records["start_ns"] >= self._first_ns]
 
     @property
     def own_work(self) -> tuple[tuple[int, int], ...]:
         """When Argus's copies took the place of the program's work in its streams."""
-        work, _, _, is_own = self._work
-        own = np.concatenate([work[is_own], self._of(Kind.OWN_NODE)])
-        own = own[own["start_ns"] >= max(self._first_ns, 1)] if len(self._of(Kind.PAUSE)) else own[:0]
+        work, _, _, is_own = self.work
+        own = np.concatenate([work[is_own], self.of(Kind.OWN_NODE)])
+        own = own[own["start_ns"] >= max(self._first_ns, 1)] if len(self.of(Kind.PAUSE)) else own[:0]
         return tuple(zip(own["start_ns"].tolist(), own["end_ns"].tolist(), strict=True))
 
     @cached_property
     def _made(self) -> Records:
-        return self._since_start(Kind.CALL, Kind.IDLE_CALL, Kind.HOST_COLLECTIVE)
+        return self.since_start(Kind.CALL, Kind.IDLE_CALL, Kind.HOST_COLLECTIVE)
 
     def tables(self) -> Tables:
         return Tables(self._ranges(), self._calls(self._made), self._activities())
@@ -179,20 +183,26 @@ class Log:
                 "kind": _named([made["kind"], made["name"]], kind_of),
                 "name": _named([made["name"]], lambda name: calls.plain(self.names[name])),
                 **{name: made[name] for name in ("correlation", "start_ns", "end_ns")},
+                **self._sites(made["size_bytes"]),
             }
         )
+
+    def _sites(self, numbers: NDArray[np.int64]) -> dict[str, pa.Array]:
+        """A column, unless no call has a site."""
+        numbers = np.where((numbers > 0) & (numbers < len(self.names)), numbers, 0)
+        return {SITE: _named([numbers], self.names.__getitem__)} if numbers.any() else {}
 
     def _numbers(self, holds: Callable[[str], bool]) -> list[int]:
         return [number for number, name in enumerate(self.names) if holds(name)]
 
     @cached_property
-    def _work(self) -> tuple[Records, Records, NDArray[np.bool_], NDArray[np.bool_]]:
+    def work(self) -> tuple[Records, Records, NDArray[np.bool_], NDArray[np.bool_]]:
         """The GPU's records, their calls, whether those are known, and whether the work is Argus's.
 
         Within a launch call, Argus's work has the correlation of that call.
         """
         made = self._made[self._made["kind"] == Kind.CALL]
-        work = self._of(*_ACTIVITY_KINDS)
+        work = self.of(*_ACTIVITY_KINDS)
         work = work[(work["start_ns"] > 0) & (work["end_ns"] >= work["start_ns"])]
         work = work[np.argsort(work["start_ns"], kind="stable")]
         made = np.append(made[np.argsort(made["correlation"])], np.zeros(1, RECORD))
@@ -202,15 +212,18 @@ class Log:
         is_own = (
             np.isin(work["name"], self._numbers(_OWN_KERNELS.__contains__))
             | (is_known & in_launch & (work["kind"] != Kind.KERNEL) & (work["node"] == 0))
-            | (~is_known & np.isin(work["correlation"], self._of(Kind.OWN_CALL)["correlation"]))
+            | (~is_known & np.isin(work["correlation"], self.of(Kind.OWN_CALL)["correlation"]))
         )
         return work, call, is_known, is_own
 
     def _activities(self) -> pa.Table:
         """The program's GPU work, without Argus's."""
-        work, call, is_known, is_own = self._work
+        work, call, is_known, is_own = self.work
         kept = ~is_own & (is_known | (not self.is_bounded))
         work, call, is_known = work[kept], call[kept], is_known[kept]
+
+        is_kernel = work["kind"] == Kind.KERNEL
+        sites = np.where(is_kernel & (work["size_bytes"] > 0), work["size_bytes"], call["size_bytes"] * is_known)
 
         def region_of(outer: int, inner: int) -> str | None:
             return None if outer < 0 else "/".join(filter(None, (self.names[outer], self.names[inner])))
@@ -221,7 +234,9 @@ class Log:
                 "device": work["place"],
                 "kind": _named([work["kind"]], lambda kind: _ACTIVITY_KINDS[Kind(kind)]),
                 "name": _named([work["name"]], lambda name: demangle.label(self.names[name])),
-                **{name: work[name] for name in ("stream", "correlation", "size_bytes", "start_ns", "end_ns")},
+                **{name: work[name] for name in ("stream", "correlation", "start_ns", "end_ns")},
+                "size_bytes": work["size_bytes"] * ~is_kernel,
+                **self._sites(sites),
             }
         )
 

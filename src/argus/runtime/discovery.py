@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from argus.capture.store import Capture
-from argus.evidence.requests import asked_groups, named_groups
-from argus.evidence.timeline import TIMELINE
+from argus.evidence.requests import asked_groups, inside_kernels, named_groups
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.runtime import preparing
@@ -30,7 +29,7 @@ def check(capture: Capture, kernels: Sequence[str], paths: Sequence[str], *, rea
     by_kernel = replace(request, observations=tuple(replace(each, regions=()) for each in request.observations))
     _name_the_unmatched(capture, preparing.check_names(by_kernel, kernels, ()))
     wanted = {name: counts for name, counts in manifest.coverage.items() if request.wants_kernel(name)}
-    inside = asked_groups(request) - {TIMELINE}
+    inside = inside_kernels(asked_groups(request))
     for name, counts in wanted.items():
         if counts.in_graphs and not counts.launches and inside:
             message = f"{name} is launched only in CUDA graphs, and no replay was measured. Launch it once outside one."
@@ -77,7 +76,7 @@ def _nothing_inside(capture: Capture) -> None:
     findings = capture.manifest.findings
     findings[:] = [replace(each, severity="missing") if each.kind == "no_line_info" else each for each in findings]
     if not any(finding.severity == "missing" for finding in findings):
-        is_asked = any(named_groups(observation) - {TIMELINE} for observation in capture.manifest.request.observations)
+        is_asked = inside_kernels(named_groups(*capture.manifest.request.observations))
         message = (
             "no kernel was measured inside. Argus looks into Triton's, and into your own CUDA C++ if it is compiled "
             "with -lineinfo. A library's kernel is measured only if --kernel names it."

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from argus.capture.store import Capture
 from argus.evidence.base import Collector
-from argus.evidence.requests import named_groups
-from argus.evidence.timeline import TIMELINE
+from argus.evidence.requests import inside_kernels, is_default, named_groups
 from argus.evidence.timeline.collector import Timeline
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding
@@ -96,8 +95,10 @@ class Job:
     def settings(self, *, picks: bool) -> p.Settings:
         manifest = self.capture.manifest
         marked = tuple(mark.path for mark in manifest.request.marks)
-        inside = tuple(each for each in manifest.request.observations if named_groups(each) != {TIMELINE})
-        return p.Settings(manifest.request.observations, inside, picks, dict(manifest.tuning), marked)
+        asked = manifest.request.observations
+        inside = tuple(each for each in asked if not each.signals or inside_kernels(named_groups(each)))
+        only_own = is_default(manifest.request) and bool(self.library) and not self.is_here
+        return p.Settings(asked, inside, picks, dict(manifest.tuning), marked, only_own=only_own)
 
     def run(self, execution: Execution, session: Session | None = None) -> bool:
         """Runs the command, and says whether it ran to its end. A `session`'s copies are measured however it ends."""

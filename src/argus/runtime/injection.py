@@ -11,16 +11,17 @@ from pathlib import Path
 
 from argus import target
 from argus.capture.store import Capture
-from argus.evidence.requests import asked_groups, optional_groups
-from argus.evidence.timeline import TIMELINE
+from argus.evidence.requests import asked_groups, inside_kernels, optional_groups
+from argus.evidence.timeline import OPERATORS, TIMELINE
 from argus.evidence.timeline.collector import Timeline
+from argus.evidence.units import UNITS
 from argus.importers import shim_log
 from argus.languages.registry import LANGUAGES
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding, Severity
 from argus.model.request import Request
 from argus.target import compilers
-from argus.target.host import LIBRARY_VARIABLE, LOGS_VARIABLE, Host
+from argus.target.host import LIBRARY_VARIABLE, LOGS_VARIABLE, SITES_VARIABLE, Host
 from argus.toolchain import cuda, cupti
 from argus.toolchain.cuda import Gpu
 
@@ -69,19 +70,21 @@ class Injection:
 
     @property
     def environment(self) -> dict[str, str]:
-        library, bounds = self._library, self._request.bounds
+        library, bounds, asked = self._library, self._request.bounds, asked_groups(self._request)
         values = {
             **dict.fromkeys((LIBRARY_VARIABLE, _INJECTION_VARIABLE, "NVTX_INJECTION64_PATH"), library.path),
             LOGS_VARIABLE: self.logs,
             "ARGUS_CUPTI": library.cupti or "",
             SOCKET_VARIABLE: self.socket,
             "ARGUS_TIMELINE": int(self._timeline),
+            "ARGUS_SAMPLING": int(self._timeline and UNITS in asked),
+            SITES_VARIABLE: int(self._timeline and OPERATORS in asked),
             "ARGUS_ALL_MODULES": int(self._keeps_all_modules),
             "ARGUS_DURATION_NS": round((bounds.duration_s or 0) * 1e9),
             "ARGUS_STOP_AFTER": bounds.count or 0,
             "ARGUS_STOP_REGION": bounds.region or "",
         }
-        watched = [each for each in LANGUAGES if each.needs_watching and asked_groups(self._request) != {TIMELINE}]
+        watched = [each for each in LANGUAGES if each.needs_watching and inside_kernels(asked)]
         return {name: str(value) for name, value in values.items()} | compilers.environment(self.logs, watched)
 
     @contextlib.contextmanager

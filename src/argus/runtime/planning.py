@@ -8,8 +8,7 @@ from dataclasses import replace
 from argus.capture.store import Capture
 from argus.evidence.base import Collector, PreparedKernel, Unavailable, all_collectors
 from argus.evidence.reference.collector import Reference
-from argus.evidence.requests import asked_groups, optional_groups
-from argus.evidence.timeline import TIMELINE
+from argus.evidence.requests import asked_groups, inside_kernels, optional_groups
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding
 from argus.model.request import Request
@@ -26,7 +25,7 @@ def asked(request: Request) -> Collectors:
 def usable(capture: Capture, *, has_library: bool) -> Collectors:
     """The collectors that the request asks for, less those whose tools this machine lacks."""
     request, found = capture.manifest.request, []
-    for collector in (each for each in asked(request) if has_library or TIMELINE not in each.spec.groups):
+    for collector in (each for each in asked(request) if has_library or inside_kernels(each.spec.groups)):
         collector.check_request(request)
         try:
             collector.check()
@@ -43,7 +42,7 @@ def _groups(collector: type[Collector], request: Request) -> str:
 def begin(capture: Capture, collectors: Collectors) -> None:
     """Plans the starts. The kernels of a capture that is resumed keep their runs until they are planned again."""
     manifest, request = capture.manifest, capture.manifest.request
-    if collectors and asked_groups(request) - {TIMELINE}:
+    if collectors and inside_kernels(asked_groups(request)):
         collectors = [Reference, *collectors]
     plan = plan_executions([each.spec_for(request) for each in collectors], once=request.once)
     manifest.plan = replace(plan, kernels=manifest.plan.kernels)

@@ -14,8 +14,7 @@ from argus.capture import instructions, ledger
 from argus.capture.store import Capture
 from argus.evidence.base import PreparedKernel
 from argus.evidence.compiler.collector import Compiler
-from argus.evidence.requests import explicit, named_groups
-from argus.evidence.timeline import TIMELINE
+from argus.evidence.requests import explicit, inside_kernels, named_groups
 from argus.evidence.trace import TRACED_GROUPS
 from argus.evidence.whatif.deletions import Deletions
 from argus.languages import structural
@@ -59,7 +58,7 @@ class PreparedBuild:
     def kernel_for(self, request: Request, instance: str, host: str, shape: Shape) -> PreparedKernel:
         asking = [each for each in explicit(request.observations) if each.wants_kernel(self.kernel.label)]
         wanted = {
-            region: named_groups(*(each for each in asking if each.wants_region(path))) - {TIMELINE}
+            region: inside_kernels(named_groups(*(each for each in asking if each.wants_region(path))))
             for region, path in self.region_paths(host).items()
         }
         code = self.kernel, self.ownership.owners, self.windows

@@ -29,8 +29,8 @@ from argus.target.additions import Addition
 from argus.target.context import Contexts, beside_captures, is_capturing
 from argus.target.host import Host
 from argus.target.native.agent import NativeAgent
-from argus.target.native.events import Event
-from argus.target.native.kernels import NativeKernel
+from argus.target.native.events import Event, Verdict
+from argus.target.native.kernels import NativeKernel, is_own
 from argus.target.program_handle import ProgramHandle
 from argus.target.selection import Selector, scalars_of
 from argus.target.triton_call import call_of, code_of
@@ -55,9 +55,9 @@ class _NvtxRanges(threading.local):
 
 
 class _Launching(threading.local):
-    """Whether this thread is in Triton's launcher."""
+    """The verdict on the launch for which this thread is in Triton's launcher."""
 
-    depth = 0
+    verdict: Verdict | None = None
 
 
 class Agent:
@@ -65,6 +65,7 @@ class Agent:
         self._link, self._settings, self._host = link, settings, host or Host(None, None)
         self._selector = Selector(settings)
         self._identities: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
+        self._copied: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._captured: dict[int, Compiled] = {}
         self._muted: set[object] = set()
         self._selector.on_restart = self._muted.clear
@@ -105,7 +106,7 @@ class Agent:
         assert host.logs
         native = NativeAgent(self._link, self._settings, self._contexts, host.logs, self._selector)
         native.hooked, native.tags, native.blocks = self._node, markers.host_tags, allocator.blocks
-        native.in_triton = lambda: self._launching.depth > 0
+        native.in_triton = lambda: self._launching.verdict
 
         def answer(event: Any) -> None:
             with self._lock:
@@ -139,21 +140,29 @@ class Agent:
             self._link.send(p.Tuned(f"{self._host.rank}:{problem}", choice))
 
     def launch(self, call: Call) -> None:
-        self._launching.depth += 1
+        outer, is_copied = self._launching.verdict, self._is_copied(call.compiled)
+        self._launching.verdict = Verdict(Verdict.COPIED * is_copied)
         addition, has_launched = None, False
         try:
-            addition = self._in_turn(call)
+            addition = self._in_turn(call) if is_copied or not self._settings.only_own else None
             with self._host.autotuning() if call.autotuning else contextlib.nullcontext():
                 call.proceed(addition.variant if addition else None)
             has_launched = True
         finally:
-            self._launching.depth -= 1
+            self._launching.verdict = outer
             if addition:
                 with self._host.own(), contextlib.suppress(CudaError), beside_captures(self._driver):
                     if not has_launched:
                         addition.fail()
                     addition.end(call.stream)
                 self._contexts.end_launch(threading.get_ident())
+
+    def _is_copied(self, compiled: Compiled) -> bool:
+        if compiled.kernel not in self._copied:
+            is_wanted = bool(self._selector.wanting(compiled.name))
+            is_left = self._settings.only_own and not is_own([s.path for s in compiled.sources()], self._settings)
+            self._copied[compiled.kernel] = is_wanted and not is_left
+        return self._copied[compiled.kernel]
 
     def _in_turn(self, call: Call) -> Addition | None:
         while True:

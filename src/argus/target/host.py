@@ -14,7 +14,7 @@ from typing import Any
 from argus.markers import api as markers
 from argus.model.ranks import rank_in
 
-LIBRARY_VARIABLE, LOGS_VARIABLE = "ARGUS_LIBRARY", "ARGUS_LOGS"
+LIBRARY_VARIABLE, LOGS_VARIABLE, SITES_VARIABLE = "ARGUS_LIBRARY", "ARGUS_LOGS", "ARGUS_SITES"
 # NVRTC's programs are kept in the folder of logs.
 PROGRAMS = "*.cu"
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
 from argus.model.errors import ArgusError
-from argus.target.host import LIBRARY_VARIABLE, LOGS_VARIABLE, Host
+from argus.target.host import LIBRARY_VARIABLE, LOGS_VARIABLE, SITES_VARIABLE, Host
 from argus.toolchain import frameworks
 
 if TYPE_CHECKING:
@@ -59,6 +59,11 @@ def imported(module: ModuleType) -> None:
     host = _host()
     if module.__name__ in frameworks.PATCHES:
         _hooks.enter_context(frameworks.hooked(module, host))
+    if module.__name__ == "torch" and os.environ.get(SITES_VARIABLE) == "1":
+        from argus.target import sites
+
+        with contextlib.suppress(AttributeError):
+            sites.attach(host.shim, module)
     if module.__name__ == "triton":
         attach()
 

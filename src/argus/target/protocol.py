@@ -36,7 +36,8 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 class Settings(Message, frozen=True):
     """Launches are selected by those `observations` that look `inside_kernels`, if this execution `picks` any.
 
-    `is_late` says that the process may have loaded kernels before the agent came.
+    `is_late` says that the process may have loaded kernels before the agent came. With `only_own`, the unmarked kernels
+    of packages and of torch.compile are left to the samples of the program's steps.
     """
 
     observations: tuple[Observation, ...]
@@ -45,6 +46,7 @@ class Settings(Message, frozen=True):
     tuning: dict[str, str] = {}
     marked_files: tuple[str, ...] = ()
     is_late: bool = False
+    only_own: bool = False
 
 
 class Seen(Message, frozen=True):

@@ -145,3 +145,34 @@ def hooked(module: ModuleType, observer: Observer) -> Iterator[None]:
                     undo.callback(setattr, owner, name, vars(owner).get(name, real))
                     setattr(owner, name, _wrapped(real, wrapper))
         yield
+
+
+class Torch:
+    """What a site is read from. None of it changes PyTorch's state."""
+
+    def __init__(self, torch: ModuleType) -> None:
+        self._torch = torch
+        # Sets the function to which TorchDynamo gives each new frame, and returns the one before.
+        self.untraced: Callable[[object], object] = torch._C._dynamo.eval_frame.set_eval_frame
+
+    def names_in(self, module: Any) -> dict[int, str]:
+        """The path of each module within it, by identity. torch.compile's wrapper has the name of what it wraps."""
+        root = type(vars(module)["_modules"].get("_orig_mod", module)).__name__
+        return {id(each): name.replace("._orig_mod", "") for name, each in module.named_modules(prefix=root)}
+
+    def described(self, value: Any) -> str:
+        """A tensor's type and shape, as `bfloat16[8,512]`. Anything else is empty."""
+        if type(value) not in (self._torch.Tensor, self._torch.nn.Parameter):
+            return ""
+        with self._torch._C.DisableTorchFunction():
+            sizes = "" if value.is_nested else ",".join(map(str, value.shape))
+            return f"{str(value.dtype).removeprefix('torch.')}[{sizes}]"
+
+    def running_node(self) -> tuple[str, int] | None:
+        """The name and the sequence number of the autograd node that this thread is running."""
+        node = self._torch._C._current_autograd_node()
+        return (node.name().rpartition("::")[2], node._sequence_nr()) if node is not None else None
+
+    def latest_node(self) -> int:
+        """The sequence number of the last node that this thread made. An operator makes its node before it launches."""
+        return int(self._torch._C._autograd._get_sequence_nr()) - 1

@@ -3,7 +3,7 @@
 from argus.evidence.kind import Kind
 from argus.model.signals import INSTRUCTIONS, Group, Signal
 
-NCU = "ncu"
+NCU, STEP_SAMPLES = "ncu", "samples"
 _SCOPES = ("kernel", "rank", "device", "launch", "role")
 
 _GROUPS = (
@@ -71,4 +71,5 @@ _GROUPS = (
     ),
 )
 
-KIND = Kind(_GROUPS, {NCU: f"{__name__}.collector:NsightCompute"}, f"{__name__}.join:HardwareJoin", has_own_views=True)
+_COLLECTORS = {NCU: f"{__name__}.collector:NsightCompute", STEP_SAMPLES: f"{__name__}.steps:StepSamples"}
+KIND = Kind(_GROUPS, _COLLECTORS, f"{__name__}.join:HardwareJoin", has_own_views=True)

@@ -5,6 +5,7 @@ from argus.model.signals import Group, Signal
 
 # The name of the group, and of its collector.
 TIMELINE = "timeline"
+OPERATORS = "operators"
 
 _GROUPS = (
     Group(
@@ -66,6 +67,17 @@ _GROUPS = (
                 "ns",
                 "The region has this much of the chain of work that decides when the process's GPU work ends.",
             ),
+        ),
+        "where it can be had",
+    ),
+    Group(
+        OPERATORS,
+        "CUPTI and Python's stack",
+        ("rank",),
+        (
+            Signal("operator.kernels", "kernels", "In a steady step, the operator launches this many kernels."),
+            Signal("operator.kernel_time", "ns", "In a steady step, the operator's kernels take this long."),
+            Signal("operator.idle_time", "ns", "In a steady step, the GPU waits this long for the operator's work."),
         ),
         "where it can be had",
     ),

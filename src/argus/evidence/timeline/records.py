@@ -9,9 +9,10 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from argus.capture.timelines import Tables
+from argus.capture.timelines import SITE, Tables
 from argus.evidence.timeline.intervals import NEVER, NONE, Flags, Ints, Spans, narrowed, pick, rows_by
 from argus.model.regions import AMBIGUOUS
+from argus.model.sites import Site
 from argus.model.timeline import UNCALLED, ActivityKind, CallKind, Timeline, communicates
 
 CALL_KINDS: tuple[str, ...] = get_args(CallKind)
@@ -36,6 +37,7 @@ class Calls(Ranges):
     kind: Ints
     name: Ints
     correlation: Ints
+    site: Ints
 
     def are(self, *kinds: CallKind) -> Flags:
         return np.array([kind in kinds for kind in CALL_KINDS])[self.kind]
@@ -52,6 +54,7 @@ class Activities:
     name: Ints
     correlation: Ints
     size_bytes: Ints
+    site: Ints
 
 
 def _numbered(column: pa.ChunkedArray, numbers: dict[str, int], null: str) -> Ints:
@@ -67,12 +70,14 @@ class Records:
     """`backwards` counts the records that end before they start. They are given no duration.
 
     The activities whose start and end are 0 are `timeless`, and kept apart: they ran, but nothing says when.
+    The first of the `sites` is the unknown one.
     """
 
     def __init__(self, timeline: Timeline, tables: Tables) -> None:
         self.timeline, self.backwards = timeline, 0
         self._regions: dict[str, int] = {"": OUTSIDE, AMBIGUOUS: UNPLACED}
         self._names: dict[str, int] = {}
+        self._sites: dict[str, int] = {"": 0}
         self.ranges = Ranges(**self._columns(tables.ranges, ()))
         self.calls = Calls(**self._columns(tables.calls, CALL_KINDS))
         work = self._columns(tables.activities, ACTIVITY_KINDS)
@@ -81,6 +86,7 @@ class Records:
         timed = ~is_timeless if is_timeless.any() else slice(None)
         self.activities = Activities(**{name: values[timed] for name, values in work.items()})
         self.regions, self.names = list(self._regions), list(self._names)
+        self.sites = list(map(Site.parse, self._sites))
         self.pauses = Spans(*np.array(timeline.pauses, np.int64).reshape(-1, 2).T)
         self.own_work = Spans(*np.array(timeline.own_work, np.int64).reshape(-1, 2).T)
 
@@ -94,12 +100,14 @@ class Records:
         return Spans(calls.start, np.where(is_brief, calls.end, np.minimum(calls.end, calls.start + _RECORDING_NS)))
 
     def _columns(self, table: pa.Table, kinds: tuple[str, ...]) -> dict[str, Ints]:
-        columns = {}
+        columns = {SITE: np.zeros(table.num_rows, np.int8)} if kinds else {}
         for name in table.column_names:
             if name == "region":
                 values = _numbered(table[name], self._regions, AMBIGUOUS)
             elif name == "name":
                 values = _numbered(table[name], self._names, "unknown")
+            elif name == SITE:
+                values = _numbered(table[name], self._sites, "")
             elif name == "kind":
                 numbers = {kind: number for number, kind in enumerate(kinds)}
                 values = np.minimum(_numbered(table[name], numbers, kinds[-1]), len(kinds) - 1)

@@ -56,6 +56,7 @@ class NativeAgent:
     """In a process that has Triton, the agent for its launcher gives the selector, and sets these attributes.
 
     `hooked` gives the kernel of a function that Triton's launcher launches, which is watched only in graphs.
+    `in_triton` gives the verdict on the launch that this thread is making through that launcher, if it is.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class NativeAgent:
         self._unloads = 0
         self._graphs: dict[int, _Watched] = {}
         self._underway: dict[int, _Underway] = {}
-        self.in_triton: Callable[[], bool] = bool
+        self.in_triton: Callable[[], Verdict | None] = lambda: None
         self.hooked: Callable[[int], NativeKernel | None] = lambda _: None
         self.tags: Callable[[], tuple[tuple[str, int], ...]] = tuple
         self.blocks: Callable[[], list[p.Range]] = list
@@ -95,8 +96,10 @@ class NativeAgent:
                     self._selector.count(demangle.label(symbol), "launches", event.muted)
             case Kind.FUNCTION:
                 event.launches = self._is_wanted(symbol := self._name(event.name))
-                is_watched = not self.in_triton() and self._kernel(event.handle, symbol)
-                event.verdict = Verdict.WATCH if is_watched else 0
+                if (in_triton := self.in_triton()) is not None:
+                    event.verdict = in_triton
+                elif self._kernel(event.handle, symbol):
+                    event.verdict = Verdict.WATCH | Verdict.COPIED
             case Kind.LAUNCH | Kind.GRAPH_LAUNCH if self._contexts.is_launching:
                 event.verdict = Verdict.RETRY
             case Kind.LAUNCH:

@@ -28,7 +28,7 @@ class Verdict(IntFlag):
     """`MUTE`: launches with this shape, stream and host region are only to be counted.
 
     `SUBSTITUTE`: another function or graph takes the launch's place. `FOLLOW`: `LAUNCHED` is wanted after it.
-    `RETRY`: the agent is to be told again in a moment.
+    `RETRY`: the agent is to be told again in a moment. `COPIED`: the function's launches are measured on copies.
     """
 
     WATCH = 1
@@ -36,6 +36,7 @@ class Verdict(IntFlag):
     SUBSTITUTE = 4
     FOLLOW = 8
     RETRY = 16
+    COPIED = 32
 
 
 class Event(ctypes.Structure):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from argus.model.sources import Source
 from argus.model.timeline import communicates
 from argus.target import compilers
 from argus.target import protocol as p
+from argus.target.files import is_generated, is_installed
 from argus.target.host import PROGRAMS
 from argus.target.native.events import MODULE
 from argus.toolchain import demangle
@@ -30,7 +30,6 @@ from argus.toolchain.driver import WORD, Driver
 # Each takes seconds to measure, and torch.compile may write hundreds.
 UNMARKED_KERNELS = 4
 _REGISTERS = 4
-_INSTALLED = re.compile(r"/(site|dist)-packages/|^/usr/(?!local/src)|(^|/)lib(cu|nv|nccl|npp|torch)[^/]*\.so")
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,6 @@ class _Module:
     file: str
 
 
-def is_installed(path: str) -> bool:
-    return bool(_INSTALLED.search(path)) or path.startswith(f"{sys.prefix}/")
-
-
 def _text(path: Path) -> str | None:
     try:
         return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
@@ -63,6 +58,16 @@ def _text(path: Path) -> str | None:
 @functools.cache
 def _has_markers(path: str) -> bool:
     return may_be_marked(_text(Path(path)) or "")
+
+
+def _is_marked(files: Sequence[str], settings: p.Settings) -> bool:
+    return any(str(Path(file).resolve()) in settings.marked_files or _has_markers(file) for file in files)
+
+
+def is_own(files: Sequence[str], settings: p.Settings) -> bool:
+    """Whether a kernel of these files is marked, or the user wrote it."""
+    written = any(not is_installed(file) and not is_generated(file) for file in files)
+    return written or not files or _is_marked(files, settings)
 
 
 def _registers(cubin: Cubin, symbol: str) -> int | None:
@@ -129,10 +134,10 @@ class Kernels:
     def _is_wanted(self, label: str, cubin: Cubin, programs: list[Source], callers: list[str]) -> bool:
         """Marked kernels are measured, and the first few of the user's others. A library's kernels never are."""
         files = [*compiled_stamps(cubin), *callers]
-        if any(may_be_marked(program.text) for program in programs) or any(
-            str(Path(file).resolve()) in self._settings.marked_files or _has_markers(file) for file in files
-        ):
+        if any(may_be_marked(program.text) for program in programs) or _is_marked(files, self._settings):
             return True
+        if self._settings.only_own and not programs and not is_own(files, self._settings):
+            return False
         if not programs and not any(Path(file).is_file() and not is_installed(file) for file in files):
             return False
         if len(self._unmarked) < UNMARKED_KERNELS:

@@ -30,6 +30,7 @@ void argus_start(void) {
         was_started = true;
         entries = first_ns = paused_ns = 0;
         launches_unmute();
+        sampling_restart();
         ask_agent(&(Event){START});
     }
     lock();
@@ -64,12 +65,12 @@ void bounds_count_range(const char *name) {
 
 EXPORT void argus_own(int by) { own_depth += by; }
 
-EXPORT void argus_pause(void) {
+void argus_pause(void) {
     __atomic_add_fetch(&pausing, 1, __ATOMIC_SEQ_CST);
     pause_start_ns = now_ns();
 }
 
-EXPORT void argus_resume(void) {
+void argus_resume(void) {
     uint64_t end_ns = now_ns();
     log_write((Record){PAUSE, .place = thread_id(), .start_ns = pause_start_ns, .end_ns = end_ns});
     __atomic_add_fetch(&paused_ns, end_ns - pause_start_ns, __ATOMIC_SEQ_CST);
@@ -79,6 +80,8 @@ EXPORT void argus_resume(void) {
 void argus_finish(void) {
     if (__atomic_exchange_n(&is_finished, true, __ATOMIC_SEQ_CST)) return;
     collecting = false;
+    steps_log_describing();
+    sampling_end(NULL);
     argus_report_muted();
     ask_agent(&(Event){END});
     cupti_flush(true);
@@ -123,6 +126,8 @@ static void in_child(void) {
     agent_forget_parent();
     memory_forget_parent();
     idle_forget_parent();
+    steps_forget_parent();
+    sampling_forget_parent();
     launches_unmute();
 }
 
@@ -159,6 +164,7 @@ __attribute__((constructor)) static void loaded(void) {
         if (getenv(ranks[at])) argus_set_rank(setting(ranks[at]));
     agent_socket = text_setting("ARGUS_NATIVE_SOCKET");
     counted_region = text_setting("ARGUS_STOP_REGION");
+    samples_steps = setting("ARGUS_SAMPLING");
     duration_ns = setting("ARGUS_DURATION_NS");
     most_entries = setting("ARGUS_STOP_AFTER");
 }

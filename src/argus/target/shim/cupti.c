@@ -5,8 +5,6 @@
 #define MOST_CALLBACKS 2048
 #define MOST_CONTEXTS 64
 #define DRAIN_S 3
-// The library may be newer than the headers. Its records only grow at their ends, and calls are known by name.
-#define CUPTI(name, ...) ((__typeof__(&name))dlsym(library, #name))(__VA_ARGS__)
 
 typedef enum {
     PLAIN = 1,
@@ -109,6 +107,14 @@ static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
 static __thread bool made_node, loads_variant;
 static uint32_t last_collected;
 
+void *cupti_function(const char *name) { return dlsym(library, name); }
+
+const char *cupti_status(CUptiResult status) {
+    const char *name = "an unknown error";
+    CUPTI(cuptiGetResultString, status, &name);
+    return name;
+}
+
 uint64_t node_id(CUgraphNode node) {
     uint64_t id = 0;
     CUPTI(cuptiGetGraphNodeId, node, &id);
@@ -138,7 +144,8 @@ static void buffer_full(CUcontext context, uint32_t stream, uint8_t *buffer, siz
         const CUpti_ActivityMemcpy6 *copy = (void *)activity;
         const CUpti_ActivityMemcpyPtoP4 *peer = (void *)activity;
         const CUpti_ActivityMemset4 *fill = (void *)activity;
-        if (activity->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) LOG_ACTIVITY(KERNEL, kernel->name, kernel, 0);
+        if (activity->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+            LOG_ACTIVITY(KERNEL, kernel->name, kernel, site_of_node(kernel->graphNodeId));
         if (activity->kind == CUPTI_ACTIVITY_KIND_MEMCPY2) LOG_ACTIVITY(COPY, "PtoP", peer, peer->bytes);
         if (activity->kind == CUPTI_ACTIVITY_KIND_MEMSET) LOG_ACTIVITY(MEMSET, "memset", fill, fill->bytes);
         if (activity->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
@@ -166,7 +173,8 @@ static void resource_changed(CUpti_CallbackId id, const CUpti_ResourceData *reso
     const CUpti_GraphData *graph = resource->resourceDescriptor;
     if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED && !loads_variant) module_loaded(resource->resourceDescriptor);
     if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) module_unloading(resource->resourceDescriptor), code_unloaded();
-    if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) replace_context(resource->context, NULL);
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING)
+        sampling_end(resource->context), replace_context(resource->context, NULL);
     if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) node_cloned(graph->node, graph->originalNode);
     if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED && !own_depth) made_node = true, node_created(graph->node);
 }
@@ -187,12 +195,13 @@ static void guard(Role role, const CUpti_CallbackData *call) {
 static void call_begins(Role role, const CUpti_CallbackData *call) {
     void *const *parameters = call->functionParams;
     if (call->context && call->context != contexts[0]) replace_context(NULL, call->context);
-    made_node = false;
+    made_node = false, call_site = 0;
     if (role == STARTING) argus_start();
     if (role == STOPPING) argus_stop();
     bool is_collected = argus_collecting();
     *call->correlationData = is_collected && role < NEEDING_MEMORY ? now_ns() : 0;
     if (role == LAUNCHING && is_collected) launch_begins(call);
+    if (role == MOVING && is_collected) copy_begins(intern(call->functionName));
     if (role == REPLAYING) graph_launch_begins(call);
     if (role == UPDATING || role == DESTROYING) graph_changed(parameters[0], role == DESTROYING);
     if (role == LOADING || role == LOADING_FILE) module_call_begins();
@@ -212,7 +221,7 @@ static void call_ends(CUpti_CallbackId id, Role role, const CUpti_CallbackData *
     if (records_timeline && *call->correlationData) {
         RecordKind kind = failed || (made_node && role != INSTANTIATING) ? IDLE_CALL : CALL;
         log_write((Record){kind, name_of[id], argus_path(), thread_id(), *call->correlationData, now_ns(),
-                           call->correlationId});
+                           call->correlationId, .size_bytes = call_site});
     }
     if (role == CAPTURED) capture_changed(-1);
     if (failed) return;
@@ -247,8 +256,7 @@ static void follow(CUpti_CallbackId id, const char *name) {
 }
 
 static int refused(CUptiResult status) {
-    const char *name = "an unknown error";
-    if (status) CUPTI(cuptiGetResultString, status, &name), argus_problem(name);
+    if (status) argus_problem(cupti_status(status));
     return status;
 }
 
@@ -296,6 +304,7 @@ void cupti_flush(bool everything) {
 }
 
 void argus_unsubscribe(void) {
+    sampling_end(NULL);
     pthread_mutex_lock(&flushing);
     if (subscriber) {
         for (size_t at = 0; records_timeline && at < sizeof kinds / sizeof *kinds; at++)
@@ -313,6 +322,7 @@ void argus_unsubscribe(void) {
 EXPORT void argus_yield(const char *profiler) {
     if (has_yielded || !cupti_path) return;
     has_yielded = true;
+    steps_log_describing();
     log_write((Record){STOPPED, intern(profiler), .start_ns = now_ns()});
     cupti_flush(true);
     argus_unsubscribe();

@@ -29,10 +29,10 @@ void work_ends(void) {
 
 EXPORT int argus_calls_made(void) { return calls_made; }
 
-EXPORT void argus_let_go(void) { __atomic_sub_fetch(&held, 1, __ATOMIC_SEQ_CST); }
+void argus_let_go(void) { __atomic_sub_fetch(&held, 1, __ATOMIC_SEQ_CST); }
 
 // Succeeds if the current context is idle, which it then stays until argus_let_go. Recording its work would end any capture.
-EXPORT CUresult argus_hold(void) {
+CUresult argus_hold(void) {
     __atomic_add_fetch(&held, 1, __ATOMIC_SEQ_CST);
     uint64_t start_ns = now_ns();
     while (__atomic_load_n(&calls, __ATOMIC_SEQ_CST) && now_ns() - start_ns < GRACE_NS) usleep(POLL_US);

@@ -9,12 +9,13 @@
 #define KNOWN (1ull << 31)
 #define LAUNCHES_AT 32
 
-static Map known, muted, muted_counts, node_paths, graph_orders;
+static Map known, muted, muted_counts, node_paths, node_sites, graph_orders;
 static int captures;
 static uint64_t unloads;
 static uint32_t capture_path;
 static __thread int autotuning;
 static __thread bool is_followed;
+__thread uint32_t call_site;
 
 // The driver runs the launches of one graph in turn, on whatever streams. It doesn't know that another stands in for it.
 typedef struct {
@@ -124,12 +125,24 @@ static Event described(const CUpti_CallbackData *call, bool is_extended) {
     };
 }
 
+void copy_begins(uint32_t name) { call_site = captures ? 0 : steps_site(name); }
+
+// Samples are wanted of kernels whose launches aren't copied.
+static void step_goes_on(const CUpti_CallbackData *call, uint64_t key, uint64_t entry) {
+    if (autotuning) return;
+    sampling_before(call->context, key, !(entry & COPIED));
+    call_site = steps_site(key);
+}
+
 // A launch that is captured doesn't run.
 void launch_begins(const CUpti_CallbackData *call) {
     bool is_extended = strstr(call->functionName, "KernelEx");
     if (is_extended && !((const cuLaunchKernelEx_params *)call->functionParams)->config) return;
     Event event = described(call, is_extended);
-    if (is_capturing((CUstream)event.stream)) return;
+    if (is_capturing((CUstream)event.stream)) {
+        call_site = steps_site_of_node();
+        return;
+    }
     event.name = intern(call->symbolName);
     event.autotuning = autotuning;
     event.unloads = unloads;
@@ -139,6 +152,7 @@ void launch_begins(const CUpti_CallbackData *call) {
         ask_agent(&asked);
         map_put(&known, function, entry = KNOWN | asked.verdict | asked.launches << LAUNCHES_AT);
     }
+    step_goes_on(call, mixed(1, event.name), entry);
     if (entry & WATCH) {
         event.kind = LAUNCH;
         event.path = argus_path();
@@ -187,6 +201,7 @@ void graph_launch_begins(const CUpti_CallbackData *call) {
     Event event = {GRAPH_LAUNCH, .path = argus_path(), .handle = (uint64_t)launch->hGraph, .stream = (uint64_t)stream};
     uint64_t entry = map_get(&known, event.handle);
     if (argus_collecting()) {
+        step_goes_on(call, event.handle, 0);
         if (entry & WATCH) tell(&event, mixed(mixed(mixed(event.handle, entry), event.path), event.stream), event.handle);
         bounds_count_launches(entry ? entry >> LAUNCHES_AT : 1);
     }
@@ -206,12 +221,17 @@ void capture_changed(int by) {
 
 // A node has the regions that were opened since its capture began. A replay puts its own around them.
 void node_created(CUgraphNode node) {
-    if (captures) map_put(&node_paths, node_id(node), path_below(argus_path(), capture_path));
+    if (!captures) return;
+    map_put(&node_paths, node_id(node), path_below(argus_path(), capture_path));
+    map_put(&node_sites, node_id(node), call_site);
 }
 
 void node_cloned(CUgraphNode node, CUgraphNode original) {
     map_put(&node_paths, node_id(node), path_of_node(node_id(original)));
+    map_put(&node_sites, node_id(node), site_of_node(node_id(original)));
 }
+
+uint32_t site_of_node(uint64_t id) { return id ? map_get(&node_sites, id) : 0; }
 uint32_t path_of_node(uint64_t id) { return id ? map_get(&node_paths, id) : 0; }
 EXPORT void argus_own_node(CUgraphNode node) { map_put(&node_paths, node_id(node), OWN_PATH); }
 EXPORT uint32_t argus_node_path(CUgraphNode node) { return path_of_node(node_id(node)); }

@@ -50,6 +50,8 @@ uint32_t intern(const char *text) {
     return id;
 }
 
+EXPORT uint32_t argus_intern(const char *text) { return intern(text); }
+
 const char *argus_name(uint32_t id) {
     lock();
     const char *text = id && id <= name_count ? names[id - 1] : "";

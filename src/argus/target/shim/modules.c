@@ -1,6 +1,11 @@
 // Copies of the cubins that the driver has loaded. CUPTI shows each once, and doesn't say which handle it got.
 #include "shim.h"
 
+#include <cupti_pcsampling.h>
+
+// Of the modules that are kept only in case they are sampled.
+#define MOST_UNLISTED_BYTES (1ull << 30)
+
 // In target/native/events.py too. `handle` is known only where the program loaded the module itself.
 typedef struct Module {
     struct Module *next;
@@ -9,7 +14,9 @@ typedef struct Module {
 } Module;
 
 bool keeps_all_modules;
-static Module *modules;
+static Module *modules, *unlisted;
+static uint64_t unlisted_bytes;
+static Map crcs, stored;
 static __thread Module *latest;
 
 static bool holds(const char *image, size_t size_bytes, const char *name) {
@@ -17,14 +24,16 @@ static bool holds(const char *image, size_t size_bytes, const char *name) {
 }
 
 void module_loaded(const CUpti_ModuleResourceData *loaded) {
-    if (!keeps_all_modules && !holds(loaded->pCubin, loaded->cubinSize, ".debug_line")) return;
+    bool is_listed = keeps_all_modules || holds(loaded->pCubin, loaded->cubinSize, ".debug_line");
+    if (!is_listed && (!samples_steps || (unlisted_bytes += loaded->cubinSize) > MOST_UNLISTED_BYTES)) return;
     Module *module = malloc(sizeof *module + loaded->cubinSize);
     if (!module) return;
     *module = (Module){.id = loaded->moduleId, .size_bytes = loaded->cubinSize};
     memcpy(module->image, loaded->pCubin, loaded->cubinSize);
     lock();
-    module->next = modules;
-    modules = latest = module;
+    module->next = is_listed ? modules : unlisted;
+    if (is_listed) modules = latest = module;
+    else unlisted = module;
     unlock();
 }
 
@@ -38,6 +47,28 @@ void module_unloading(const CUpti_ModuleResourceData *unloading) {
         free(module);
         break;
     }
+    unlock();
+}
+
+// It only reads memory, so it may run under the lock.
+static uint64_t crc_of(const Module *module) {
+    CUpti_GetCubinCrcParams asked = {CUpti_GetCubinCrcParamsSize, module->size_bytes, module->image};
+    if (!map_get(&crcs, module->id + 1) && !CUPTI(cuptiGetCubinCrc, &asked)) map_put(&crcs, module->id + 1, asked.cubinCrc);
+    return map_get(&crcs, module->id + 1);
+}
+
+void module_store(uint64_t crc) {
+    if (!crc || map_get(&stored, crc)) return;
+    map_put(&stored, crc, 1);
+    lock();
+    const Module *found = modules;
+    while (found && crc_of(found) != crc) found = found->next;
+    for (const Module *other = unlisted; other && !found; other = other->next) found = crc_of(other) == crc ? other : NULL;
+    char name[64], path[PATH_BYTES];
+    snprintf(name, sizeof name, "%d.%llu.module", getpid(), (unsigned long long)crc);
+    log_path(path, name);
+    FILE *file = found ? fopen(path, "we") : NULL;
+    if (file && (fwrite(found->image, found->size_bytes, 1, file) != 1) | fclose(file)) unlink(path);
     unlock();
 }
 

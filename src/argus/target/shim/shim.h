@@ -9,6 +9,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,13 @@
         own_depth--;                                                                   \
         status_;                                                                       \
     })
+// The library may be newer than the headers, or older. Its records only grow at their ends, and calls are known by name.
+#define CUPTI(name, ...)                                                     \
+    ({                                                                       \
+        static __typeof__(&name) function_;                                  \
+        if (!function_) function_ = cupti_function(#name);                   \
+        function_ ? function_(__VA_ARGS__) : CUPTI_ERROR_API_NOT_IMPLEMENTED; \
+    })
 
 // log.c. `Record` is RECORD, and `RecordKind` is `Kind`, in importers/shim_log.py.
 typedef enum {
@@ -50,11 +58,15 @@ typedef enum {
     PROBLEM,
     PROCESS,
     VARIABLE,
+    PC_WINDOW,
+    UNIT_WINDOW,
+    PC_SAMPLES,
+    UNIT_SAMPLE,
 } RecordKind;
 
 typedef struct {
     uint32_t kind, name, path, place;  // `place` is a thread or a device
-    uint64_t start_ns, end_ns, correlation, stream, size_bytes, node;
+    uint64_t start_ns, end_ns, correlation, stream, size_bytes, node;  // a call or a kernel has its site for a size
 } Record;
 
 // A recursive lock on all shared state. It is never held while the driver, CUPTI or the agent runs.
@@ -101,10 +113,14 @@ EXPORT int argus_collecting(void);
 EXPORT void argus_start(void);
 EXPORT void argus_stop(void);
 EXPORT void argus_finish(void);
+EXPORT void argus_pause(void);
+EXPORT void argus_resume(void);
 
 // cupti.c
 extern bool records_timeline;
 extern const char *cupti_path;
+void *cupti_function(const char *name);
+const char *cupti_status(CUptiResult status);
 uint64_t node_id(CUgraphNode node);
 void cupti_flush(bool everything);
 void cupti_forget_parent(void);
@@ -117,6 +133,35 @@ void module_loaded(const CUpti_ModuleResourceData *module);
 void module_unloading(const CUpti_ModuleResourceData *module);
 void module_call_begins(void);
 void module_call_ended(CUmodule handle, const char *file);
+// Writes the module with this checksum to the folder of logs, once.
+void module_store(uint64_t crc);
+
+// steps.c. `Description` is in target/sites.py too. A key tells one kind of call from another: a kernel's from others'.
+typedef struct {
+    uint32_t identity, site, was_interrupted;
+} Description;
+typedef void (*Describer)(Description *);
+// So many `calls` have been made. Until they repeat, `period` is 0.
+typedef struct {
+    uint64_t calls, period, period_ns;
+} Loop;
+uint32_t steps_site(uint64_t key);
+uint32_t steps_site_of_node(void);
+Loop steps_loop(void);
+void steps_log_describing(void);
+void steps_forget_parent(void);
+
+// sampling.c, pcs.c and units.c
+extern bool samples_steps;
+void sampling_before(CUcontext context, uint64_t key, bool is_wanted);
+void sampling_restart(void);
+// Without a context, it is the end of the process.
+void sampling_end(CUcontext context);
+void sampling_forget_parent(void);
+CUptiResult pcs_begin(CUcontext context, uint64_t step_ns, Record *window);
+CUptiResult pcs_end(CUcontext context, Record *window);
+CUptiResult units_begin(int device, uint64_t step_ns, Record *window);
+CUptiResult units_end(Record *window);
 
 // memory.c. `Header` and `Loan` are in target/staging.py too.
 typedef struct {
@@ -134,12 +179,17 @@ void memory_forget_parent(void);
 void work_begins(void);
 void work_ends(void);
 void idle_forget_parent(void);
+EXPORT CUresult argus_hold(void);
+EXPORT void argus_let_go(void);
 
 // launches.c
 #define OWN_PATH UINT32_MAX  // of a node that Argus added to its copy of a graph
 CUstream stream_of(const CUpti_CallbackData *call, CUstream stream);
 bool is_capturing(CUstream stream);
 EXPORT int argus_capturing(void);
+// The site of the call that this thread is making.
+extern __thread uint32_t call_site;
+void copy_begins(uint32_t name);
 void launch_begins(const CUpti_CallbackData *call);
 void launch_ends(bool failed);
 void code_unloaded(void);
@@ -150,6 +200,7 @@ void capture_changed(int by);
 void node_created(CUgraphNode node);
 void node_cloned(CUgraphNode node, CUgraphNode original);
 uint32_t path_of_node(uint64_t id);
+uint32_t site_of_node(uint64_t id);
 void launches_unmute(void);
 void launches_forget(void);
 EXPORT void argus_report_muted(void);
@@ -167,7 +218,7 @@ typedef enum {
     START,
     END
 } EventKind;
-typedef enum { WATCH = 1, MUTE = 2, SUBSTITUTE = 4, FOLLOW = 8, RETRY = 16 } Verdict;
+typedef enum { WATCH = 1, MUTE = 2, SUBSTITUTE = 4, FOLLOW = 8, RETRY = 16, COPIED = 32 } Verdict;
 
 typedef struct {
     uint64_t kind, name, path, handle, graph, stream, grid[3], block[3], shared_bytes;

@@ -1,0 +1,100 @@
+// Samples one step of the program's loop for its PCs, and the next for the use of the GPU's units. The two share hardware.
+// Switching either on or off waits for all of the context's work, so that is done only while the context is idle.
+#include "shim.h"
+
+// Each try holds a launch up for a moment, in which the GPU catches up.
+#define MOST_TRIES 100
+// A later loop is sampled too, if it has new kernels.
+#define MOST_ROUNDS 3
+#define FEWEST_CALLS 8
+
+typedef enum { WAITING, PCS, UNITS, OVER } State;
+
+bool samples_steps;
+static State state;
+static pthread_mutex_t switching = PTHREAD_MUTEX_INITIALIZER;
+static CUcontext context;
+static Map kernels;
+static Record window;
+static uint64_t due_call, wanted_call, window_calls, step_ns;
+static int tries, rounds;
+static bool has_new_kernels;
+
+static bool is_open(void) { return state == PCS || state == UNITS; }
+
+static void close_window(void) {
+    window.end_ns = now_ns();
+    CUptiResult status = state == PCS ? pcs_end(context, &window) : units_end(&window);
+    window.path = status ? intern(cupti_status(status)) : 0;
+    log_write(window);
+}
+
+static void open_window(State next) {
+    CUdevice device = 0;
+    DRIVER(cuCtxGetDevice, &device);
+    window = (Record){next == PCS ? PC_WINDOW : UNIT_WINDOW, .place = device};
+    CUptiResult status = next == PCS ? pcs_begin(context, step_ns, &window) : units_begin(device, step_ns, &window);
+    window.start_ns = window.end_ns = now_ns();
+    state = status ? OVER : next;
+    if (status) window.path = intern(cupti_status(status)), log_write(window);
+}
+
+static void advance(uint64_t call) {
+    if (is_open()) close_window();
+    if (state == UNITS) state = ++rounds < MOST_ROUNDS ? WAITING : OVER;
+    else open_window(state + 1);
+    due_call = call + window_calls, tries = 0;
+}
+
+static bool is_due(Loop loop, CUcontext current) {
+    if (is_open()) return current == context && loop.calls >= due_call;
+    if (state == OVER || !loop.period || !has_new_kernels || loop.calls - wanted_call >= loop.period) return false;
+    context = current, step_ns = loop.period_ns;
+    window_calls = (FEWEST_CALLS + loop.period - 1) / loop.period * loop.period;
+    return true;
+}
+
+void sampling_before(CUcontext current, uint64_t key, bool is_wanted) {
+    if (!samples_steps || state == OVER || pthread_mutex_trylock(&switching)) return;
+    Loop loop = steps_loop();
+    if (is_due(loop, current)) {
+        argus_pause();
+        own_depth++;
+        if (!argus_hold()) {
+            has_new_kernels &= is_open();
+            advance(loop.calls);
+            argus_let_go();
+        } else if (++tries >= MOST_TRIES && is_open()) {
+            due_call = 2 * loop.calls;
+        } else if (tries >= MOST_TRIES) {
+            log_write((Record){PC_WINDOW, .path = intern("BUSY"), .start_ns = now_ns(), .end_ns = now_ns()});
+            state = OVER;
+        }
+        own_depth--;
+        argus_resume();
+    }
+    if (is_wanted) wanted_call = loop.calls + 1;
+    if (is_wanted && !map_get(&kernels, key)) map_put(&kernels, key, has_new_kernels = true);
+    pthread_mutex_unlock(&switching);
+}
+
+// For a start of collection, which voids what came before it.
+void sampling_restart(void) { rounds = 0, has_new_kernels = true, state = is_open() ? state : WAITING; }
+
+// A window that can't be closed stays open, and gives nothing.
+void sampling_end(CUcontext ending) {
+    if (!is_open() || (ending && ending != context)) return;
+    pthread_mutex_lock(&switching);
+    own_depth++;
+    if (is_open() && !DRIVER(cuCtxPushCurrent_v2, context)) {
+        CUresult status = CUDA_ERROR_NOT_READY;
+        for (int left = MOST_TRIES; left-- && status == CUDA_ERROR_NOT_READY;) status = argus_hold();
+        if (!status) close_window(), argus_let_go();
+        DRIVER(cuCtxPopCurrent_v2, &context);
+    }
+    own_depth--;
+    state = OVER;
+    pthread_mutex_unlock(&switching);
+}
+
+void sampling_forget_parent(void) { state = OVER, switching = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }

@@ -1,0 +1,91 @@
+// Finds out, while the program runs, that its calls repeat, and from which site each comes.
+// Asking Python for a site takes tens of microseconds. So that is done only until each call follows from the one before.
+#include "shim.h"
+
+#include <signal.h>
+
+#define DESCRIBING_NS (5 * NS_PER_S)
+#define MOST_TURNS (1 << 20)
+// Fewer described calls in a row count as the cost of recording, and not as a pause.
+#define FEWEST_PAUSING 32
+// A loop is taken for the program's step once it has a quarter of all calls so far, or this many.
+#define ENOUGH_QUIET 256
+
+// What follows a call if the next one has a certain key. `identity` is of the next one's site without its operands.
+typedef struct {
+    uint64_t last_call;
+    uint32_t identity, site;
+    bool is_ambiguous;
+} Turn;
+
+static Describer describer;
+static Map turns;
+// `quiet` calls have come since the last new turn, and `period` is the longest distance at which one of them recurred.
+static uint64_t previous, calls, quiet, quiet_since_ns, period, described, described_since_ns, describing_ns;
+static bool is_settled;
+
+EXPORT void argus_set_describer(Describer given) { describer = given; }
+
+static Description describe(void) {
+    Description found = {0};
+    Describer asked = describer;
+    if (!asked || describing_ns > DESCRIBING_NS) return found;
+    uint64_t start_ns = now_ns();
+    own_depth++;
+    asked(&found);
+    own_depth--;
+    lock();
+    describing_ns += now_ns() - start_ns;
+    if (!described++) described_since_ns = start_ns;
+    unlock();
+    if (found.was_interrupted) raise(SIGINT);  // Python drops what a callback raises
+    return found;
+}
+
+void steps_log_describing(void) {
+    lock();
+    if (described >= FEWEST_PAUSING)
+        log_write((Record){PAUSE, .place = thread_id(), .start_ns = described_since_ns, .end_ns = now_ns()});
+    described = 0;
+    unlock();
+}
+
+static void learn(uint64_t key, Description found) {
+    Turn *turn = (Turn *)map_get(&turns, key);
+    bool is_new = !turn || (turn->identity != found.identity && !turn->is_ambiguous && found.site);
+    if (!turn && turns.count < MOST_TURNS && (turn = calloc(1, sizeof *turn))) map_put(&turns, key, (uint64_t)turn);
+    else if (turn && is_new) turn->is_ambiguous = true;
+    calls++;
+    if (is_new) quiet = period = is_settled = 0, quiet_since_ns = now_ns();
+    else quiet++, period = calls - turn->last_call > period ? calls - turn->last_call : period;
+    if (turn) turn->last_call = calls;
+    if (turn && found.site) turn->identity = found.identity, turn->site = found.site;
+    is_settled |= quiet && 2 * quiet >= period && (4 * quiet >= calls || quiet >= ENOUGH_QUIET);
+}
+
+uint32_t steps_site(uint64_t key) {
+    lock();
+    uint64_t step = mixed(previous, key);
+    const Turn *turn = (Turn *)map_get(&turns, step);
+    bool is_known = is_settled && turn && !turn->is_ambiguous;
+    Description found = is_known ? (Description){turn->identity, turn->site} : (Description){0};
+    unlock();
+    if (!is_known) found = describe();
+    lock();
+    learn(step, found);
+    previous = mixed(key, found.identity);
+    if (described && (is_settled || describing_ns > DESCRIBING_NS)) steps_log_describing();
+    unlock();
+    return found.site;
+}
+
+uint32_t steps_site_of_node(void) { return describe().site; }
+
+Loop steps_loop(void) {
+    lock();
+    Loop loop = {calls, is_settled ? period : 0, is_settled ? (now_ns() - quiet_since_ns) / quiet * period : 0};
+    unlock();
+    return loop;
+}
+
+void steps_forget_parent(void) { describer = NULL, described = 0; }

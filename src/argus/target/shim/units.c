@@ -1,0 +1,127 @@
+// CUPTI's PM sampling: how busy the GPU's units are, every few microseconds. It needs one pass, and no replay.
+#include "shim.h"
+
+#include <cupti_pmsampling.h>
+#include <cupti_profiler_target.h>
+#include <cupti_target.h>
+
+#define HARDWARE_BYTES (64 << 20)
+#define LEAST_INTERVAL_NS 2000
+// Reading a sample takes about 80 us, and 40 KB while it is decoded.
+#define SAMPLES_A_STEP 5000
+#define MOST_SAMPLES 16000
+#define SAMPLES_AT_ONCE 500
+#define PERCENT ".avg.pct_of_peak_sustained_elapsed"
+// Makes a call with these parameters, and gives them as it left them. It returns from the function if the call fails.
+#define ASK(name, type, ...)                                  \
+    ({                                                        \
+        type given_ = {type##_STRUCT_SIZE, NULL, __VA_ARGS__}; \
+        CUptiResult failure_ = CUPTI(name, &given_);          \
+        if (failure_) return failure_;                        \
+        given_;                                               \
+    })
+// The same for cupti_profiler_host.h, which is C++ in CUDA 12.8. All fields take 8 bytes, and it gives the last.
+#define ASK_HOST(name, ...)                                                        \
+    ({                                                                             \
+        const void *words_[] = {0, NULL, __VA_ARGS__};                             \
+        words_[0] = WORD(sizeof words_);                                           \
+        CUptiResult (*function_)(void *) = cupti_function("cuptiProfilerHost" #name); \
+        CUptiResult failure_ = function_ ? function_(words_) : CUPTI_ERROR_API_NOT_IMPLEMENTED; \
+        if (failure_) return failure_;                                             \
+        words_[sizeof words_ / sizeof *words_ - 1];                                \
+    })
+#define WORD(number) (const void *)(uintptr_t)(number)
+#define FOR_PM_SAMPLING 1
+
+// In the order of UNITS in importers/shim_samples.py.
+static const char *metrics[] = {
+    "sm__cycles_active" PERCENT,
+    "dram__read_throughput" PERCENT,
+    "dram__write_throughput" PERCENT,
+    "lts__t_sectors" PERCENT,
+    "l1tex__data_pipe_lsu_wavefronts" PERCENT,
+    "sm__inst_executed_realtime" PERCENT,
+    "sm__pipe_tensor_cycles_active_realtime" PERCENT,
+    "sm__inst_executed_pipe_xu_realtime" PERCENT,
+};
+#define METRICS (sizeof metrics / sizeof *metrics)
+
+static const void *host;
+static CUpti_PmSampling_Object *sampler;
+static uint8_t *image;
+
+static CUptiResult start(int device, uint64_t interval_ns) {
+    ASK(cuptiProfilerInitialize, CUpti_Profiler_Initialize_Params);
+    const char *chip = ASK(cuptiDeviceGetChipName, CUpti_Device_GetChipName_Params, device).pChipName;
+    host = ASK_HOST(Initialize, WORD(FOR_PM_SAMPLING), chip, NULL, NULL);
+    ASK_HOST(ConfigAddMetrics, host, metrics, WORD(METRICS));
+    size_t size = (size_t)ASK_HOST(GetConfigImageSize, host, NULL);
+    if (!(image = calloc(1, size))) return CUPTI_ERROR_OUT_OF_MEMORY;
+    ASK_HOST(GetConfigImage, host, WORD(size), image);
+    sampler = ASK(cuptiPmSamplingEnable, CUpti_PmSampling_Enable_Params, device).pPmSamplingObject;
+    ASK(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig_Params, sampler, size, image, HARDWARE_BYTES, interval_ns,
+        CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL);
+    ASK(cuptiPmSamplingStart, CUpti_PmSampling_Start_Params, sampler);
+    return CUPTI_SUCCESS;
+}
+
+static CUptiResult release(void) {
+    CUpti_PmSampling_Object *enabled = sampler;
+    const void *initialised = host;
+    free(image);
+    image = NULL, sampler = NULL, host = NULL;
+    if (enabled) ASK(cuptiPmSamplingDisable, CUpti_PmSampling_Disable_Params, enabled);
+    if (initialised) ASK_HOST(Deinitialize, initialised);
+    return CUPTI_SUCCESS;
+}
+
+// The window's `stream` gets the nanoseconds between two samples.
+CUptiResult units_begin(int device, uint64_t step_ns, Record *window) {
+    window->stream = step_ns / SAMPLES_A_STEP > LEAST_INTERVAL_NS ? step_ns / SAMPLES_A_STEP : LEAST_INTERVAL_NS;
+    CUptiResult status = start(device, window->stream);
+    if (status) release();
+    return status;
+}
+
+// Its times are those of the real-time clock, whatever clock CUPTI's other records use. The percentages are floats.
+static CUptiResult log_sample(size_t size, size_t index, const Record *window) {
+    CUpti_PmSampling_CounterData_GetSampleInfo_Params times = ASK(
+        cuptiPmSamplingCounterDataGetSampleInfo, CUpti_PmSampling_CounterData_GetSampleInfo_Params, sampler, image, size, index);
+    double values[METRICS];
+    float percents[METRICS];
+    ASK_HOST(EvaluateToGpuValues, host, image, WORD(size), WORD(index), metrics, WORD(METRICS), values);
+    for (size_t at = 0; at < METRICS; at++) percents[at] = values[at];
+    uint64_t ahead_ns = times.endTimestamp > window->node / 2 ? window->node : 0;
+    Record record = {UNIT_SAMPLE, .start_ns = times.startTimestamp - ahead_ns, .end_ns = times.endTimestamp - ahead_ns};
+    memcpy((char *)&record + offsetof(Record, correlation), percents, sizeof percents);
+    log_write(record);
+    return CUPTI_SUCCESS;
+}
+
+static CUptiResult take(Record *window) {
+    ASK(cuptiPmSamplingStop, CUpti_PmSampling_Stop_Params, sampler);
+    struct timespec real;
+    clock_gettime(CLOCK_REALTIME, &real);
+    window->node = real.tv_sec * NS_PER_S + real.tv_nsec - now_ns();
+    size_t size = ASK(cuptiPmSamplingGetCounterDataSize, CUpti_PmSampling_GetCounterDataSize_Params, sampler, metrics,
+                      METRICS, SAMPLES_AT_ONCE)
+                      .counterDataSize;
+    free(image);
+    if (!(image = calloc(1, size))) return CUPTI_ERROR_OUT_OF_MEMORY;
+    for (size_t total = 0, count = 1; count && total < MOST_SAMPLES; total += count) {
+        ASK(cuptiPmSamplingCounterDataImageInitialize, CUpti_PmSampling_CounterDataImage_Initialize_Params, sampler, size,
+            image);
+        ASK(cuptiPmSamplingDecodeData, CUpti_PmSampling_DecodeData_Params, sampler, image, size);
+        count = ASK(cuptiPmSamplingGetCounterDataInfo, CUpti_PmSampling_GetCounterDataInfo_Params, image, size)
+                    .numCompletedSamples;
+        CUptiResult status = CUPTI_SUCCESS;
+        for (size_t index = 0; index < count; index++)
+            if ((status = log_sample(size, index, window))) return status;
+    }
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult units_end(Record *window) {
+    CUptiResult status = take(window), released = release();
+    return status ?: released;
+}
