@@ -45,7 +45,7 @@ static struct {
 } allocations[4096];
 static int allocation_count, depth, activity_count, is_recording, queued_count, status_of_context, hangs;
 static uint32_t correlation;
-static word serial = 100, stalled;
+static word serial = 100, stalled, chased_bytes;
 static CUpti_CallbackFunc callback;
 static CUpti_TimestampCallbackFunc now;
 static CUpti_BuffersCallbackCompleteFunc deliver;
@@ -141,10 +141,12 @@ static void run(Node *node) {
     if (!strcmp(name, "argus_digest")) *(word *)arguments[2] += digest((uint8_t *)arguments[0], arguments[1]);
     if (!strcmp(name, "argus_stamp")) *(word *)arguments[1] = serial += 1000;
     if (strstr(name, "chase")) chase(node);
+    word start = is_recording ? now() : 0;
+    while (is_recording && getenv("STANDIN_SAMPLING") && now() < start + 20000) {}
     if (is_recording)
         activities[activity_count++] = (CUpti_ActivityKernel9){CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
                                                                .name = name,
-                                                               .start = now(),
+                                                               .start = start,
                                                                .end = now() + 1,
                                                                .correlationId = node->correlation,
                                                                .streamId = node->stream,
@@ -222,6 +224,7 @@ static void load(Module **module, char *image) {
     loaded->calls = (addresses ? *(int **)(image + addresses->sh_offset) : NULL) ?: &loaded->own_calls;
     loaded->is_variant = frames && !frames->sh_size, loaded->id = ++serial;
     allocated((word)&loaded->own_calls, sizeof(int));
+    if (*image == 0x7f && !loaded->is_variant) chased_bytes = size;
     resource(CUPTI_CBID_RESOURCE_MODULE_LOADED, &(CUpti_ModuleResourceData){loaded->id, size, image});
 }
 
@@ -455,7 +458,10 @@ API(cuptiSubscribe, word *handle, CUpti_CallbackFunc given) {
     return getenv("STANDIN_TAKEN") ? 39 : (*handle = 1, callback = given, 0);
 }
 API(cuptiGetResultString, int status, const char **name) {
-    return *name = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED", 0;
+    *name = status == 39   ? "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED"
+            : status == 35 ? "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES"
+                           : "CUPTI_ERROR_NOT_SUPPORTED";
+    return 0;
 }
 API(cuptiGetCallbackName, int domain, unsigned id, const char **name) {
     if (getenv("STANDIN_RECAPTURES")) names[6] = "cuStreamBeginRecaptureToGraph";
@@ -477,3 +483,5 @@ API(cuptiActivityGetNextRecord, CUpti_ActivityKernel9 *first, size_t size, CUpti
     *record = *record ? *record + 1 : first;
     return (char *)*record >= (char *)first + size;
 }
+
+#include "sampling.h"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-FORWARD, BACKWARD, OPTIMISER, LOADING, OTHER = "forward", "backward", "optimiser", "data loading", "other"
+FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
+LOADING, SET_UP, OTHER = "data loading", "set-up", "other"
 _SEPARATOR = "\t"
 
 

@@ -11,13 +11,13 @@ import ctypes
 import functools
 import itertools
 import linecache
+import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
 # From Python 3.12 on. `f_locals` would keep every variable's value alive, and a tensor's memory with it.
-_GET_VARIABLE = getattr(ctypes.pythonapi, "PyFrame_GetVar", None)
-if _GET_VARIABLE:
-    _GET_VARIABLE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)(_GET_VARIABLE)
+_GETTER = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
+_GET_VARIABLE = _GETTER(("PyFrame_GetVar", ctypes.pythonapi)) if sys.version_info >= (3, 12) else None
 _SYMBOLS = {"Mult": "mul", "MatMult": "matmul", "USub": "neg", "Subscript": "index", "Compare": "compare"}
 _LAUNCHERS = ("run", "default")
 _INSTRUCTION_BYTES = 2

@@ -15,13 +15,15 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from argus.model.metrics import common_region
-from argus.model.sites import BACKWARD, FORWARD, LOADING, OPTIMISER, OTHER, Site
+from argus.model.sites import BACKWARD, FORWARD, LOADING, OPTIMISER, OTHER, SET_UP, Site
 from argus.target import operators
 from argus.target.files import is_generated, is_installed
 from argus.toolchain.frameworks import Torch
 
 _MOST_OPERANDS = 4
 _MOST_NODES = 1 << 18
+# The methods that fill or convert a model's parameters, one after another. Such a loop is no step.
+_SETTING_UP = ("_apply", "reset_parameters", "_init_weights", "_load_from_state_dict")
 _ARGUS = os.path.dirname(os.path.dirname(__file__))
 # The code between an operator's call and the driver.
 _PLUMBING = re.compile(r"/triton/|/torch/(_[a-z_]+[/.]|autograd/|amp/|utils/_|overrides|cuda/|fx/)|^<|/contextlib\.py")
@@ -30,7 +32,7 @@ _PLUMBING = re.compile(r"/triton/|/torch/(_[a-z_]+[/.]|autograd/|amp/|utils/_|ov
 class _Description(ctypes.Structure):
     """In shim/shim.h too."""
 
-    _fields_ = tuple((name, ctypes.c_uint32) for name in ("identity", "site", "was_interrupted"))
+    _fields_ = tuple((name, ctypes.c_uint32) for name in ("identity", "site", "is_set_up", "was_interrupted"))
 
 
 _DESCRIBER = ctypes.CFUNCTYPE(None, ctypes.POINTER(_Description))
@@ -88,13 +90,16 @@ class Describer:
 
     def _of_stack(self, frame: FrameType | None) -> Site:
         modules, first = [], dict[_Code, FrameType]()
+        is_set_up = False
         while frame:
+            is_set_up |= frame.f_code.co_name in _SETTING_UP or frame.f_code.co_filename.endswith("/torch/nn/init.py")
             if (kind := _kind(frame.f_code.co_filename)) is _Code.MODULES:
                 modules += [operators.owner(frame)] * (frame.f_code.co_name == "_call_impl")
             elif kind is not _Code.PLUMBING:
                 first.setdefault(kind, frame)
             frame = frame.f_back
         phase = OPTIMISER if _Code.OPTIMISER in first else LOADING if _Code.LOADER in first else FORWARD
+        phase = SET_UP if is_set_up else phase
         kinds = [*first, _Code.USER, _Code.LIBRARY]
         library = first.get(_Code.LIBRARY) if kinds.index(_Code.LIBRARY) < kinds.index(_Code.USER) else None
         name, values = operators.operator_of(first[kinds[0]]) if first else ("", iter(()))
@@ -143,6 +148,7 @@ def attach(shim: Any, module: ModuleType) -> None:
             finally:
                 untraced(tracer)
             answer[0].identity = shim.argus_intern(site._replace(operands="").text.encode(errors="replace"))
+            answer[0].is_set_up = site.phase == SET_UP
             answer[0].site = shim.argus_intern(site.text.encode(errors="replace"))
         except KeyboardInterrupt:
             answer[0].was_interrupted = True

@@ -24,6 +24,7 @@ static bool is_open(void) { return state == PCS || state == UNITS; }
 
 static void close_window(void) {
     window.end_ns = now_ns();
+    step_ns = window.end_ns - window.start_ns;
     CUptiResult status = state == PCS ? pcs_end(context, &window) : units_end(&window);
     window.path = status ? intern(cupti_status(status)) : 0;
     log_write(window);

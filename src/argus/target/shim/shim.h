@@ -138,7 +138,7 @@ void module_store(uint64_t crc);
 
 // steps.c. `Description` is in target/sites.py too. A key tells one kind of call from another: a kernel's from others'.
 typedef struct {
-    uint32_t identity, site, was_interrupted;
+    uint32_t identity, site, is_set_up, was_interrupted;
 } Description;
 typedef void (*Describer)(Description *);
 // So many `calls` have been made. Until they repeat, `period` is 0.

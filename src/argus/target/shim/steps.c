@@ -8,8 +8,9 @@
 #define MOST_TURNS (1 << 20)
 // Fewer described calls in a row count as the cost of recording, and not as a pause.
 #define FEWEST_PAUSING 32
-// A loop is taken for the program's step once it has a quarter of all calls so far, or this many.
+// Calls are known once those that repeat are a quarter of all so far, or this many.
 #define ENOUGH_QUIET 256
+#define LONG_QUIET 4096
 
 // What follows a call if the next one has a certain key. `identity` is of the next one's site without its operands.
 typedef struct {
@@ -72,8 +73,7 @@ uint32_t steps_site(uint64_t key) {
     unlock();
     if (!is_known) found = describe();
     lock();
-    learn(step, found);
-    previous = mixed(key, found.identity);
+    if (!found.is_set_up) learn(step, found), previous = mixed(key, found.identity);
     if (described && (is_settled || describing_ns > DESCRIBING_NS)) steps_log_describing();
     unlock();
     return found.site;
@@ -81,9 +81,12 @@ uint32_t steps_site(uint64_t key) {
 
 uint32_t steps_site_of_node(void) { return describe().site; }
 
+// A loop inside a step, as over the chunks of a loss, has few of the turns that are known, and soon ends.
 Loop steps_loop(void) {
     lock();
-    Loop loop = {calls, is_settled ? period : 0, is_settled ? (now_ns() - quiet_since_ns) / quiet * period : 0};
+    uint64_t long_quiet = turns.count * turns.count / 4 < LONG_QUIET ? turns.count * turns.count / 4 : LONG_QUIET;
+    bool is_step = is_settled && (3 * period >= turns.count || quiet >= long_quiet);
+    Loop loop = {calls, is_step ? period : 0, is_step ? (now_ns() - quiet_since_ns) / quiet * period : 0};
     unlock();
     return loop;
 }

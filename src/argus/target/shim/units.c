@@ -5,10 +5,10 @@
 #include <cupti_profiler_target.h>
 #include <cupti_target.h>
 
-#define HARDWARE_BYTES (64 << 20)
+#define HARDWARE_BYTES (128 << 20)
 #define LEAST_INTERVAL_NS 2000
 // Reading a sample takes about 80 us, and 40 KB while it is decoded.
-#define SAMPLES_A_STEP 5000
+#define SAMPLES_A_STEP 4000
 #define MOST_SAMPLES 16000
 #define SAMPLES_AT_ONCE 500
 #define PERCENT ".avg.pct_of_peak_sustained_elapsed"
@@ -48,19 +48,24 @@ static const char *metrics[] = {
 
 static const void *host;
 static CUpti_PmSampling_Object *sampler;
-static uint8_t *image;
+// CUPTI reads `config` for as long as it samples.
+static uint8_t *config, *image;
+static size_t size;
 
 static CUptiResult start(int device, uint64_t interval_ns) {
     ASK(cuptiProfilerInitialize, CUpti_Profiler_Initialize_Params);
     const char *chip = ASK(cuptiDeviceGetChipName, CUpti_Device_GetChipName_Params, device).pChipName;
     host = ASK_HOST(Initialize, WORD(FOR_PM_SAMPLING), chip, NULL, NULL);
     ASK_HOST(ConfigAddMetrics, host, metrics, WORD(METRICS));
-    size_t size = (size_t)ASK_HOST(GetConfigImageSize, host, NULL);
-    if (!(image = calloc(1, size))) return CUPTI_ERROR_OUT_OF_MEMORY;
-    ASK_HOST(GetConfigImage, host, WORD(size), image);
+    size_t config_bytes = (size_t)ASK_HOST(GetConfigImageSize, host, NULL);
+    if (!(config = calloc(1, config_bytes))) return CUPTI_ERROR_OUT_OF_MEMORY;
+    ASK_HOST(GetConfigImage, host, WORD(config_bytes), config);
     sampler = ASK(cuptiPmSamplingEnable, CUpti_PmSampling_Enable_Params, device).pPmSamplingObject;
-    ASK(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig_Params, sampler, size, image, HARDWARE_BYTES, interval_ns,
-        CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL);
+    ASK(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig_Params, sampler, config_bytes, config, HARDWARE_BYTES,
+        interval_ns, CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL);
+    size = ASK(cuptiPmSamplingGetCounterDataSize, CUpti_PmSampling_GetCounterDataSize_Params, sampler, metrics, METRICS,
+               SAMPLES_AT_ONCE).counterDataSize;
+    if (!(image = calloc(1, size))) return CUPTI_ERROR_OUT_OF_MEMORY;
     ASK(cuptiPmSamplingStart, CUpti_PmSampling_Start_Params, sampler);
     return CUPTI_SUCCESS;
 }
@@ -68,10 +73,11 @@ static CUptiResult start(int device, uint64_t interval_ns) {
 static CUptiResult release(void) {
     CUpti_PmSampling_Object *enabled = sampler;
     const void *initialised = host;
-    free(image);
-    image = NULL, sampler = NULL, host = NULL;
+    sampler = NULL, host = NULL;
     if (enabled) ASK(cuptiPmSamplingDisable, CUpti_PmSampling_Disable_Params, enabled);
     if (initialised) ASK_HOST(Deinitialize, initialised);
+    free(config), free(image);
+    config = image = NULL;
     return CUPTI_SUCCESS;
 }
 
@@ -84,7 +90,7 @@ CUptiResult units_begin(int device, uint64_t step_ns, Record *window) {
 }
 
 // Its times are those of the real-time clock, whatever clock CUPTI's other records use. The percentages are floats.
-static CUptiResult log_sample(size_t size, size_t index, const Record *window) {
+static CUptiResult log_sample(size_t index, const Record *window) {
     CUpti_PmSampling_CounterData_GetSampleInfo_Params times = ASK(
         cuptiPmSamplingCounterDataGetSampleInfo, CUpti_PmSampling_CounterData_GetSampleInfo_Params, sampler, image, size, index);
     double values[METRICS];
@@ -103,11 +109,6 @@ static CUptiResult take(Record *window) {
     struct timespec real;
     clock_gettime(CLOCK_REALTIME, &real);
     window->node = real.tv_sec * NS_PER_S + real.tv_nsec - now_ns();
-    size_t size = ASK(cuptiPmSamplingGetCounterDataSize, CUpti_PmSampling_GetCounterDataSize_Params, sampler, metrics,
-                      METRICS, SAMPLES_AT_ONCE)
-                      .counterDataSize;
-    free(image);
-    if (!(image = calloc(1, size))) return CUPTI_ERROR_OUT_OF_MEMORY;
     for (size_t total = 0, count = 1; count && total < MOST_SAMPLES; total += count) {
         ASK(cuptiPmSamplingCounterDataImageInitialize, CUpti_PmSampling_CounterDataImage_Initialize_Params, sampler, size,
             image);
@@ -116,7 +117,7 @@ static CUptiResult take(Record *window) {
                     .numCompletedSamples;
         CUptiResult status = CUPTI_SUCCESS;
         for (size_t index = 0; index < count; index++)
-            if ((status = log_sample(size, index, window))) return status;
+            if ((status = log_sample(index, window))) return status;
     }
     return CUPTI_SUCCESS;
 }
