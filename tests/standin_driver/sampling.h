@@ -58,7 +58,7 @@ API(cuptiPmSamplingStop, void *given) { return sampled_to_ns = now() + 2 * SKEW_
 
 API(cuptiPmSamplingGetCounterDataInfo, CUpti_PmSampling_GetCounterDataInfo_Params *given) {
     word left = (sampled_to_ns - decoded_ns) / SAMPLE_NS;
-    given->numCompletedSamples = left < 500 ? left : 500;
+    given->numCompletedSamples = left < 4500 ? left : 4500;
     return chunk_ns = decoded_ns, decoded_ns += given->numCompletedSamples * SAMPLE_NS, 0;
 }
 

@@ -9,8 +9,9 @@ from argus.capture.store import Capture
 from argus.evidence import registry
 from argus.evidence.joining import Found
 from argus.evidence.requests import explicit, named_groups
-from argus.evidence.timeline import TIMELINE
+from argus.evidence.timeline import OPERATORS, TIMELINE
 from argus.evidence.trace import TRACED_GROUPS
+from argus.evidence.units import UNITS
 from argus.model.errors import suggestion
 from argus.model.findings import Finding
 from argus.model.regions import AMBIGUOUS, UNMARKED, matches
@@ -22,8 +23,8 @@ from argus.model.scopes import TAG, UNKNOWN_ROLE, role_in
 def explicit_in(
     capture: Capture, observation: Observation, defaults: Collection[str] | None = None
 ) -> list[Observation]:
-    """Names an observation's signals. Where it selects no measured kernel, its default is the timeline alone."""
-    manifest = capture.manifest
+    """Names an observation's signals. Where it selects no probed kernel, the timeline is all that it must have."""
+    manifest, sampled = capture.manifest, capture.manifest.sampled
     if (
         manifest.timelines
         and not (observation.signals or manifest.summaries)
@@ -31,10 +32,12 @@ def explicit_in(
             observation.wants_kernel(instance.kernel)
             and any(map(observation.wants_region, paths_of(capture, instance)))
             for instance in manifest.instances.values()
+            if instance.id not in sampled
         )
     ):
         alone = [replace(each, is_optional=False) for each in explicit([observation], (TIMELINE,))]
-        return alone or explicit([observation])
+        beside = [replace(each, is_optional=True) for each in explicit([observation], (OPERATORS, UNITS, "stalls"))]
+        return [*alone, *beside] if alone else explicit([observation])
     return explicit([observation], defaults)
 
 

@@ -10,6 +10,7 @@ from argus.analysis import gaps
 from argus.analysis.advice.ranking import Adviser
 from argus.analysis.caveats import caveats
 from argus.analysis.instance import InstanceJoin
+from argus.analysis.steps import operators
 from argus.capture.instructions import Listed
 from argus.capture.manifest import Coverage, Manifest
 from argus.capture.store import Capture
@@ -61,6 +62,7 @@ class Joined:
     capture: Capture | None = None
     observations: Sequence[Observation] = ()
     steps: Sequence[Step] = ()
+    operators: Sequence[Measurement] = ()
 
     @property
     def _parts(self) -> list[Section | System | Summarised]:
@@ -72,7 +74,7 @@ class Joined:
 
     @property
     def measurements(self) -> list[Measurement]:
-        return [measurement for part in self._parts for measurement in part.grouped]
+        return [*(measurement for part in self._parts for measurement in part.grouped), *self.operators]
 
     @property
     def is_partial(self) -> bool:
@@ -163,16 +165,18 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
     if not manifest.finished:
         message = "the job didn't finish. These are the runs that it had stored. `--resume` goes on."
         findings.append(Finding("unfinished", "missing", message))
+    adviser = Adviser(manifest, instances, partial(_whole, capture, timelines, system, observations))
+    stretches = adviser.stretches({m.run for m in system.overview} or set(manifest.timelines) if system else ())
+    parts.append(operated := operators.found(stretches, observations))
     if not any(finding.severity == "missing" for finding in findings):
         demanded = [observation for observation in observations if not observation.is_optional]
         findings += gaps.untagged(demanded, [m for section in sections for m in section.grouped])
         findings += gaps.unanswered(demanded, parts) + gaps.uncounted(observations, parts)
-    adviser = Adviser(manifest, instances, partial(_whole, capture, timelines, system, observations))
     static = {run.id for run in manifest.runs.values() if not run.results}
     measured = ((section, [m for m in section.grouped if m.run not in static]) for section in sections)
     shown = {section.instance.id: {m.region for m in rows if m.value} for section, rows in measured if rows}
     findings = _in_scope(findings, manifest, instances, selections)
     findings = adviser.advised(list(dict.fromkeys(findings)), observations, shown)
     findings = sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
-    steps = adviser.steps({m.run for m in system.overview}) if system else []
-    return Joined(sections, findings, system, summaries, capture, observations, steps)
+    steps = [each.step for each in stretches] if system and system.overview else []
+    return Joined(sections, findings, system, summaries, capture, observations, steps, operated.measurements)

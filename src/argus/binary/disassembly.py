@@ -63,6 +63,8 @@ class Disassembly:
 
     def source_rows(self, kernel: Symbol) -> list[tuple[str, int] | None]:
         """Each instruction's innermost source file and line, as the cubin's own line table has them."""
+        if not self._cubin.has_lines:
+            return [None] * (len(self._cubin.data(f".text.{kernel.name}")) // INSTRUCTION_BYTES)
         rows: list[tuple[str, int] | None] = []
         row = None
         for line in self._lines(kernel, "--print-line-info"):

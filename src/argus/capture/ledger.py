@@ -15,8 +15,23 @@ from argus.capture.store import Capture
 from argus.languages.base import Ownership
 from argus.model.launches import Launch, Shape
 from argus.model.runs import Build, KernelInstance, LaunchResult, StoredRun
+from argus.model.sources import Source
 
 CUBIN, PTX = "kernel.cubin", "kernel.ptx"
+
+
+def build_of(build: str, kernel: Kernel, ownership: Ownership, warp_roles: tuple[str, ...], *, has_ptx: bool) -> Build:
+    sources = {source.path: source.content_hash for source in ownership.sources}
+    code = kernel.label, kernel.code_hash, kernel.cubin.sm, kernel.registers
+    return Build(build, *code, tuple(ownership.regions), sources, has_ptx, warp_roles, kernel.name)
+
+
+def add_listed(capture: Capture, build: Build, listing: pa.Table, sources: Sequence[Source]) -> None:
+    """Adds a build without its cubin, which reports don't need."""
+    capture.write_table(build_file(build.id, instructions.FILE), listing)
+    for source in sources:
+        capture.write(source_file(source.content_hash), source.text.encode())
+    capture.manifest.builds[build.id] = build
 
 
 def add_build(
@@ -32,22 +47,8 @@ def add_build(
     capture.write(build_file(build, CUBIN), kernel.cubin.image)
     if ptx is not None:
         capture.write(build_file(build, PTX), ptx.encode())
-    capture.write_table(build_file(build, instructions.FILE), instructions.to_table(rows))
-    for source in ownership.sources:
-        capture.write(source_file(source.content_hash), source.text.encode())
-    sources = {source.path: source.content_hash for source in ownership.sources}
-    capture.manifest.builds[build] = Build(
-        build,
-        kernel.label,
-        kernel.code_hash,
-        kernel.cubin.sm,
-        kernel.registers,
-        tuple(ownership.regions),
-        sources,
-        ptx is not None,
-        warp_roles,
-        kernel.name,
-    )
+    described = build_of(build, kernel, ownership, warp_roles, has_ptx=ptx is not None)
+    add_listed(capture, described, instructions.to_table(rows), ownership.sources)
     for finding in ownership.findings:
         capture.note(finding)
 

@@ -10,7 +10,7 @@ from msgspec import field
 
 from argus.model.findings import Finding
 from argus.model.request import Request
-from argus.model.runs import Build, KernelInstance, StoredRun
+from argus.model.runs import LAUNCHES_SAMPLED, Build, KernelInstance, StoredRun
 from argus.model.summaries import Summary
 from argus.model.timeline import Timeline
 from argus.model.version import __version__
@@ -71,6 +71,13 @@ class Manifest(msgspec.Struct, rename={"instances": "subjects", "executions": "s
     def served(self) -> set[tuple[str, str]]:
         """Each instance with each collector that has measured a launch of it."""
         return {(run.instance, run.collector) for run in self.runs.values() if run.results}
+
+    @property
+    def sampled(self) -> set[str]:
+        """The instances that stand for all of a kernel's launches in a sampled step. Each lists the first."""
+        return {
+            run.instance for run in self.runs.values() if any(LAUNCHES_SAMPLED in each.facts for each in run.results)
+        }
 
     @property
     def has_evidence(self) -> bool:

@@ -53,6 +53,7 @@ class Kind(IntEnum):
     UNIT_WINDOW = 19
     PC_SAMPLES = 20
     UNIT_SAMPLE = 21
+    SITE_ERROR = 22
 
 
 _ACTIVITY_KINDS = {Kind.KERNEL: "kernel", Kind.COPY: "copy", Kind.MEMSET: "memset"}
@@ -103,6 +104,10 @@ class Log:
     @property
     def problems(self) -> list[str]:
         return [self.names[name] for name in self.of(Kind.PROBLEM)["name"]]
+
+    @property
+    def site_errors(self) -> list[str]:
+        return [self.names[name] for name in self.of(Kind.SITE_ERROR)["name"]]
 
     @property
     def other_profiler(self) -> str | None:

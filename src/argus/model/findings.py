@@ -10,7 +10,14 @@ from argus.model.runs import Measurement
 # "advice" is about the program, and the rest about the evidence. "missing" makes a result partial.
 Severity = Literal["advice", "missing", "warning", "note"]
 Confidence = Literal["sure", "likely", "undecided"]
-_TITLES = {"load_latency": "exposed load latency", "launch_bound": "launch-bound host code"}
+_TITLES = {
+    "load_latency": "exposed load latency",
+    "launch_bound": "launch-bound host code",
+    "host_bound": "slow host code",
+    "unfused_elementwise": "unfused small kernels",
+    "unaligned_gemm": "unaligned GEMM",
+    "older_kernel": "kernel for an older GPU",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,8 @@ class Advice:
 
     `step_saving_ns` is the saving in one steady step, and `step_share` that over the step. Where no step repeats they
     are None, and `busy_share` is a kernel's saving over the GPU's busy time, which start-up doesn't dilute.
+
+    A saving that `is_estimate` is no bound: the real one may be larger or smaller.
     """
 
     cause: str
@@ -37,6 +46,12 @@ class Advice:
     step_saving_ns: float | None = None
     step_share: float | None = None
     busy_share: float | None = None
+    is_estimate: bool = False
+
+    @property
+    def saves(self) -> str:
+        """The words before its saving."""
+        return "an estimated" if self.is_estimate else "at most"
 
     @property
     def title(self) -> str:

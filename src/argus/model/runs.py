@@ -17,6 +17,8 @@ Attribution = Literal["exact", "sampled", "shared", "derived", "kernel"]
 Outputs = Literal["equal", "differs", "non-deterministic", "not checked"]
 # The collector of the clean run, which every other run is compared with.
 REFERENCE = "reference"
+# A fact of a result that sums the program's own launches of a kernel, whatever their shapes: how many those were.
+LAUNCHES_SAMPLED = "launches_sampled"
 # In a run's `interference`.
 SHARED = "another process had the GPU"
 

@@ -12,7 +12,7 @@ def paragraphs(findings: Sequence[Finding]) -> Iterator[list[str]]:
     """Each is a heading and its lines."""
     advised = [(finding, finding.advice) for finding in findings if finding.advice]
     for number, (finding, advice) in enumerate(advised, 1):
-        lines = [f"{number}. {finding.message}", f"Saves at most {saving(advice)} ({advice.confidence})."]
+        lines = [f"{number}. {finding.message}", f"Saves {advice.saves} {saving(advice)} ({advice.confidence})."]
         lines.append(f"Try: {advice.suggestion}")
         if advice.needs:
             lines.append(f"To decide: {to_decide(advice)}")

@@ -73,7 +73,7 @@ def _advice(finding: Finding) -> str:
     message, advice = clipped(_message(finding), _ADVICE_BYTES), finding.advice
     if advice is None:
         return message
-    facts = [advice.confidence, f"saves at most {saved_shares(advice)}"]
+    facts = [advice.confidence, f"saves {advice.saves} {saved_shares(advice)}"]
     facts += [name(advice.source)] if advice.source and advice.source not in message else []
     parts = [f"({', '.join(facts)}) {message}"]
     if advice.suggestion not in finding.message:

@@ -9,7 +9,7 @@ from argus.analysis.join import Joined, Section
 from argus.evidence.timeline.join import System
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.units import counted
-from argus.reports import summaries, system_tables, tree
+from argus.reports import operator_tables, summaries, system_tables, tree
 from argus.reports.table import Table
 from argus.reports.tables import tables
 
@@ -63,6 +63,9 @@ def document(joined: Joined) -> Iterator[Table]:
             yield from tree.tables(system, sections, is_brief=True)
         else:
             yield system_tables.summary(system, sections[0].instance.kernel)
+    if not (system and _is_about_one_kernel(system, sections)):
+        yield from operator_tables.tree(joined)
+    yield from operator_tables.limits(joined)
     yield from map(summaries.table, joined.summaries)
     for section in shown:
         yield from tables(section)

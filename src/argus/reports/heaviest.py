@@ -154,10 +154,20 @@ def by_weight(joined: Joined) -> list[Section]:
     """Each kernel where it took the most time, and then its other places."""
     times = summed(joined.system.overview if joined.system else (), "gpu.kernel_time", lambda m: [m.region])
 
+    in_all = summed(joined.system.overview if joined.system else (), "gpu.kernel_time", lambda m: [m.kernel or ""])
+    sampled = joined.capture.manifest.sampled if joined.capture else set()
+
     def weight(section: Section) -> tuple[float, ...]:
-        time = times.get(section.instance.path(""))
+        is_sampled = section.instance.id in sampled
+        time = in_all.get(section.instance.kernel) if is_sampled else times.get(section.instance.path(""))
         samples = sum(m.value for m in section.overview if m.signal == "pc.samples")
-        return time.value if time else 0, section.join.clean_duration_ns or 0, samples, len(section.listing)
+        return (
+            not is_sampled,
+            time.value if time else 0,
+            section.join.clean_duration_ns or 0,
+            samples,
+            len(section.listing),
+        )
 
     ordered = sorted(joined.sections, key=weight, reverse=True)
     first = {section.instance.kernel: section for section in reversed(ordered)}

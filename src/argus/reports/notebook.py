@@ -42,7 +42,7 @@ def _finding(finding: Finding) -> str:
     lines = [f"{finding.severity}: {finding.message}"]
     if advice := finding.advice:
         lines.append(
-            "; ".join(filter(None, [f"Saves at most {saving(advice)}", advice.confidence, advice.source])) + "."
+            "; ".join(filter(None, [f"Saves {advice.saves} {saving(advice)}", advice.confidence, advice.source])) + "."
         )
         lines += [f"Try: {advice.suggestion}"] * (advice.suggestion not in finding.message)
         lines += [f"To decide: {run}"] if (run := to_decide(advice)) else []

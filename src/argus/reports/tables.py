@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from argus.analysis.join import Section
+from argus.evidence.hardware import STEP_SAMPLES
 from argus.model import metrics
 from argus.model.regions import AMBIGUOUS
-from argus.model.runs import Build, Measurement
+from argus.model.runs import LAUNCHES_SAMPLED, Build, Measurement
 from argus.model.scopes import ROLE, SHARED_CODE
-from argus.model.units import count
+from argus.model.units import count, counted
 from argus.model.what_ifs import TARGET
 from argus.reports import (
     cells,
@@ -70,7 +71,7 @@ def tables(section: Section) -> Iterator[Table]:
         yield lines
     if any(set(m.context) - {"kernel", TARGET} for m in section.grouped):
         yield _groups(section)
-    if any(run.gpu for run in section.runs):
+    if any(run.gpu and run.collector != STEP_SAMPLES for run in section.runs):
         yield runs_table(section)
 
 
@@ -92,6 +93,11 @@ def title(section: Section) -> str:
 def _coverage(section: Section) -> Iterator[str]:
     indexes, coverage = section.launches, section.coverage
     if not indexes:
+        return
+    if sampled := [
+        v.facts[LAUNCHES_SAMPLED] for r in section.join.stored for v in r.results if LAUNCHES_SAMPLED in v.facts
+    ]:
+        yield f"Sampled in the program: {counted(int(sampled[0]), 'launch', 'launches')}, whatever their shapes, from launch {indexes[0]} on."
         return
     shown = (
         ", ".join(map(str, indexes))

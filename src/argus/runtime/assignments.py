@@ -14,13 +14,13 @@ from argus.variants.pool import BuildPool
 
 class Assignments:
     def __init__(self, capture: Capture, builder: BuildPool) -> None:
-        self.capture, self._builder = capture, builder
+        self.capture, self.builder = capture, builder
         self.prepared: dict[str, PreparedKernel] = {}
         self._failed: set[tuple[str, type[Collector]]] = set()
 
     def adopt(self, prepared: PreparedKernel) -> PreparedKernel:
         """Takes on a new instance or a changed one, and plans its runs."""
-        prepared = self.prepared[prepared.instance] = replace(prepared, builder=self._builder)
+        prepared = self.prepared[prepared.instance] = replace(prepared, builder=self.builder)
         planning.add_kernel(self.capture, prepared)
         return prepared
 

@@ -78,8 +78,8 @@ def _nothing_inside(capture: Capture) -> None:
     if not any(finding.severity == "missing" for finding in findings):
         is_asked = inside_kernels(named_groups(*capture.manifest.request.observations))
         message = (
-            "no kernel was measured inside. Argus looks into Triton's, and into your own CUDA C++ if it is compiled "
-            "with -lineinfo. A library's kernel is measured only if --kernel names it."
+            "no kernel was measured inside. Argus probes your own kernels, and CUDA C++ only if it is compiled with "
+            "-lineinfo. Others are sampled if a step repeats, and probed if --kernel names them."
         )
         capture.note(
             Finding("nothing_inside", "missing" if is_asked or not capture.manifest.timelines else "note", message)

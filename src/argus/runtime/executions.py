@@ -16,9 +16,9 @@ from argus.evidence.base import Collector
 from argus.evidence.requests import inside_kernels, is_default, named_groups
 from argus.evidence.timeline.collector import Timeline
 from argus.model.errors import ArgusError
-from argus.model.findings import Finding
+from argus.model.findings import Finding, Severity
 from argus.model.progress import Progress, Stage
-from argus.runtime import planning
+from argus.runtime import planning, sampled
 from argus.runtime.assignments import Assignments
 from argus.runtime.experiments import Experiments, by_gpu
 from argus.runtime.injection import Injection, Library, without_library
@@ -143,7 +143,12 @@ class Job:
     def finish(self, execution: Execution) -> None:
         """Stores what the injected library recorded."""
         if execution.injection:
-            execution.injection.finish(self.capture, execution.number, severity="note" if self.is_here else "warning")
+            severity: Severity = "note" if self.is_here else "warning"
+            samples = execution.injection.finish(self.capture, execution.number, severity=severity)
+            self.capture.commit()
+            if self.library and (gpu := self.library.gpu):
+                opener = sampled.Opener(self.capture, self.assignments.builder, gpu, execution.number, self.progress)
+                sampled.open_all(self.capture, samples, opener)
         self.capture.commit()
 
     def profile(self, session: Session, beside: Execution | None = None) -> None:

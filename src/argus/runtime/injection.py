@@ -16,6 +16,7 @@ from argus.evidence.timeline import OPERATORS, TIMELINE
 from argus.evidence.timeline.collector import Timeline
 from argus.evidence.units import UNITS
 from argus.importers import shim_log
+from argus.importers.shim_samples import Samples
 from argus.languages.registry import LANGUAGES
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding, Severity
@@ -114,11 +115,16 @@ class Injection:
     def stop(self) -> None:
         (self.logs / "stop").touch()
 
-    def finish(self, capture: Capture, execution: int, *, severity: Severity = "warning") -> None:
+    def finish(self, capture: Capture, execution: int, *, severity: Severity = "warning") -> list[Samples]:
+        """Stores the timelines, and returns each process's samples."""
         logs, library = list(shim_log.read(self.logs)), self._library
         for problem in compilers.Kept(self.logs).problems():
             capture.note(Finding("not_compiled", "warning", problem))
         for log in logs:
+            for error in log.site_errors:
+                capture.note(
+                    Finding("no_operators", "note", f"operators are unknown: reading the stack raised {error}.")
+                )
             for problem in log.problems:
                 why = f"CUPTI failed ({problem}). Try `argus doctor`."
                 if "MULTIPLE_SUBSCRIBERS" in problem:
@@ -142,6 +148,7 @@ class Injection:
                 f"the temporary folder {tempfile.gettempdir()} was full, so {lost} of the program's processes could "
                 "record nothing. Make room, or set TMPDIR."
             )
+        return [Samples(log, self.logs) for log in logs]
 
 
 def _is_running(pid: int) -> bool:

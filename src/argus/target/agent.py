@@ -144,7 +144,8 @@ class Agent:
         self._launching.verdict = Verdict(Verdict.COPIED * is_copied)
         addition, has_launched = None, False
         try:
-            addition = self._in_turn(call) if is_copied or not self._settings.only_own else None
+            if is_copied or call.autotuning or not self._settings.only_own:
+                addition = self._in_turn(call)
             with self._host.autotuning() if call.autotuning else contextlib.nullcontext():
                 call.proceed(addition.variant if addition else None)
             has_launched = True

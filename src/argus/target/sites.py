@@ -12,7 +12,7 @@ import sys
 import weakref
 from enum import Enum, auto
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from argus.model.metrics import common_region
 from argus.model.sites import BACKWARD, FORWARD, LOADING, OPTIMISER, OTHER, SET_UP, Site
@@ -24,15 +24,19 @@ _MOST_OPERANDS = 4
 _MOST_NODES = 1 << 18
 # The methods that fill or convert a model's parameters, one after another. Such a loop is no step.
 _SETTING_UP = ("_apply", "reset_parameters", "_init_weights", "_load_from_state_dict")
-_ARGUS = os.path.dirname(os.path.dirname(__file__))
+_ARGUS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The code between an operator's call and the driver.
-_PLUMBING = re.compile(r"/triton/|/torch/(_[a-z_]+[/.]|autograd/|amp/|utils/_|overrides|cuda/|fx/)|^<|/contextlib\.py")
+_PLUMBING = re.compile(r"/triton/(runtime|compiler|backends|experimental)/|^<|/contextlib\.py$")
+_TORCHS_PLUMBING = ("_", "autograd/", "amp/", "utils/_", "overrides", "cuda/", "fx/")
 
 
 class _Description(ctypes.Structure):
     """In shim/shim.h too."""
 
-    _fields_ = tuple((name, ctypes.c_uint32) for name in ("identity", "site", "is_set_up", "was_interrupted"))
+    _fields_ = tuple(
+        (name, ctypes.c_uint32)
+        for name in ("identity", "site", "is_set_up", "is_partial", "was_interrupted", "follows_gap")
+    )
 
 
 _DESCRIBER = ctypes.CFUNCTYPE(None, ctypes.POINTER(_Description))
@@ -49,20 +53,33 @@ class _Code(Enum):
 
 
 @functools.cache
-def _kind(file: str) -> _Code:
-    if file.endswith("/torch/nn/modules/module.py"):
-        return _Code.MODULES
+def _kind(file: str, torch_folder: str) -> _Code:
+    if (inside := file.removeprefix(torch_folder)) != file:
+        if inside == "nn/modules/module.py":
+            return _Code.MODULES
+        if inside.startswith(("optim/", "utils/data/")):
+            return _Code.OPTIMISER if inside.startswith("optim/") else _Code.LOADER
+        return _Code.PLUMBING if inside.startswith(_TORCHS_PLUMBING) else _Code.TORCH
     if file.startswith(_ARGUS) or _PLUMBING.search(file):
         return _Code.PLUMBING
-    if "/torch/optim/" in file or "/torch/utils/data/" in file:
-        return _Code.OPTIMISER if "/optim/" in file else _Code.LOADER
-    if "/torch/" in file or is_generated(file):
-        return _Code.TORCH
-    return _Code.LIBRARY if is_installed(file) else _Code.USER
+    return _Code.TORCH if is_generated(file) else _Code.LIBRARY if is_installed(file) else _Code.USER
 
 
 def _line(frame: FrameType | None) -> str:
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+
+
+class Described(NamedTuple):
+    """It `is_partial` if it is backward work whose forward work wasn't seen."""
+
+    site: Site
+    place: int = 0
+    is_partial: bool = False
+
+    @property
+    def identity(self) -> str:
+        """What stays the same from step to step, also where shapes don't."""
+        return self.site._replace(operands=str(self.place)).text
 
 
 class Describer:
@@ -72,6 +89,9 @@ class Describer:
         # The autograd nodes that forward work made, by their sequence numbers, which ascend.
         self._numbers: list[int] = []
         self._forward: list[Site] = []
+        # The node that the last call was of, and how many calls it has made.
+        self._node, self._calls = -1, 0
+        self._is_whole = True
 
     def _module(self, modules: list[Any]) -> str:
         """`modules` are those being called, from the innermost. Each is named within the outermost that holds it."""
@@ -93,7 +113,7 @@ class Describer:
         is_set_up = False
         while frame:
             is_set_up |= frame.f_code.co_name in _SETTING_UP or frame.f_code.co_filename.endswith("/torch/nn/init.py")
-            if (kind := _kind(frame.f_code.co_filename)) is _Code.MODULES:
+            if (kind := _kind(frame.f_code.co_filename, self._torch.folder)) is _Code.MODULES:
                 modules += [operators.owner(frame)] * (frame.f_code.co_name == "_call_impl")
             elif kind is not _Code.PLUMBING:
                 first.setdefault(kind, frame)
@@ -119,20 +139,30 @@ class Describer:
         module = common_region([each.module.replace(".", "/") for each in (before, after)]).replace("/", ".")
         return Site(module=module, line=before.line * (before.line == after.line))
 
-    def site(self, frame: FrameType | None) -> Site:
+    def _of_backward(self, own: Site, name: str, number: int) -> Described:
+        """Its identity has its place among the node's calls, which may launch one kernel several times."""
+        self._node, self._calls = number, (self._calls + 1) * (number == self._node)
+        forward = self._of_node(number)
+        site = forward._replace(phase=BACKWARD, operator=name, line=forward.line or own.line)
+        if name.startswith("CompiledFunction") and own.operator:
+            site = site._replace(operator=own.operator, operands=own.operands)
+        is_seen = self._is_whole or (bool(self._numbers) and number >= self._numbers[0])
+        return Described(site, self._calls, not is_seen)
+
+    def describe(self, frame: FrameType | None, *, follows_gap: bool = False) -> Described:
+        """A call `follows_gap` if those before it weren't described. Their nodes are then unknown."""
+        if follows_gap:
+            self._numbers, self._forward, self._is_whole = [], [], False
         own = self._of_stack(frame)
         if node := self._torch.running_node():
-            name, number = node
-            forward = self._of_node(number)
-            if name.startswith("CompiledFunction"):
-                return forward._replace(phase=BACKWARD, operator=own.operator or name, operands=own.operands)
-            return forward._replace(phase=BACKWARD, operator=name, line=forward.line or own.line)
-        if (number := self._torch.latest_node()) > (self._numbers[-1] if self._numbers else -1):
+            return self._of_backward(own, *node)
+        if (number := self._torch.latest_node()) > max(self._numbers[-1:], default=-1):
             if len(self._numbers) == _MOST_NODES:
                 del self._numbers[: _MOST_NODES // 2], self._forward[: _MOST_NODES // 2]
-            self._numbers.append(number)
-            self._forward.append(own)
-        return own
+            if self._is_whole or own.phase == FORWARD or self._numbers:
+                self._numbers.append(number)
+                self._forward.append(own)
+        return Described(own)
 
 
 def attach(shim: Any, module: ModuleType) -> None:
@@ -144,17 +174,15 @@ def attach(shim: Any, module: ModuleType) -> None:
         try:
             tracer = untraced(None)
             try:
-                site = describer.site(sys._getframe().f_back)
+                found = describer.describe(sys._getframe().f_back, follows_gap=answer[0].follows_gap)
             finally:
                 untraced(tracer)
-            answer[0].identity = shim.argus_intern(site._replace(operands="").text.encode(errors="replace"))
-            answer[0].is_set_up = site.phase == SET_UP
-            answer[0].site = shim.argus_intern(site.text.encode(errors="replace"))
+            texts = (shim.argus_intern(each.encode(errors="replace")) for each in (found.identity, found.site.text))
+            answer[0] = _Description(*texts, found.site.phase == SET_UP, found.is_partial)
         except KeyboardInterrupt:
             answer[0].was_interrupted = True
         except Exception as error:  # a release of PyTorch that has changed mustn't cost the program anything
-            shim.argus_set_describer(None)
-            shim.argus_problem(f"sites: {error!r}".encode(errors="replace"))
+            shim.argus_describer_failed(repr(error).encode(errors="replace"))
 
     callback = _DESCRIBER(describe)
     shim.argus_set_describer(callback)

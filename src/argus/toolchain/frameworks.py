@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -151,7 +152,7 @@ class Torch:
     """What a site is read from. None of it changes PyTorch's state."""
 
     def __init__(self, torch: ModuleType) -> None:
-        self._torch = torch
+        self._torch, self.folder = torch, os.path.join(torch.__path__[0], "")
         # Sets the function to which TorchDynamo gives each new frame, and returns the one before.
         self.untraced: Callable[[object], object] = torch._C._dynamo.eval_frame.set_eval_frame
 

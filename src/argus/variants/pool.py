@@ -19,7 +19,7 @@ from typing import Any, TypeVar, cast
 from argus.model.errors import ArgusError
 
 _Built = TypeVar("_Built")
-_MOST_PROCESSES = 6
+_MOST_PROCESSES = 12
 # One is for Argus itself, and one for the program.
 _CORES_LEFT = 2
 

@@ -1,7 +1,7 @@
 """Puts all advice on one scale. It is judged from the whole capture: a view chooses what is shown.
 
 A scope that selects ranks, devices or streams leaves the others' evidence out.
-."""
+"""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from argus.analysis.advice import gather, timeline
+from argus.analysis.advice import gather, steps, timeline
 from argus.analysis.advice.command import KERNEL_GROUPS, rerun
 from argus.analysis.advice.evidence import CandidateFinding, KernelFacts
 from argus.analysis.advice.kernels import SHORTEST_NS, candidates
@@ -23,11 +23,11 @@ from argus.evidence.hardware.join import HardwareJoin
 from argus.evidence.requests import at_level, named_groups
 from argus.evidence.timeline import TIMELINE
 from argus.evidence.timeline.join import SystemJoin
+from argus.evidence.units.join import UnitsJoin
 from argus.model.findings import Advice, Finding
 from argus.model.request import Observation
 from argus.model.runs import Measurement
 from argus.model.scopes import Scope
-from argus.model.steps import Step
 
 # Of the GPU's busy time, unless the kernel was asked for by name.
 _NEGLIGIBLE = 0.01
@@ -52,10 +52,14 @@ class Adviser:
 
     def __init__(self, manifest: Manifest, instances: Sequence[InstanceJoin], timelines: Timelines) -> None:
         self._manifest, self._timelines = manifest, timelines
+        sampled = manifest.sampled
+        self._busy = {
+            each.instance.kernel: each.of(UnitsJoin).busy for each in instances if each.instance.id in sampled
+        }
         self._selections: dict[Scope, list[Rank]] = {}
         # Launches of one build with one grid are one piece of advice, under whichever host regions they ran.
         alike: dict[object, list[InstanceJoin]] = {}
-        for join in (join for join in instances if gather.duration_ns(join)):
+        for join in (join for join in instances if gather.duration_ns(join) and join.instance.id not in sampled):
             alike.setdefault((join.instance.build, join.instance.shape), []).append(join)
         self._groups = [
             sorted(group, key=lambda join: (not join.of(HardwareJoin).run, -gather.duration_ns(join)))
@@ -82,9 +86,9 @@ class Adviser:
     def _stretches(self) -> dict[str, Stretches | None]:
         return {each.records.timeline.id: steps_of(each, self._manifest) for each in self._system[0].processes}
 
-    def steps(self, runs: Collection[str]) -> list[Step]:
+    def stretches(self, runs: Collection[str]) -> list[Stretches]:
         """Of those timelines that have any undisturbed work."""
-        return [each.step for run, each in self._stretches.items() if each and run in runs]
+        return [each for run, each in self._stretches.items() if each and run in runs]
 
     def _others(self, group: Sequence[InstanceJoin]) -> int:
         """How many other builds or grids its kernel has."""
@@ -148,7 +152,10 @@ class Adviser:
 
     def _at_the_roof(self, name: str, kernel: KernelFacts) -> Iterator[Finding]:
         busy = limits(kernel)
-        if kernel.is_sampled and busy.bound_by() == DRAM:
+        if kernel.is_sampled and (unit := busy.bound_by()) and unit != DRAM:
+            message = f"{name}: {unit}: an estimated {busy.busy[unit].value:.0%} busy, so there is little else to gain."
+            yield Finding("near_roofline", "note", message, name)
+        elif kernel.is_sampled and unit:
             line = rerun(self._manifest, [*KERNEL_GROUPS, "throughput"], name) or "--signals throughput"
             if kernel.dram_share:
                 message = (
@@ -181,7 +188,7 @@ class Adviser:
                     if any(o.wants_region(p) for o in wanting for p in (selected if _selection(o) else paths)):
                         yield from filter(None, [self._finding(group, join, kernel, candidate)])
                         break
-            if not found:
+            if not found and not self._busy.get(name):
                 yield from self._at_the_roof(name, kernel)
 
     def _selected(self, scope: Scope) -> list[Rank]:
@@ -202,7 +209,9 @@ class Adviser:
             for rank in self._selected(scope):
                 own = list(timeline.exposed_communication(rank))
                 if timeline.may_be_launch_bound(rank):
-                    own += timeline.launch_bound(rank, timeline.dry_gaps(processes[rank.run], scope, rank.steady))
+                    bound = timeline.launch_bound(rank, timeline.dry_gaps(processes[rank.run], scope, rank.steady))
+                    own += (steps.with_source(each, rank) for each in bound)
+                own += steps.of_the_step(rank, self._busy) if all(d.name == "rank" for d in scope) else ()
                 for finding in own:
                     wanting = (
                         o for o in observations if _selection(o) == scope and o.wants_region(finding.region or "")
@@ -212,7 +221,7 @@ class Adviser:
                         found.append(_worded(finding, place + f" of rank {rank.rank}" * (len(self._ranks) > 1)))
         for finding in {finding.kind: finding for finding in sorted(found, key=_weight)}.values():
             assert finding.advice
-            needs = (TIMELINE,) if finding.advice.confidence == "undecided" else ()
+            needs = (TIMELINE,) if finding.advice.confidence == "undecided" and not finding.advice.is_estimate else ()
             command = rerun(self._manifest, needs) if needs else None
             yield replace(finding, advice=replace(finding.advice, command=command, needs=needs))
 

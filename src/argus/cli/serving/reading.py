@@ -101,7 +101,7 @@ def findings(capture: Capture, region: Region = "", kernel: Kernel = "", offset:
         rows.append(f"{finding.severity} {finding.kind}: {finding.message}")
         if advice := finding.advice:
             place = advice.source or finding.region or "no one place"
-            rows.append(f"  {advice.confidence}; saves at most {saving(advice)}; at {place}")
+            rows.append(f"  {advice.confidence}; saves {advice.saves} {saving(advice)}; at {place}")
             rows += [f"  try: {advice.suggestion}", *([f"  to decide: {run}"] if (run := to_decide(advice)) else [])]
             rows += [f"  evidence: {_measurement(m)}" for m in advice.evidence[:_MOST_EVIDENCE]]
             if more := advice.evidence[_MOST_EVIDENCE:]:

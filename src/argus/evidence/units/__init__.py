@@ -21,4 +21,4 @@ _GROUP = Group(
     "where it can be had",
 )
 
-KIND = Kind((_GROUP,), {}, f"{__name__}.join:UnitsJoin", level="program")
+KIND = Kind((_GROUP,), {}, f"{__name__}.join:UnitsJoin", level="program", has_own_views=True)

@@ -33,7 +33,7 @@ def _advice(number: int, finding: Finding, width: int, *, is_whole: bool) -> lis
 
     lines = wrapped(f"{number}. {_shortened(finding, finding.message)}", width, rest=_INDENT, most=4 if is_whole else 2)
     lines[0] = Line(lines[0].text, STYLES["advice"])
-    lines += part(f"Saves at most {saving(advice)} ({advice.confidence}).", 2)
+    lines += part(f"Saves {advice.saves} {saving(advice)} ({advice.confidence}).", 2)
     if is_whole:
         lines += part(f"Try: {advice.suggestion}", 3)
         # A command that is cut or wrapped can't be pasted.

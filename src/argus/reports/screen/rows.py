@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from argus.analysis.advice.gather import duration_ns
 from argus.analysis.join import Joined, Section
+from argus.analysis.verdicts import Verdict, verdicts
 from argus.model.changes import EXPOSED_TIME, IDLE_TIME, KERNEL_TIME, KERNELS
 from argus.model.regions import UNMARKED
 from argus.model.runs import Measurement
 from argus.model.steps import Spent, Step
 from argus.model.timeline import communicates
 from argus.model.units import counted, duration, quantity
-from argus.reports import cells, heaviest, tables, throughput_tables
+from argus.reports import cells, heaviest, operator_tables, tables, throughput_tables
 from argus.reports.screen.lines import Versions, drawn
 from argus.reports.table import Table, without_empty_columns
 from argus.reports.wording import PART_NAMES, short_path
 
 _SIZES = (3, 5, 8, 12)
+# The regions that PyTorch opens by itself.
+_OF_TORCH = re.compile(r"Optimizer\.|enumerate\(DataLoader|Torch-Compiled|## |DistributedDataParallel\.")
 _HOST = "host.time"
 _NAME_COLUMNS = 40
 # What helps to read a region's figure, where it was measured.
@@ -62,18 +66,24 @@ def _spent(joined: Joined, steps: Sequence[Step]) -> tuple[list[Spent], str]:
     return found, "in all" + f", summed over {ranks:,} ranks" * (ranks > 1)
 
 
-def _kernels(spent: Sequence[Spent], where: str, step_ns: float) -> Table:
+def _kernels(spent: Sequence[Spent], where: str, step_ns: float, limits: Mapping[str, Verdict]) -> Table:
     times, launches = defaultdict[str, float](float), defaultdict[str, float](float)
     for each in (each for each in spent if each.kernel and each.signal == KERNEL_TIME):
         times[each.kernel or ""] += each.time_ns
         launches[each.kernel or ""] += each.launches
     whole_ns = step_ns or sum(times.values()) or 1
     rows = [
-        [name, quantity(launches[name], "", 3), duration(time_ns), f"{time_ns / whole_ns:.1%}"]
+        [
+            name,
+            quantity(launches[name], "", 3),
+            duration(time_ns),
+            f"{time_ns / whole_ns:.1%}",
+            limits[name].figure if name in limits else "",
+        ]
         for name, time_ns in sorted(times.items(), key=lambda item: -item[1])
     ]
-    header = ["kernel", "launches", "time", "of step" if step_ns else "share"]
-    return Table(f"The heaviest kernels {where}", header, rows)
+    header = ["kernel", "launches", "time", "of step" if step_ns else "share", "busiest unit"]
+    return without_empty_columns(f"The heaviest kernels {where}", header, rows)
 
 
 def _hosts(spent: Sequence[Spent], where: str) -> Table:
@@ -98,7 +108,11 @@ def _hosts(spent: Sequence[Spent], where: str) -> Table:
 def of_timeline(joined: Joined, steps: Sequence[Step]) -> tuple[Table, Table]:
     spent, where = _spent(joined, steps)
     step_ns = fmean(step.duration_ns for step in steps) if steps and steps[0].steady else 0
-    return _kernels(spent, where, step_ns), _hosts(spent, where)
+    limits, hosts = verdicts(m for section in joined.sections for m in section.overview), _hosts(spent, where)
+    is_unmarked = all(_OF_TORCH.match(each.host) for each in spent if each.host and each.host != UNMARKED)
+    return _kernels(spent, where, step_ns, limits), operator_tables.heaviest(
+        joined
+    ) if joined.operators and is_unmarked else hosts
 
 
 def of_summaries(joined: Joined) -> Iterator[Table]:

@@ -113,9 +113,7 @@ class Kernels:
             if is_named:
                 left_out("unseen_code", "was loaded before Argus could see its code. Use `argus run`.")
             elif not is_closed:
-                left_out(
-                    "no_line_info", "has no line information, so only the timeline has it. Compile it with -lineinfo."
-                )
+                left_out("no_line_info", "has no line information, so it gets no probes. Compile it with -lineinfo.")
             return None
         build = compilers.build_of(module.cubin, symbol)
         compiled = self._compiled.find(symbol, build)

@@ -125,13 +125,13 @@ static Event described(const CUpti_CallbackData *call, bool is_extended) {
     };
 }
 
-void copy_begins(uint32_t name) { call_site = captures ? 0 : steps_site(name); }
+void copy_begins(uint32_t name) { call_site = captures ? 0 : steps_site(name, false); }
 
 // Samples are wanted of kernels whose launches aren't copied.
-static void step_goes_on(const CUpti_CallbackData *call, uint64_t key, uint64_t entry) {
+static void step_goes_on(const CUpti_CallbackData *call, uint64_t key, bool is_copied, bool is_graph) {
     if (autotuning) return;
-    sampling_before(call->context, key, !(entry & COPIED));
-    call_site = steps_site(key);
+    sampling_before(call->context, key, !is_copied);
+    call_site = steps_site(key, is_graph);
 }
 
 // A launch that is captured doesn't run.
@@ -152,7 +152,7 @@ void launch_begins(const CUpti_CallbackData *call) {
         ask_agent(&asked);
         map_put(&known, function, entry = KNOWN | asked.verdict | asked.launches << LAUNCHES_AT);
     }
-    step_goes_on(call, mixed(1, event.name), entry);
+    step_goes_on(call, mixed(1, event.name), entry & COPIED, false);
     if (entry & WATCH) {
         event.kind = LAUNCH;
         event.path = argus_path();
@@ -201,7 +201,7 @@ void graph_launch_begins(const CUpti_CallbackData *call) {
     Event event = {GRAPH_LAUNCH, .path = argus_path(), .handle = (uint64_t)launch->hGraph, .stream = (uint64_t)stream};
     uint64_t entry = map_get(&known, event.handle);
     if (argus_collecting()) {
-        step_goes_on(call, event.handle, 0);
+        step_goes_on(call, event.handle, false, true);
         if (entry & WATCH) tell(&event, mixed(mixed(mixed(event.handle, entry), event.path), event.stream), event.handle);
         bounds_count_launches(entry ? entry >> LAUNCHES_AT : 1);
     }

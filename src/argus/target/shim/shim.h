@@ -62,6 +62,7 @@ typedef enum {
     UNIT_WINDOW,
     PC_SAMPLES,
     UNIT_SAMPLE,
+    SITE_ERROR,
 } RecordKind;
 
 typedef struct {
@@ -138,14 +139,14 @@ void module_store(uint64_t crc);
 
 // steps.c. `Description` is in target/sites.py too. A key tells one kind of call from another: a kernel's from others'.
 typedef struct {
-    uint32_t identity, site, is_set_up, was_interrupted;
+    uint32_t identity, site, is_set_up, is_partial, was_interrupted, follows_gap;  // Python is told the last
 } Description;
 typedef void (*Describer)(Description *);
 // So many `calls` have been made. Until they repeat, `period` is 0.
 typedef struct {
     uint64_t calls, period, period_ns;
 } Loop;
-uint32_t steps_site(uint64_t key);
+uint32_t steps_site(uint64_t key, bool is_graph);
 uint32_t steps_site_of_node(void);
 Loop steps_loop(void);
 void steps_log_describing(void);

@@ -23,12 +23,15 @@ static Describer describer;
 static Map turns;
 // `quiet` calls have come since the last new turn, and `period` is the longest distance at which one of them recurred.
 static uint64_t previous, calls, quiet, quiet_since_ns, period, described, described_since_ns, describing_ns;
-static bool is_settled;
+static bool is_settled, was_settled, has_graph, has_skipped;
 
 EXPORT void argus_set_describer(Describer given) { describer = given; }
 
+EXPORT void argus_describer_failed(const char *error) { describer = NULL, log_write((Record){SITE_ERROR, intern(error)}); }
+
 static Description describe(void) {
-    Description found = {0};
+    Description found = {.follows_gap = has_skipped};
+    has_skipped = false;
     Describer asked = describer;
     if (!asked || describing_ns > DESCRIBING_NS) return found;
     uint64_t start_ns = now_ns();
@@ -51,29 +54,37 @@ void steps_log_describing(void) {
     unlock();
 }
 
-static void learn(uint64_t key, Description found) {
+static void unsettle(void) { quiet = period = is_settled = has_graph = 0, quiet_since_ns = now_ns(); }
+
+static void learn(uint64_t key, Description found, bool is_graph) {
     Turn *turn = (Turn *)map_get(&turns, key);
     bool is_new = !turn || (turn->identity != found.identity && !turn->is_ambiguous && found.site);
     if (!turn && turns.count < MOST_TURNS && (turn = calloc(1, sizeof *turn))) map_put(&turns, key, (uint64_t)turn);
     else if (turn && is_new) turn->is_ambiguous = true;
-    calls++;
-    if (is_new) quiet = period = is_settled = 0, quiet_since_ns = now_ns();
+    if (is_new || found.is_set_up) unsettle();
     else quiet++, period = calls - turn->last_call > period ? calls - turn->last_call : period;
     if (turn) turn->last_call = calls;
     if (turn && found.site) turn->identity = found.identity, turn->site = found.site;
-    is_settled |= quiet && 2 * quiet >= period && (4 * quiet >= calls || quiet >= ENOUGH_QUIET);
+    has_graph |= quiet && is_graph;
+    // The first steps have shown every turn. Later, a backward pass is known only if its forward pass was described.
+    bool is_enough = (was_settled ? quiet : 2 * quiet) >= period;
+    is_settled |= quiet && is_enough && (has_graph || 4 * quiet >= calls || quiet >= ENOUGH_QUIET);
 }
 
-uint32_t steps_site(uint64_t key) {
+uint32_t steps_site(uint64_t key, bool is_graph) {
     lock();
     uint64_t step = mixed(previous, key);
     const Turn *turn = (Turn *)map_get(&turns, step);
     bool is_known = is_settled && turn && !turn->is_ambiguous;
-    Description found = is_known ? (Description){turn->identity, turn->site} : (Description){0};
+    has_skipped |= is_known;
     unlock();
-    if (!is_known) found = describe();
+    Description found = is_known ? (Description){.is_partial = true} : describe();
     lock();
-    if (!found.is_set_up) learn(step, found), previous = mixed(key, found.identity);
+    calls++;
+    if (found.is_partial && turn && !turn->is_ambiguous) found = (Description){turn->identity, turn->site};
+    if (found.is_partial) was_settled = true, unsettle();
+    else learn(step, found, is_graph);
+    previous = mixed(key, found.identity);
     if (described && (is_settled || describing_ns > DESCRIBING_NS)) steps_log_describing();
     unlock();
     return found.site;
@@ -82,10 +93,11 @@ uint32_t steps_site(uint64_t key) {
 uint32_t steps_site_of_node(void) { return describe().site; }
 
 // A loop inside a step, as over the chunks of a loss, has few of the turns that are known, and soon ends.
+// One that replays a graph is a step, however few its calls.
 Loop steps_loop(void) {
     lock();
     uint64_t long_quiet = turns.count * turns.count / 4 < LONG_QUIET ? turns.count * turns.count / 4 : LONG_QUIET;
-    bool is_step = is_settled && (3 * period >= turns.count || quiet >= long_quiet);
+    bool is_step = is_settled && (has_graph || 3 * period >= turns.count || quiet >= long_quiet);
     Loop loop = {calls, is_step ? period : 0, is_step ? (now_ns() - quiet_since_ns) / quiet * period : 0};
     unlock();
     return loop;

@@ -7,10 +7,9 @@
 
 #define HARDWARE_BYTES (128 << 20)
 #define LEAST_INTERVAL_NS 2000
-// Reading a sample takes about 80 us, and 40 KB while it is decoded.
-#define SAMPLES_A_STEP 4000
-#define MOST_SAMPLES 16000
-#define SAMPLES_AT_ONCE 500
+// Reading a sample takes about 80 us, and 40 KB of the host's memory. Those that don't fit in one decoding are lost.
+#define SAMPLES_A_STEP 3000
+#define MOST_SAMPLES 4500
 #define PERCENT ".avg.pct_of_peak_sustained_elapsed"
 // Makes a call with these parameters, and gives them as it left them. It returns from the function if the call fails.
 #define ASK(name, type, ...)                                  \
@@ -48,7 +47,7 @@ static const char *metrics[] = {
 
 static const void *host;
 static CUpti_PmSampling_Object *sampler;
-// CUPTI reads `config` for as long as it samples.
+// CUPTI doesn't say that it copies `config`, so that lives as long as the sampler.
 static uint8_t *config, *image;
 static size_t size;
 
@@ -64,7 +63,8 @@ static CUptiResult start(int device, uint64_t interval_ns) {
     ASK(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig_Params, sampler, config_bytes, config, HARDWARE_BYTES,
         interval_ns, CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL);
     size = ASK(cuptiPmSamplingGetCounterDataSize, CUpti_PmSampling_GetCounterDataSize_Params, sampler, metrics, METRICS,
-               SAMPLES_AT_ONCE).counterDataSize;
+               MOST_SAMPLES)
+               .counterDataSize;
     if (!(image = calloc(1, size))) return CUPTI_ERROR_OUT_OF_MEMORY;
     ASK(cuptiPmSamplingStart, CUpti_PmSampling_Start_Params, sampler);
     return CUPTI_SUCCESS;
@@ -109,17 +109,13 @@ static CUptiResult take(Record *window) {
     struct timespec real;
     clock_gettime(CLOCK_REALTIME, &real);
     window->node = real.tv_sec * NS_PER_S + real.tv_nsec - now_ns();
-    for (size_t total = 0, count = 1; count && total < MOST_SAMPLES; total += count) {
-        ASK(cuptiPmSamplingCounterDataImageInitialize, CUpti_PmSampling_CounterDataImage_Initialize_Params, sampler, size,
-            image);
-        ASK(cuptiPmSamplingDecodeData, CUpti_PmSampling_DecodeData_Params, sampler, image, size);
-        count = ASK(cuptiPmSamplingGetCounterDataInfo, CUpti_PmSampling_GetCounterDataInfo_Params, image, size)
-                    .numCompletedSamples;
-        CUptiResult status = CUPTI_SUCCESS;
-        for (size_t index = 0; index < count; index++)
-            if ((status = log_sample(index, window))) return status;
-    }
-    return CUPTI_SUCCESS;
+    ASK(cuptiPmSamplingCounterDataImageInitialize, CUpti_PmSampling_CounterDataImage_Initialize_Params, sampler, size, image);
+    ASK(cuptiPmSamplingDecodeData, CUpti_PmSampling_DecodeData_Params, sampler, image, size);
+    size_t count =
+        ASK(cuptiPmSamplingGetCounterDataInfo, CUpti_PmSampling_GetCounterDataInfo_Params, image, size).numCompletedSamples;
+    CUptiResult status = CUPTI_SUCCESS;
+    for (size_t index = 0; index < count && !status; index++) status = log_sample(index, window);
+    return status;
 }
 
 CUptiResult units_end(Record *window) {

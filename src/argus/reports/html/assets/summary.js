@@ -45,7 +45,7 @@ function adviceItem(finding, rank) {
   );
   return h("article", null,
     h("button.saving", { onclick: explain },
-      h("span.note", null, "saves at most"), h("b", null, atMost(advice.kernel_share ?? share)),
+      h("span.note", null, advice.is_estimate ? "saves an estimated" : "saves at most"), h("b", null, atMost(advice.kernel_share ?? share)),
       isOfKernel && h("span.note", null, "of the kernel,"),
       h("span.note", null, `${isOfKernel ? `${atMost(share)} ` : ""}of ${what}:`),
       h("span.note", null, advice.step_saving_ns ? `${formatted(advice.step_saving_ns, "ns")} a step` : `${formatted(advice.saving_ns, "ns")} in all`)),
