@@ -30,7 +30,7 @@ SOURCES = Path(__file__).resolve().parent / "harm_cases"
 # The slowest to start come first.
 PROGRAMS = {
     "torch_programs.py": "compiled_expandable nccl_ranks forked_data_loader runs_once measure",
-    "torch_order.py": "volatile_poll launch_beside_capture graph_replays triton_print",
+    "torch_order.py": "volatile_poll steps_beside_poll launch_beside_capture graph_replays triton_print",
     "torch_memory.py": "offset_between_tensors wrapped_pointer thread_same_storage partly_mapped_tensor rng_state",
     "order.cu": "host_flag launch_returns stream_flag event_order host_callback launching_threads",
     "launches.cu": "accumulating_atomics cooperative_launch dependent_launch cluster_launch tma_descriptor",

@@ -68,10 +68,15 @@ def program(cause):
     return ["python", *RANKS * (cause == "exposed_communication"), f"{cause}.py"]
 
 
+def share_of(advice):
+    return advice.step_share if advice.is_estimate else advice.saving_share
+
+
 def record(cause, environment):
     printed = run(program(cause), environment)
     times = json.loads(next(line for line in printed.splitlines() if line.startswith("{")))
     options = ["--signals", "timeline"] if cause in pairs.OF_THE_TIMELINE else OF_KERNELS
+    options = ["--signals", "operators"] if cause in pairs.OF_A_STEP else options
     options = [*options, *["--wait-for-start"] * (cause == "exposed_communication"), "--timeout", str(LIMIT_S // 2)]
     for which in ("faulty", "fixed") if cause in pairs.OF_THE_TIMELINE else ("both",):
         run([*ARGUS, "run", "-o", "capture", "--force", *options, "--", *program(cause), which], environment, (0, 3))
@@ -80,7 +85,7 @@ def record(cause, environment):
     return times | {
         "speedup": round(statistics.median(times["faulty_us"]) / statistics.median(times["fixed_us"]), 2),
         "first_finding": first and first.message,
-        "saves_at_most": first and round(first.advice.kernel_share or first.advice.saving_share, 3),
+        "saves_at_most": first and round(first.advice.kernel_share or share_of(first.advice), 3),
         "problems": pairs.problems(cause, times),
     }
 

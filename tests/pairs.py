@@ -10,7 +10,11 @@ ROOT = Path(__file__).resolve().parent.parent
 RECORDED = ROOT / "tests/recorded/findings"
 RESULTS = ROOT / "benchmarks/results/findings.json"
 IN_CUDA = ("load_latency", "uncoalesced_access", "bank_conflicts", "spills", "barrier_imbalance", "tail_waves")
-OF_THE_TIMELINE = ("launch_bound", "exposed_communication")
+OF_A_STEP = (
+    *("synchronising_call", "unfused_optimiser", "unfused_elementwise", "fp32_products"),
+    *("unaligned_gemm", "older_kernel", "slow_data_loader", "host_bound"),
+)
+OF_THE_TIMELINE = ("launch_bound", "exposed_communication", *OF_A_STEP)
 CAUSES = (*IN_CUDA, "idle_tensor_cores", "starved_consumer", *OF_THE_TIMELINE)
 
 
@@ -35,7 +39,8 @@ def advice(cause, which):
 def problems(cause, times):
     """Empty if the cause is first in the faulty version and absent from the fixed one, which is faster.
 
-    A kernel must gain no more than the finding allowed. A timeline's share is of more than what the pair times.
+    A kernel must gain no more than the finding allowed, and a step within a quarter of its estimate. Other shares of a
+    timeline are of more than what the pair times.
     """
     faulty, fixed = ([finding.advice.cause for finding in advice(cause, which)] for which in ("faulty", "fixed"))
     found = []
@@ -52,4 +57,6 @@ def problems(cause, times):
     for finding in advice(cause, "faulty")[:1]:
         if (most := finding.advice.kernel_share) and saved > most:
             found.append(f"the fix saves {saved:.0%}, where the finding allows {most:.0%}")
+        if finding.advice.is_estimate and abs(saved / finding.advice.step_share - 1) > 0.25:
+            found.append(f"the fix saves {saved:.0%}, where the finding estimates {finding.advice.step_share:.0%}")
     return found

@@ -72,6 +72,23 @@ def volatile_poll():
     expect_words(state, after_all_launches(seeds(WARP)))
 
 
+def steps_beside_poll():
+    """A loop of a library's kernels, which Argus would sample, runs while another kernel waits for its end."""
+    state, started, answered, seen = on_gpu(seeds(WARP)), on_gpu([0]), on_gpu([0]), on_gpu([0])
+    waiting, answering, count = torch.cuda.Stream(), torch.cuda.Stream(), on_gpu([0]).add_(1).sub_(1)
+    torch.cuda.synchronize()
+    for step in STEPS:
+        with torch.cuda.stream(waiting):
+            advance_when_answered[(1,)](state, started, answered, seen, step, num_warps=1)
+        with torch.cuda.stream(answering):
+            for _ in range(50):
+                count.add_(1)
+            answered.add_(1)
+        expect(as_words(seen)[0] == step, f"launch {step} never saw its answer")
+    expect_words(count, np.array([50 * LAUNCHES]), "the count")
+    expect_words(state, after_all_launches(seeds(WARP)))
+
+
 def launch_beside_capture():
     """All launches but the first are made while another stream is being captured."""
     state, counts = on_gpu(seeds()), on_gpu(np.zeros(CELLS))
@@ -125,4 +142,4 @@ def triton_print():
 
 
 if __name__ == "__main__":
-    run_case(volatile_poll, launch_beside_capture, graph_replays, triton_print)
+    run_case(volatile_poll, steps_beside_poll, launch_beside_capture, graph_replays, triton_print)

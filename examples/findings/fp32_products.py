@@ -3,13 +3,15 @@
 import torch
 from pair import run_steps
 
-model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, bias=False) for _ in range(3))).cuda().requires_grad_(False)
-x = torch.randn(2048, 4096, device="cuda")
-
 
 def step(precision):
     torch.set_float32_matmul_precision(precision)
     model(x)
 
 
-run_steps(lambda: step("highest"), lambda: step("high"))
+if __name__ == "__main__":
+    model = (
+        torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, bias=False) for _ in range(3))).cuda().requires_grad_(False)
+    )
+    x = torch.randn(2048, 4096, device="cuda")
+    run_steps(lambda: step("highest"), lambda: step("high"))

@@ -41,10 +41,14 @@ def run_pair(faulty, fixed):
 
 
 def run_steps(faulty, fixed, steps=12):
-    """For a program's step, which returns nothing. It is timed several in a row, as a program runs it."""
+    """For a program's step, whose results aren't compared. It is timed several in a row, as a program runs it."""
 
     def many(step):
-        return lambda: [step() for _ in range(steps)]
+        def run():
+            for _ in range(steps):
+                step()
+
+        return run
 
     if which := chosen():
         return time_us(many({"faulty": faulty, "fixed": fixed}[which]))

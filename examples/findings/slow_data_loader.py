@@ -6,8 +6,6 @@ import time
 import torch
 from pair import run_steps
 
-weights = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
-
 
 class Samples(torch.utils.data.Dataset):
     def __len__(self):
@@ -27,4 +25,6 @@ def step(workers):
     (next(batches(workers)).cuda() @ (weights @ weights @ weights)).sum().item()
 
 
-run_steps(lambda: step(0), lambda: step(6))
+if __name__ == "__main__":
+    weights = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    run_steps(lambda: step(0), lambda: step(6))

@@ -3,8 +3,6 @@
 import torch
 from pair import run_steps
 
-weights = torch.randn(2048, 2048, device="cuda", dtype=torch.bfloat16)
-
 
 def faulty():
     return sum((weights @ weights)[0, 0].item() for _ in range(40))
@@ -14,4 +12,6 @@ def fixed():
     return torch.stack([(weights @ weights)[0, 0] for _ in range(40)]).sum().item()
 
 
-run_steps(faulty, fixed)
+if __name__ == "__main__":
+    weights = torch.randn(2048, 2048, device="cuda", dtype=torch.bfloat16)
+    run_steps(faulty, fixed)

@@ -3,7 +3,7 @@
 import torch
 from pair import run_steps
 
-x = torch.randn(4096, 1024, device="cuda", dtype=torch.bfloat16)
-odd, padded = (torch.nn.Linear(1024, words, bias=False).to(x).requires_grad_(False) for words in (50257, 50304))
-
-run_steps(lambda: odd(x).shape, lambda: padded(x).shape)
+if __name__ == "__main__":
+    x = torch.randn(4096, 1024, device="cuda", dtype=torch.bfloat16)
+    odd, padded = (torch.nn.Linear(1024, words, bias=False).to(x).requires_grad_(False) for words in (50257, 50304))
+    run_steps(lambda: odd(x), lambda: padded(x))

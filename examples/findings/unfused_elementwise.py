@@ -10,8 +10,8 @@ class Gate(torch.nn.Module):
         return torch.sigmoid(x) * x * y + y
 
 
-x, y = torch.randn(2, 16384, 2048, device="cuda")
-gate = Gate()
-compiled = torch.compile(Gate())
-
-run_steps(lambda: gate(x, y), lambda: compiled(x, y))
+if __name__ == "__main__":
+    x, y = torch.randn(2, 16384, 2048, device="cuda")
+    gate = Gate()
+    compiled = torch.compile(Gate())
+    run_steps(lambda: gate(x, y), lambda: compiled(x, y))

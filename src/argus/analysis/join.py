@@ -178,5 +178,5 @@ def join(capture: Capture, view: Request | None = None) -> Joined:
     findings = _in_scope(findings, manifest, instances, selections)
     findings = adviser.advised(list(dict.fromkeys(findings)), observations, shown)
     findings = sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
-    steps = [each.step for each in stretches] if system and system.overview else []
+    steps = [each.step for each in stretches] if operated.measurements or (system and system.overview) else []
     return Joined(sections, findings, system, summaries, capture, observations, steps, operated.measurements)

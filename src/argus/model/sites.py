@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
+
+from argus.model.regions import UNMARKED
 
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 LOADING, SET_UP, OTHER = "data loading", "set-up", "other"
+_INDEX = re.compile(r"\.\d+(?=\.|$)")
 _SEPARATOR = "\t"
 
 
@@ -30,6 +34,18 @@ class Site(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Site:
         return cls(*text.split(_SEPARATOR)[: len(cls._fields)])
+
+    @property
+    def merged(self) -> Site:
+        """The same site in any of a model's layers. The parts of an outermost sequence keep their numbers."""
+        root, dot, rest = self.module.partition(".")
+        return self._replace(module=root + dot + _INDEX.sub(".*", rest))
+
+    @property
+    def path(self) -> str:
+        """As a region's, for globs."""
+        parts = self.phase or UNMARKED, self.module, self.operator
+        return "/".join(part.replace("/", "|") for part in parts if part)
 
     @property
     def place(self) -> str:

@@ -97,7 +97,8 @@ def _coverage(section: Section) -> Iterator[str]:
     if sampled := [
         v.facts[LAUNCHES_SAMPLED] for r in section.join.stored for v in r.results if LAUNCHES_SAMPLED in v.facts
     ]:
-        yield f"Sampled in the program: {counted(int(sampled[0]), 'launch', 'launches')}, whatever their shapes, from launch {indexes[0]} on."
+        launches = counted(int(sampled[0]), "launch", "launches")
+        yield f"Sampled in the program: {launches} of any shape, from launch {indexes[0]} on."
         return
     shown = (
         ", ".join(map(str, indexes))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from argus.capture.store import Capture
-from argus.evidence.requests import asked_groups, inside_kernels, named_groups
+from argus.evidence.requests import asked_groups, inside_kernels, is_default, named_groups
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding
 from argus.runtime import preparing
@@ -40,6 +40,8 @@ def check(capture: Capture, kernels: Sequence[str], paths: Sequence[str], *, rea
     if (paths or timed_paths) and is_whole:
         _name_the_unmatched(capture, preparing.check_names(request, kernels, [*paths, *timed_paths]))
         preparing.check_roles(request, capture)
+    if is_default(request) and manifest.instances and manifest.sampled.issuperset(manifest.instances):
+        manifest.findings[:] = [each for each in manifest.findings if each.kind != "no_tool"]  # no copy needed one
     if inside and not manifest.instances and kernels:
         _nothing_inside(capture)
 

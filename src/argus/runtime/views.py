@@ -8,12 +8,14 @@ from dataclasses import replace
 from argus.analysis.gaps import explicit_in, paths_of
 from argus.capture import timelines
 from argus.capture.store import Capture
+from argus.capture.timelines import SITE
 from argus.evidence.requests import asked_groups
 from argus.evidence.summaries import summary_names
 from argus.evidence.timeline.facts import path_of
 from argus.model.errors import InputError
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.model.request import Request
+from argus.model.sites import Site
 from argus.runtime.preparing import NO_MATCH, check_names, check_roles
 
 
@@ -31,6 +33,9 @@ def timeline_names(capture: Capture) -> tuple[list[str], list[str]]:
         keys = ["region", "kind", "name"]
         distinct = tables.activities.select(keys).unify_dictionaries().group_by(keys, use_threads=False).aggregate([])
         places |= {(row["region"], row["name"] if row["kind"] == "kernel" else None) for row in distinct.to_pylist()}
+        if SITE in tables.activities.column_names:
+            sites = map(Site.parse, filter(None, tables.activities[SITE].unique().to_pylist()))
+            places |= {(site.merged.path, None) for site in sites}
     paths = {path_of(AMBIGUOUS if host is None else host, kernel) for host, kernel in places}
     return sorted({kernel for _, kernel in places if kernel}), sorted(paths)
 

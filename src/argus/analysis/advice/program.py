@@ -1,4 +1,4 @@
-"""Causes in how a PyTorch program uses the GPU. Each rule says how its change would alter the calls of a steady step."""
+"""Causes in how a PyTorch program uses the GPU. Each rule says how its change would alter a steady step."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from itertools import groupby
 
 import numpy as np
 
-from argus.analysis.steps.operators import merged
 from argus.analysis.steps.pacing import Pacing, Times
 from argus.evidence.ranges import Range
 from argus.evidence.timeline.intervals import Flags
@@ -50,13 +49,13 @@ class StepFacts:
         """The site with the most weight over all of a model's layers, and its kernel."""
         totals: Counter[tuple[Site, str]] = Counter()
         for at in np.flatnonzero(weights).tolist():
-            totals[merged(self.pacing.sites[at]), self.pacing.kernels[at]] += weights[at]
+            totals[self.pacing.sites[at].merged, self.pacing.kernels[at]] += weights[at]
         return max(totals, key=totals.__getitem__, default=(Site(), ""))
 
 
 @dataclass(frozen=True)
 class Change:
-    """It is estimated to save `saving_ns` a step. It is about the `calls`, and most of all about those at the `site`."""
+    """It is estimated to save `saving_ns` a step. It is about the `calls`, most of all those at the `site`."""
 
     cause: str
     site: Site
@@ -116,7 +115,7 @@ def older_kernel(step: StepFacts) -> Iterator[Change]:
     if _HOPPER_OR_NEWER.search(step.gpu) and chosen.any():
         advice = "Find a shape, layout or library release for which there is a kernel for this GPU."
         if not _PRODUCT.search(step.heaviest(step.pacing.gpu_ns * chosen)[1]):
-            advice = "Run attention under torch.nn.attention.sdpa_kernel(SDPBackend.CUDNN_ATTENTION), or use FlashAttention-3."
+            advice = "Run it under torch.nn.attention.sdpa_kernel(SDPBackend.CUDNN_ATTENTION), or use FlashAttention-3."
         what = "kernels written for an older GPU, whose `mma.sync` can't reach this one's peak"
         yield from _faster(step, "older_kernel", chosen, _WITH_WGMMA, what, advice)
 
@@ -139,8 +138,8 @@ def unfused_optimiser(step: StepFacts) -> Iterator[Change]:
     )
     time_ns = float(pacing.gpu_ns[chosen].sum())
     message = (
-        f"its {counted(len(launched), 'kernel')} take {duration(time_ns)} a step, {time_ns / pacing.gpu_ns.sum():.0%} of "
-        "the GPU's work, and each passes over the parameters or their state again."
+        f"its {counted(len(launched), 'kernel')} take {duration(time_ns)} a step, {time_ns / pacing.gpu_ns.sum():.0%} "
+        "of the GPU's work, and each passes over the parameters or their state again."
     )
     site = step.heaviest(pacing.gpu_ns * chosen)[0]
     yield Change("unfused_optimiser", Site(OPTIMISER, line=site.line), chosen, saving_ns, message, advice)
@@ -212,8 +211,9 @@ def host_bound(step: StepFacts) -> Iterator[Change]:
     if (chosen := own_ns > _LONG_HOST_NS).any():
         site = step.heaviest(own_ns * chosen)[0]
         message = (
-            f"the host works for {duration(float(own_ns[chosen].sum()))} a step in {counted(int(chosen.sum()), 'stretch', 'stretches')} "
-            f"without a call to the GPU. The longest comes before {_named(site)}."
+            f"the host works for {duration(float(own_ns[chosen].sum()))} a step in "
+            f"{counted(int(chosen.sum()), 'stretch', 'stretches')} without a call to the GPU. "
+            f"The longest comes before {_named(site)}."
         )
         advice = (
             "Shorten that code, or run it while the GPU has work queued. A CUDA graph skips it, if it only launches."

@@ -30,9 +30,7 @@ def of_the_step(rank: Rank, busy: Mapping[str, Mapping[str, Range]]) -> Iterator
     for change in (change for rule in RULES for change in rule(facts)):
         if (share := change.saving_ns / pacing.step_ns) < _NOTABLE:
             continue
-        sites = {
-            operators.merged(site) for site, is_chosen in zip(pacing.sites, change.calls, strict=True) if is_chosen
-        }
+        sites = {site.merged for site, is_chosen in zip(pacing.sites, change.calls, strict=True) if is_chosen}
         rows = sorted((each for each in operated if each.site in sites), key=lambda each: -each.time_ns - each.idle_ns)
         evidence = [m for each in rows[:_MOST_EVIDENCE] for m in operators.measurements(rank.run, rank.rank, each)]
         saving_ns, site = share * steps.spans.total_ns, change.site

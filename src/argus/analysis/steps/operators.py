@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,24 +14,16 @@ from argus.evidence.joining import Found
 from argus.evidence.requests import named_groups
 from argus.evidence.timeline import OPERATORS
 from argus.evidence.timeline.intervals import rows_by
-from argus.model.regions import UNMARKED
 from argus.model.request import Observation
 from argus.model.runs import Measurement
 from argus.model.sites import Site
 
 KERNELS, KERNEL_TIME, IDLE_TIME = "operator.kernels", "operator.kernel_time", "operator.idle_time"
-_INDEX = re.compile(r"\.\d+(?=\.|$)")
-
-
-def merged(site: Site) -> Site:
-    """The same site in any of a model's layers. The parts of an outermost sequence differ, and keep their numbers."""
-    root, dot, rest = site.module.partition(".")
-    return site._replace(module=root + dot + _INDEX.sub(".*", rest))
 
 
 @dataclass(frozen=True)
 class Operated:
-    """In the mean step. `idle_ns` is the GPU's wait before this work, of which recording didn't cause `sure_idle_ns`."""
+    """In the mean step. The GPU waits `idle_ns` for this work, and `sure_idle_ns` even without recording."""
 
     site: Site
     kernel: str | None
@@ -43,8 +34,7 @@ class Operated:
 
     @property
     def path(self) -> str:
-        parts = self.site.phase or UNMARKED, self.site.module, self.site.operator, self.kernel
-        return "/".join(part.replace("/", "|") for part in parts if part)
+        return "/".join(filter(None, (self.site.path, self.kernel)))
 
 
 def operated(steps: Stretches) -> list[Operated]:
@@ -64,7 +54,7 @@ def operated(steps: Stretches) -> list[Operated]:
     chosen = np.flatnonzero(amounts.any(axis=0))
     for rows in (chosen[each] for each in rows_by(work.site[chosen], records.kernel[chosen])):
         kernel = records.names[work.name[rows[0]]] if records.is_kernel[rows[0]] else None
-        totals[merged(records.sites[work.site[rows[0]]]), kernel] += amounts[:, rows].sum(axis=1) / count
+        totals[records.sites[work.site[rows[0]]].merged, kernel] += amounts[:, rows].sum(axis=1) / count
     return [Operated(*key, *each.tolist()) for key, each in totals.items()]
 
 

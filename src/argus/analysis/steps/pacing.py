@@ -61,13 +61,13 @@ class Pacing:
         return self._period_ns(self.host_ns, self.gpu_ns, self.waits)
 
     def saving_ns(self, host_ns: Times | None = None, gpu_ns: Times | None = None, waits: Flags | None = None) -> float:
-        """With these in place of its own. It is scaled to the measured step, which the model is a little off."""
+        """With these in place of its own. What the model misses of the measured step isn't saved."""
         changed_ns = self._period_ns(
             self.host_ns if host_ns is None else host_ns,
             self.gpu_ns if gpu_ns is None else gpu_ns,
             self.waits if waits is None else waits,
         )
-        return max(1 - changed_ns / self._as_it_is_ns, 0) * self.step_ns
+        return max(self._as_it_is_ns - changed_ns, 0) * min(self.step_ns / self._as_it_is_ns, 1)
 
     @property
     def fits(self) -> bool:

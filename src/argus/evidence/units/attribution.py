@@ -13,8 +13,8 @@ from argus.importers.shim_log import Kind, Records
 from argus.importers.shim_samples import UNITS, Samples
 
 _Floats = NDArray[np.float64]
-# CUPTI gives kernels and samples their times by two conversions of the GPU's clock, which differ by up to this.
-_FURTHEST_NS, _COARSE_NS, _FINE_NS = 400_000, 4000, 250
+# Kernels and samples get their times by two conversions of the GPU's clock. An offset up to this is looked for.
+_FURTHEST_NS, _COARSE_NS, _FINE_NS = 100_000, 4000, 250
 _MARGIN_NS = 1000
 # Of the samples, the most in which the SMs may be active with no kernel recorded, as when another process has the GPU.
 _MOST_UNEXPLAINED = 0.05
@@ -72,9 +72,9 @@ def _alone(launches: Records, work: Records) -> NDArray[np.bool_]:
 
 
 def by_kernel(samples: Samples) -> dict[str, dict[str, Range]]:
-    """For each kernel's symbol, the part of its time for which each unit was busy."""
+    """For each kernel's symbol, the part of its time for which each unit was busy, if most of that was sampled."""
     totals, times_ns = defaultdict[int, _Floats](lambda: np.zeros((len(UNITS) - 2, 3))), defaultdict[int, int](int)
-    for window in (windows := samples.windows(Kind.UNIT_WINDOW)):
+    for window in samples.windows(Kind.UNIT_WINDOW):
         edges, shares = samples.of_units(window)
         work = samples.log.work[0]
         work = work[(work["place"] == window["place"]) & (work["end_ns"] > window["start_ns"] - _FURTHEST_NS)]
@@ -85,18 +85,20 @@ def by_kernel(samples: Samples) -> dict[str, dict[str, Range]]:
         spans = Spans(work["start_ns"], work["end_ns"])
         if (moved := aligned(edges, shares[:, 0], Spans(kernels["start_ns"], kernels["end_ns"]), spans)) is None:
             continue
-        launches = samples.launches_in(windows)
+        launches = samples.launches_in(np.array([window]))
         launches = launches[(launches["start_ns"] >= moved[0]) & (launches["end_ns"] <= moved[-1])]
         launches = launches[_alone(launches, work)]
         units = np.column_stack([np.minimum(shares[:, 1] + shares[:, 2], 1), shares[:, 3:]])
         for launch, amount in zip(launches, amounts(moved, units, launches, spans), strict=True):
             totals[int(launch["name"])] += amount
             times_ns[int(launch["name"])] += int(launch["end_ns"] - launch["start_ns"])
+    launches = samples.launches_in(samples.windows(Kind.UNIT_WINDOW))
+    in_all_ns = np.bincount(launches["name"], launches["end_ns"] - launches["start_ns"])
     names = ("dram", *UNITS[3:])
     return {
         samples.log.names[name]: {
             unit: Range(*map(float, row / times_ns[name])).capped(1) for unit, row in zip(names, total, strict=True)
         }
         for name, total in totals.items()
-        if times_ns[name]
+        if 2 * times_ns[name] > in_all_ns[name]
     }
