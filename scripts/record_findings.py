@@ -24,6 +24,8 @@ sys.path += [str(ROOT / "tests"), str(ROOT / "benchmarks")]
 import pairs
 from results_file import write_result
 
+from argus.toolchain import cuda
+
 FOLDER = NEUTRAL / "findings"
 ARGUS = [sys.executable, "-m", "argus"]
 RANKS = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
@@ -81,6 +83,10 @@ def record(cause, environment):
     for which in ("faulty", "fixed") if cause in pairs.OF_THE_TIMELINE else ("both",):
         run([*ARGUS, "run", "-o", "capture", "--force", *options, "--", *program(cause), which], environment, (0, 3))
         keep(FOLDER / "capture", pairs.capture_of(cause, which))
+    return times | {"gpu": cuda.gpus()[0].name}
+
+
+def judged(cause, times):
     first = next(iter(pairs.advice(cause, "faulty")), None)
     return times | {
         "speedup": round(statistics.median(times["faulty_us"]) / statistics.median(times["fixed_us"]), 2),
@@ -109,6 +115,7 @@ def main(names):
             results[cause] = {"problems": [f"it could not be recorded: {type(error).__name__}"]}
             print(f"{cause}: {error}", file=sys.stderr)
         results[cause]["recording_s"] = round(time.monotonic() - start)
+        results |= {name: judged(name, each) for name, each in results.items() if "faulty_us" in each}
         write_result("findings", {"pairs": results})
     for cause in causes:
         print(f"{cause}: {'; '.join(results[cause]['problems']) or 'passed'}")

@@ -118,6 +118,6 @@ def test_a_search_that_is_cut_short_says_so():
 
 def test_nsight_compute_keeps_clear_of_probes_and_of_a_timeline():
     planned = plan_executions([collector.spec for collector in all_collectors().values()])
-    probing = ["reference", "probes", "trace", "waits", "completion", "whatif"]
+    probing = ["reference", "probes", "trace", "waits", "completion", "samples", "whatif"]
     assert [[c.name for c in execution] for execution in planned.executions] == [probing, ["timeline"]]
     assert [collector.name for collector in planned.isolated] == ["ncu", "counters", "sampler"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from argus.capture.store import Capture
 from argus.languages.base import Ownership
 from argus.model.launches import Launch, Shape
 from argus.model.runs import Build, KernelInstance, LaunchResult, StoredRun
+from argus.model.scopes import ALL_WARPS
 from argus.model.sources import Source
 
 CUBIN, PTX = "kernel.cubin", "kernel.ptx"
@@ -51,6 +53,14 @@ def add_build(
     add_listed(capture, described, instructions.to_table(rows), ownership.sources)
     for finding in ownership.findings:
         capture.note(finding)
+
+
+def add_empty_build(capture: Capture, symbol: str, label: str, sm: int, registers: int = 0) -> Build:
+    """For a kernel whose code isn't known."""
+    name = hashlib.sha256(f"{symbol or label}:{sm}:{registers}".encode()).hexdigest()[:16]
+    build = Build(name, label, "", sm, registers, (), {}, False, (ALL_WARPS,), symbol)
+    add_listed(capture, build, instructions.to_table([]), ())
+    return build
 
 
 def add_instance(capture: Capture, build: str, host: str, shape: Shape | None) -> str:

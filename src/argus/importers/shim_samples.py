@@ -27,7 +27,10 @@ _PERCENTS = np.dtype(
 
 @dataclass(frozen=True)
 class Sampled:
-    """The PC samples of one kernel's code, which is in the file `module`. `launches` are of all code with its name."""
+    """The PC samples of one kernel's code, which is in the file `module`. `launches` are of all code with its name.
+
+    A kernel that got no samples has no records, and no such file.
+    """
 
     symbol: str
     module: Path
@@ -88,6 +91,10 @@ class Samples:
             module = self._folder / f"{self.log.pid}.{crc % (1 << 64)}.module"
             if len(made := launches[launches["name"] == name]):
                 yield Sampled(self.log.names[name], module, own, made)
+        for name in np.setdiff1d(launches["name"], records["name"]).tolist():
+            yield Sampled(
+                self.log.names[name], self._folder / "0.0.none", records[:0], launches[launches["name"] == name]
+            )
 
     def of_units(self, window: np.void) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The edges of the window's samples in time, and each one's `UNITS`. The first has no known start."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from argus.analysis.join import Section
-from argus.evidence.hardware import STEP_SAMPLES
 from argus.model import metrics
 from argus.model.regions import AMBIGUOUS
 from argus.model.runs import LAUNCHES_SAMPLED, Build, Measurement
@@ -71,7 +70,7 @@ def tables(section: Section) -> Iterator[Table]:
         yield lines
     if any(set(m.context) - {"kernel", TARGET} for m in section.grouped):
         yield _groups(section)
-    if any(run.gpu and run.collector != STEP_SAMPLES for run in section.runs):
+    if any(run.gpu for run in section.runs) and not _sampled_launches(section):
         yield runs_table(section)
 
 
@@ -90,14 +89,16 @@ def title(section: Section) -> str:
     return "  |  ".join(parts)
 
 
+def _sampled_launches(section: Section) -> int:
+    return int(sum(each.facts.get(LAUNCHES_SAMPLED, 0) for run in section.join.stored for each in run.results))
+
+
 def _coverage(section: Section) -> Iterator[str]:
     indexes, coverage = section.launches, section.coverage
     if not indexes:
         return
-    if sampled := [
-        v.facts[LAUNCHES_SAMPLED] for r in section.join.stored for v in r.results if LAUNCHES_SAMPLED in v.facts
-    ]:
-        launches = counted(int(sampled[0]), "launch", "launches")
+    if sampled := _sampled_launches(section):
+        launches = counted(sampled, "launch", "launches")
         yield f"Sampled in the program: {launches} of any shape, from launch {indexes[0]} on."
         return
     shown = (

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from argus.capture.store import Capture
 from argus.evidence.base import Collector
+from argus.evidence.hardware.steps import StepSamples
 from argus.evidence.requests import inside_kernels, is_default, named_groups
 from argus.evidence.timeline.collector import Timeline
 from argus.model.errors import ArgusError
@@ -75,7 +76,8 @@ class Job:
         with tempfile.TemporaryDirectory(dir=self.setting.scratch, prefix="") as scratch:
             request, injection = self.capture.manifest.request, None
             if self.library and not any(kind.spec.isolated for kind in kinds):
-                injection = Injection(self.library, request, Path(scratch), timeline=Timeline in kinds)
+                uses = {"timeline": Timeline in kinds, "samples": StepSamples in kinds}
+                injection = Injection(self.library, request, Path(scratch), **uses)
             try:
                 yield Execution(number, collectors, Path(scratch), watch, injection)
             finally:

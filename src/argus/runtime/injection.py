@@ -14,7 +14,6 @@ from argus.capture.store import Capture
 from argus.evidence.requests import asked_groups, inside_kernels, optional_groups
 from argus.evidence.timeline import OPERATORS, TIMELINE
 from argus.evidence.timeline.collector import Timeline
-from argus.evidence.units import UNITS
 from argus.importers import shim_log
 from argus.importers.shim_samples import Samples
 from argus.languages.registry import LANGUAGES
@@ -59,8 +58,10 @@ def severity_for(request: Request, otherwise: Severity) -> Severity:
 class Injection:
     """The library's use in one execution. It keeps its logs, and hears when to stop, in the folder `logs`."""
 
-    def __init__(self, library: Library, request: Request, scratch: Path, *, timeline: bool) -> None:
-        self._library, self._request, self._timeline = library, request, timeline
+    def __init__(
+        self, library: Library, request: Request, scratch: Path, *, timeline: bool, samples: bool = False
+    ) -> None:
+        self._library, self._request, self._timeline, self._samples = library, request, timeline, samples
         self.logs, self.socket = scratch / "logs", scratch / "native"
         self.logs.mkdir()
 
@@ -77,8 +78,8 @@ class Injection:
             LOGS_VARIABLE: self.logs,
             "ARGUS_CUPTI": library.cupti or "",
             SOCKET_VARIABLE: self.socket,
-            "ARGUS_TIMELINE": int(self._timeline),
-            "ARGUS_SAMPLING": int(self._timeline and UNITS in asked),
+            "ARGUS_TIMELINE": int(self._timeline or self._samples),
+            "ARGUS_SAMPLING": int(self._samples),
             SITES_VARIABLE: int(self._timeline and OPERATORS in asked),
             "ARGUS_ALL_MODULES": int(self._keeps_all_modules),
             "ARGUS_DURATION_NS": round((bounds.duration_s or 0) * 1e9),

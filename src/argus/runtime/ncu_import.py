@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,8 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 from msgspec import structs
 
-from argus.capture import instructions, ledger
-from argus.capture.manifest import build_file
+from argus.capture import ledger
 from argus.capture.store import Capture
 from argus.evidence import registry
 from argus.evidence.throughput import COUNTERS, RAW, THROUGHPUT
@@ -23,8 +21,7 @@ from argus.importers.protobuf import Malformed
 from argus.model.errors import ArgusError, InputError
 from argus.model.findings import Finding, Severity
 from argus.model.launches import Launch, LaunchKey, Shape
-from argus.model.runs import Build, LaunchResult, StoredRun
-from argus.model.scopes import ALL_WARPS
+from argus.model.runs import LaunchResult, StoredRun
 from argus.runtime.preparing import PreparedBuild, add_instance
 from argus.toolchain import demangle
 from argus.variants import windows
@@ -176,9 +173,4 @@ class _Import:
     def _add_empty_build(self, result: Result, kernel: str) -> str:
         major, minor = (result.metrics.whole(f"device__attribute_compute_capability_{n}") for n in ("major", "minor"))
         sm, registers = 10 * major + minor, result.metrics.whole("launch__registers_per_thread")
-        name = hashlib.sha256(f"{result.symbol or kernel}:{sm}:{registers}".encode()).hexdigest()[:16]
-        self._capture.write_table(build_file(name, instructions.FILE), instructions.to_table([]))
-        self._capture.manifest.builds[name] = Build(
-            name, kernel, "", sm, registers, (), {}, False, (ALL_WARPS,), result.symbol
-        )
-        return name
+        return ledger.add_empty_build(self._capture, result.symbol, kernel, sm, registers).id

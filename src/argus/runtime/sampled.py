@@ -16,6 +16,7 @@ from argus.binary.kernel import code_hash, kernel_named
 from argus.capture import instructions, ledger
 from argus.capture.store import Capture
 from argus.evidence.hardware import STEP_SAMPLES
+from argus.evidence.ranges import Range
 from argus.evidence.requests import explicit, named_groups
 from argus.evidence.units import UNITS, attribution
 from argus.evidence.units.join import facts_of
@@ -68,7 +69,7 @@ def _heaviest(samples: Samples, is_wanted: Callable[[str], bool]) -> Iterator[Sa
     later = samples.kernels[samples.kernels["end_ns"] >= samples.windows(Kind.PC_WINDOW)["start_ns"].min()]
     times_ns = np.bincount(later["name"], later["end_ns"] - later["start_ns"], len(samples.log.names))
     names = np.array([each.launches["name"][0] for each in found])
-    counts = np.array([each.records["size_bytes"].sum() for each in found])
+    counts = np.array([each.records["size_bytes"].sum() + 1 for each in found])
     weights = times_ns[names] * counts / np.bincount(names, counts)[names]
     order = np.argsort(-weights, kind="stable")[:_MOST_KERNELS]
     before = np.cumsum(weights[order]) - weights[order]
@@ -101,23 +102,36 @@ class Opener:
         code = namesakes and code_hash(Cubin(sampled.module.read_bytes(), "its module"), sampled.symbol)
         return next((each for each in namesakes if each.code_hash == code), None)
 
-    def _build(self, sampled: Sampled) -> tuple[Build, int]:
-        """With its number of instructions."""
-        if known := self._known(sampled):
-            return known, len(self._capture.listing(known.id))
-        build, listing, sources = self._builder.get(*_task(sampled))
+    def _build(self, sampled: Sampled, *, has_time: bool) -> tuple[Build, int] | None:
+        """With its number of instructions. None if its code can't be had."""
+        if not sampled.module.exists() or not has_time:
+            return None
+        self._progress(Doing(f"finding the regions of {demangle.label(sampled.symbol)}"))
+        try:
+            if known := self._known(sampled):
+                return known, len(self._capture.listing(known.id))
+            build, listing, sources = self._builder.get(*_task(sampled))
+        except ArgusError as error:
+            self._note("unreadable", f"{demangle.label(sampled.symbol)} can't be read: {error}")
+            return None
         ledger.add_listed(self._capture, build, listing, sources)
         return build, listing.num_rows
 
-    def _store(self, samples: Samples, sampled: Sampled, facts: dict[str, float]) -> None:
-        capture, (build, length), first = self._capture, self._build(sampled), sampled.launches[0]
+    def _store(
+        self, samples: Samples, sampled: Sampled, code: tuple[Build, int] | None, busy: dict[str, Range]
+    ) -> None:
+        capture, first = self._capture, sampled.launches[0]
+        build, length = code or (
+            ledger.add_empty_build(capture, sampled.symbol, demangle.label(sampled.symbol), self._gpu.sm),
+            0,
+        )
         instance = ledger.add_instance(capture, build.id, "", None)
         index = int(np.sum(samples.kernels["name"][samples.kernels["start_ns"] < first["start_ns"]] == first["name"]))
         key = LaunchKey(samples.log.rank, int(first["place"]), "", build.kernel, (0, 0, 0), "", 0)
         ledger.add_launch(capture, instance, Launch(key, index, 0, Shape((0, 0, 0), (0, 0, 0)), build.code_hash))
         capture.manifest.settled.append(instance)
         gpu, columns = self._gpu, sampled.columns(samples.log, length)
-        facts = facts | {
+        facts = facts_of(busy) | {
             "duration_ns": float(np.mean(sampled.launches["end_ns"] - sampled.launches["start_ns"])),
             "samples": float(columns["pc.samples"].sum()),
             LAUNCHES_SAMPLED: len(sampled.launches),
@@ -131,24 +145,21 @@ class Opener:
         asking = [each for each in explicit(self._capture.manifest.request.observations) if UNITS in named_groups(each)]
         chosen = _heaviest(samples, lambda label: any(each.wants_kernel(label) for each in asking))
         new = [each for each in chosen if _task(each)[0] not in self._opened]
-        readable = [each for each in new if each.module.exists()]
-        for each in readable:
+        for each in (each for each in new if each.module.exists()):
             self._builder.ahead(*_task(each))
-        busy = attribution.by_kernel(samples) if readable else {}
-        left = [each for each in new if not each.module.exists()]
-        for number, each in enumerate(readable):
-            if number and time.monotonic() > deadline_s:
-                left.append(each)
-                continue
-            self._progress(Doing(f"finding the regions of {demangle.label(each.symbol)}"))
+        busy, left = attribution.by_kernel(samples) if new else {}, []
+        for number, each in enumerate(new):
             self._opened.add(_task(each)[0])
-            try:
-                self._store(samples, each, facts_of(busy.get(each.symbol, {})))
-            except ArgusError as error:
-                self._note("unreadable", f"{demangle.label(each.symbol)} has no samples by region: {error}")
+            code = self._build(each, has_time=not number or time.monotonic() < deadline_s)
+            self._store(samples, each, code, busy.get(each.symbol, {}))
+            left += [each] * (code is None)
         if left:
-            message = f"{counted(len(left), 'sampled kernel')} went unopened, for lack of time or of their code. The "
-            self._note("not_opened", f"{message}heaviest is {demangle.label(left[0].symbol)}. Name it with --kernel.")
+            why = "time ran out, or its code wasn't seen" if len(left[0].records) else "CUPTI gave no PC samples of it"
+            message = (
+                f"no stalls by region in {len(left):,} of the {counted(len(new), 'heaviest kernel')}. For "
+                f"{demangle.label(left[0].symbol)}, {why}. Name it with --kernel."
+            )
+            self._note("not_opened", message)
 
 
 def _task(sampled: Sampled) -> tuple[tuple[str, str], Callable[[], Listed]]:

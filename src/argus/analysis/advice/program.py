@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -19,14 +20,17 @@ from argus.model.units import counted, duration
 _ELEMENTWISE = re.compile(r"(\w*elementwise_kernel\w*|reduce_kernel|CatArrayBatchedCopy\w*|batch_norm_\w+)\b")
 _PRODUCT = re.compile(r"gemm|fprop|dgrad|wgrad|convolve|scudnn")
 _SCALAR_FP32 = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32\w*ffma")
-_UNALIGNED = re.compile(r"(?:f16\w*_align([124])|tensorop_s1688gemm\w*_align([12]))(?!\d)")
+_WEIGHTS = re.compile(r"float16\[(\d+),(\d+)\]")
+_ALIGNED = 8
 _OLDER = re.compile(r"sm(7\d|8\d)_|cutlass_(7\d|8\d)_|ampere_|Flash_[fb]wd_kernel_traits|fmha_cutlass")
 _HOPPER_OR_NEWER = re.compile(r"\bG?[HB][1-8]00\b")
 # The part of its time that a kernel keeps after each change. docs/findings.md has the reasons.
-_WITH_TF32, _WITH_WGMMA, _WHEN_ALIGNED = 0.14, 0.58, {"1": 0.2, "2": 0.35, "4": 0.6}
+_WITH_TF32, _WITH_WGMMA, _WHEN_ALIGNED = 0.14, 0.58, {1: 0.15, 2: 0.3, 4: 0.6}
 _PASSES_AN_OPERATOR, _FUSED_PASSES, _FUSED_HOST = 2.5, 7, 0.3
 # A streaming kernel reaches this part of DRAM's peak, and no kernel is shorter than this.
 _STREAMING, _SHORTEST_NS = 0.85, 2000
+# What a copy of one value or a wait costs the host at most, apart from the waiting.
+_READING_NS = 15_000
 _SHORTEST_PRODUCT_NS = 20_000
 # A longer time between two calls is the host's own work, and not that of launching.
 _LONG_HOST_NS = 200_000
@@ -93,11 +97,23 @@ def fp32_products(step: StepFacts) -> Iterator[Change]:
     yield from _faster(step, "fp32_products", chosen, _WITH_TF32, "float32 products off the tensor cores", advice)
 
 
+def _alignment(kernel: str, site: Site) -> int:
+    """Of a GEMM's rows, in 16-bit elements. CUTLASS's kernels end in it, but a long name is cut before that."""
+    if "cutlass_" not in kernel or "gemm" not in kernel or _is_scalar_fp32(kernel):
+        return _ALIGNED
+    if named := re.search(r"f16\w*_align(\d)", kernel):
+        return int(named[1])
+    sizes = [int(each) for shape in _WEIGHTS.findall(site.operands)[-1:] for each in shape]
+    return math.gcd(_ALIGNED, *sizes) if sizes else 1 if "cutlass_75_tensorop_bf16" in kernel else _ALIGNED
+
+
+def _alignments(step: StepFacts) -> list[int]:
+    return list(map(_alignment, step.pacing.kernels, step.pacing.sites))
+
+
 def unaligned_gemm(step: StepFacts) -> Iterator[Change]:
-    found = {name: _UNALIGNED.search(name) for name in set(step.pacing.kernels) if "gemm" in name}
-    kept = {name: _WHEN_ALIGNED[each[1] or str(2 * int(each[2]))] for name, each in found.items() if each}
-    chosen = step.launching(kept.__contains__) & (step.pacing.gpu_ns >= _SHORTEST_PRODUCT_NS)
-    shares = np.array([kept.get(name, 1) for name in step.pacing.kernels])
+    shares = np.array([_WHEN_ALIGNED.get(each, 1) for each in _alignments(step)])
+    chosen = (shares < 1) & (step.pacing.gpu_ns >= _SHORTEST_PRODUCT_NS)
     what = "products whose rows aren't multiples of 16 bytes, and so get slow kernels"
     advice = "Pad that dimension, such as a vocabulary's, to a multiple of 64."
     yield from _faster(step, "unaligned_gemm", chosen, shares, what, advice)
@@ -107,11 +123,13 @@ def older_kernel(step: StepFacts) -> Iterator[Change]:
     def is_older(name: str) -> bool:
         multiplies = _PRODUCT.search(name) or re.match(r"flash_\w+_(loop_\w*)?kernel<|flash_fwd_kernel|fmha", name)
         is_helper = "dot_do_o" in name or "convert" in name or "combine" in name
-        return bool(_OLDER.search(name) and multiplies) and not (
-            is_helper or _is_scalar_fp32(name) or _UNALIGNED.search(name)
-        )
+        return bool(_OLDER.search(name) and multiplies) and not (is_helper or _is_scalar_fp32(name))
 
-    chosen = step.launching(is_older) & (step.pacing.gpu_ns >= _SHORTEST_PRODUCT_NS)
+    chosen = (
+        step.launching(is_older)
+        & (np.array(_alignments(step)) == _ALIGNED)
+        & (step.pacing.gpu_ns >= _SHORTEST_PRODUCT_NS)
+    )
     if _HOPPER_OR_NEWER.search(step.gpu) and chosen.any():
         advice = "Find a shape, layout or library release for which there is a kernel for this GPU."
         if not _PRODUCT.search(step.heaviest(step.pacing.gpu_ns * chosen)[1]):
@@ -142,7 +160,7 @@ def unfused_optimiser(step: StepFacts) -> Iterator[Change]:
         "of the GPU's work, and each passes over the parameters or their state again."
     )
     site = step.heaviest(pacing.gpu_ns * chosen)[0]
-    yield Change("unfused_optimiser", Site(OPTIMISER, line=site.line), chosen, saving_ns, message, advice)
+    yield Change("unfused_optimiser", Site(line=site.line), chosen, saving_ns, message, advice)
 
 
 def _streamed_ns(step: StepFacts, at: int) -> float:
@@ -183,15 +201,18 @@ def synchronising_call(step: StepFacts) -> Iterator[Change]:
     blamed = np.unique(np.where(blamed < 0, np.flatnonzero(known).max(initial=0), blamed))
     chosen = np.isin(np.arange(len(known)), blamed)
     site, kernel = step.heaviest(1.0 * chosen)
+    often = "once" if len(blamed) == 1 else f"{len(blamed):,} times"
     message = (
-        f"the host waits for the GPU {counted(len(blamed), 'time')} a step, and the GPU then waits for the host. "
+        f"the host waits for the GPU {often} a step, and the GPU then waits for the host. "
         f"{'That is' if len(blamed) == 1 else 'Most often that is'} {'after' if kernel else 'in'} {_named(site)}."
     )
     advice = (
         "Keep those values on the GPU, and read them together or less often. Copy from and to pinned memory, with "
         "non_blocking=True."
     )
-    saving_ns = pacing.saving_ns(waits=np.zeros(len(known), bool))
+    is_gone = pacing.waits | (chosen & ~step.launching(bool))
+    own_ns = np.where(is_gone, np.maximum(pacing.host_ns - _READING_NS, 0), pacing.host_ns)
+    saving_ns = pacing.saving_ns(own_ns, waits=np.zeros(len(known), bool))
     yield Change("synchronising_call", site, chosen, saving_ns, message, advice)
 
 

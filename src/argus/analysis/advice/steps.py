@@ -14,7 +14,7 @@ from argus.evidence.ranges import Range
 from argus.model.findings import Finding
 
 # Of the step. A smaller estimate is within its own error.
-_NOTABLE = 0.03
+_NOTABLE = 0.05
 _OPTIMISER = re.compile(r"Optimizer\.step#(\w+)\.step")
 _MOST_EVIDENCE = 3
 
@@ -39,7 +39,7 @@ def of_the_step(rank: Rank, busy: Mapping[str, Mapping[str, Range]]) -> Iterator
             rank.advice(change.cause, saving_ns, confidence, evidence, change.suggestion), saving_ns
         )
         advice = replace(advice, source=site.place or None, is_estimate=True)
-        region = "/".join(filter(None, (site.phase, site.module))) or None
+        region = f"{site.phase}/{site.module}" if site.module else None
         yield Finding(change.cause, "advice", change.message, None, region, rank.run, advice)
 
 

@@ -13,27 +13,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argus.analysis.steps.steady import Stretches
-from argus.evidence.timeline.intervals import Flags, Ints, Spans
+from argus.evidence.timeline.intervals import Flags, Spans
 from argus.evidence.timeline.records import COPY
+from argus.model.changes import IDLE_TIME
 from argus.model.sites import Site
 
 Times = NDArray[np.float64]
 # From a call's end to its work's start on an idle GPU, and from the GPU's end to a waiting host's going on.
 _LATENCY_NS = 3000
-# A launch that takes longer is waiting for room in the queue.
+# A launch that takes longer is waiting for room in the queue, or is a graph's, which recording slows.
 _LONGEST_CALL_NS = 30_000
 
 
 @dataclass(frozen=True)
 class Pacing:
-    """For each of a step's `calls`: the host's own time up to its end, its work's time, and whether the host waits.
+    """For each of a step's calls: the host's own time up to its end, its work's time, and whether the host waits.
 
     `kernels` are the names of the kernels that the calls launch, or are empty. `loading_ns` is the part of `host_ns`
     that a data loader took.
     """
 
     step_ns: float
-    calls: Ints
+    idle_ns: float
     sites: list[Site]
     kernels: list[str]
     host_ns: Times
@@ -67,7 +68,9 @@ class Pacing:
             self.gpu_ns if gpu_ns is None else gpu_ns,
             self.waits if waits is None else waits,
         )
-        return max(self._as_it_is_ns - changed_ns, 0) * min(self.step_ns / self._as_it_is_ns, 1)
+        less_work_ns = 0.0 if gpu_ns is None else float((self.gpu_ns - gpu_ns).sum())
+        saving_ns = max(self._as_it_is_ns - changed_ns, 0) * min(self.step_ns / self._as_it_is_ns, 1)
+        return min(saving_ns, self.idle_ns + less_work_ns)
 
     @property
     def fits(self) -> bool:
@@ -96,7 +99,8 @@ def pacing_of(steps: Stretches) -> Pacing | None:
     waits = calls.are("sync")[rows] | (np.bincount(places, is_awaited & to_host, len(rows)) > 0)
     before = np.maximum.accumulate(calls.end[first - 1 : last])
     begins = np.maximum(calls.start[rows], before)
-    most_ns = np.where(waits, _LATENCY_NS, np.where(calls.are("launch", "memset")[rows], _LONGEST_CALL_NS, np.inf))
+    is_brief = calls.are("launch", "memset", "graph")[rows]
+    most_ns = np.where(waits, _LATENCY_NS, np.where(is_brief, _LONGEST_CALL_NS, np.inf))
     host_ns = begins - before + np.clip(calls.end[rows] - begins, 0, most_ns)
     is_loading = np.array(["DataLoader" in each for each in records.regions])[records.ranges.region]
     loading = Spans(records.ranges.start[is_loading], records.ranges.end[is_loading])
@@ -105,4 +109,5 @@ def pacing_of(steps: Stretches) -> Pacing | None:
         if records.is_kernel[row] and is_launch[place]:
             kernels[place] = records.names[work.name[row]]
     sites = [records.sites[each] for each in calls.site[rows]]
-    return Pacing(end - start, rows, sites, kernels, host_ns, gpu_ns, waits, 1.0 * loading.within(before, begins))
+    idle_ns = float(steps.parts_ns[IDLE_TIME][middle])
+    return Pacing(end - start, idle_ns, sites, kernels, host_ns, gpu_ns, waits, 1.0 * loading.within(before, begins))

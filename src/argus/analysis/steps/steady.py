@@ -102,7 +102,7 @@ def _steady(process: Process, launches: Launches, loop: Loop) -> Stretches | Non
     records = process.records
     done = np.maximum.accumulate(records.activities.end[launches.rows])[np.maximum(loop.cuts[1:] - 1, 0)]
     starts, ends = done[:-1], done[1:]
-    is_kept = (ends > starts) & (process.disturbed.within(starts, ends) == 0)
+    is_kept = (ends > starts) & (process.lengthened.within(starts, ends) == 0)
     starts, ends = starts[is_kept], ends[is_kept]
     if not len(starts):
         return None

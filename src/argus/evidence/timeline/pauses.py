@@ -23,8 +23,20 @@ def _next(ends: Ints, times: Ints, otherwise: Ints | int) -> Ints:
 
 def after_own(records: Records) -> Spans:
     """Argus's copies hold up the work behind them, which may be long after the pause in which they were queued."""
-    own = records.own_work
-    return _after_pauses(records) | Spans(own.starts, _next(records.activities.start, own.ends - 1, own.ends))
+    return _after_pauses(records) | _until_work(records, records.own_work)
+
+
+def _until_work(records: Records, spans: Spans) -> Spans:
+    return Spans(spans.starts, _next(records.activities.start, spans.ends - 1, spans.ends))
+
+
+def lengthened(records: Records) -> Spans:
+    """The part of `after_own` in which the GPU lost time. A host's lost lead costs none while work stays queued."""
+    work, gaps = records.activities, records.busy.gaps()
+    following = np.minimum(np.searchsorted(work.start, gaps.ends), len(work.start) - 1)
+    is_lost = (records.handed[following] > gaps.starts) & (_after_pauses(records).within(gaps.starts, gaps.ends) > 0)
+    own = _until_work(records, records.pauses) | _until_work(records, records.own_work)
+    return own | Spans(gaps.starts[is_lost], gaps.ends[is_lost])
 
 
 def _after_pauses(records: Records) -> Spans:

@@ -45,6 +45,11 @@ class Process:
             self.disturbed, self.calm = pauses.ALWAYS, self.calm & False
 
     @property
+    def lengthened(self) -> Spans:
+        """A step that touches none of this took as long as it would have without Argus's pauses."""
+        return pauses.lengthened(self.records) | self._held_up
+
+    @property
     def is_mostly_start_up(self) -> bool:
         """Whether it holds the warm-up: the program still loads kernels after its first, and the GPU hardly works."""
         records, work = self.records, self.records.activities

@@ -12,6 +12,7 @@ __thread int own_depth;
 static __thread uint64_t pause_start_ns;
 static uint64_t duration_ns, most_entries, entries, first_ns, paused_ns;
 static const char *counted_region;
+static uint64_t all_paused_ns;
 static int pausing;
 static volatile bool collecting, was_started, is_over, is_finished, is_watched, is_injected;
 
@@ -74,8 +75,11 @@ void argus_resume(void) {
     uint64_t end_ns = now_ns();
     log_write((Record){PAUSE, .place = thread_id(), .start_ns = pause_start_ns, .end_ns = end_ns});
     __atomic_add_fetch(&paused_ns, end_ns - pause_start_ns, __ATOMIC_SEQ_CST);
+    __atomic_add_fetch(&all_paused_ns, end_ns - pause_start_ns, __ATOMIC_SEQ_CST);
     __atomic_sub_fetch(&pausing, 1, __ATOMIC_SEQ_CST);
 }
+
+uint64_t running_ns(void) { return now_ns() - all_paused_ns; }
 
 void argus_finish(void) {
     if (__atomic_exchange_n(&is_finished, true, __ATOMIC_SEQ_CST)) return;

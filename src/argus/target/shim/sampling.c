@@ -16,7 +16,7 @@ static pthread_mutex_t switching = PTHREAD_MUTEX_INITIALIZER;
 static CUcontext context;
 static Map kernels;
 static Record window;
-static uint64_t due_call, wanted_call, window_calls, step_ns;
+static uint64_t due_call, wanted_call, window_calls, step_ns, waited_ns;
 static int tries, rounds;
 static bool has_new_kernels;
 
@@ -44,13 +44,13 @@ static void advance(uint64_t call) {
     if (is_open()) close_window();
     if (state == UNITS) state = ++rounds < MOST_ROUNDS ? WAITING : OVER;
     else open_window(state + 1);
-    due_call = call + window_calls, tries = 0;
+    due_call = call + window_calls, tries = waited_ns = 0;
 }
 
 static bool is_due(Loop loop, CUcontext current) {
     if (is_open()) return current == context && loop.calls >= due_call;
     if (state == OVER || !loop.period || !has_new_kernels || loop.calls - wanted_call >= loop.period) return false;
-    context = current, step_ns = loop.period_ns;
+    context = current;
     window_calls = (FEWEST_CALLS + loop.period - 1) / loop.period * loop.period;
     return true;
 }
@@ -61,7 +61,12 @@ void sampling_before(CUcontext current, uint64_t key, bool is_wanted) {
     if (is_due(loop, current)) {
         argus_pause();
         own_depth++;
-        if (!argus_hold()) {
+        uint64_t start_ns = now_ns(), ran_ns = running_ns() - loop.since_ns;
+        CUresult is_busy = argus_hold();
+        waited_ns += now_ns() - start_ns;
+        if (!is_busy) {
+            // The host may have been far ahead, so the loop's work has taken the waits too.
+            if (!is_open()) step_ns = (ran_ns + waited_ns) / loop.quiet * window_calls;
             has_new_kernels &= is_open();
             advance(loop.calls);
             argus_let_go();

@@ -110,6 +110,8 @@ extern __thread int own_depth;  // above 0 while this thread's CUDA calls are Ar
 void bounds_count_launches(uint64_t launches);
 void bounds_count_range(const char *name);
 void bounds_watch(void);
+// A clock that leaves out the pauses that have ended.
+uint64_t running_ns(void);
 EXPORT int argus_collecting(void);
 EXPORT void argus_start(void);
 EXPORT void argus_stop(void);
@@ -142,9 +144,10 @@ typedef struct {
     uint32_t identity, site, is_set_up, is_partial, was_interrupted, follows_gap;  // Python is told the last
 } Description;
 typedef void (*Describer)(Description *);
-// So many `calls` have been made. Until they repeat, `period` is 0.
+// So many `calls` have been made. Until they repeat, `period` is 0. The last `quiet` of them
+// have repeated, since a time by `running_ns`.
 typedef struct {
-    uint64_t calls, period, period_ns;
+    uint64_t calls, period, quiet, since_ns;
 } Loop;
 uint32_t steps_site(uint64_t key, bool is_graph);
 uint32_t steps_site_of_node(void);

@@ -54,7 +54,7 @@ void steps_log_describing(void) {
     unlock();
 }
 
-static void unsettle(void) { quiet = period = is_settled = has_graph = 0, quiet_since_ns = now_ns(); }
+static void unsettle(void) { quiet = period = is_settled = has_graph = 0, quiet_since_ns = running_ns(); }
 
 static void learn(uint64_t key, Description found, bool is_graph) {
     Turn *turn = (Turn *)map_get(&turns, key);
@@ -98,7 +98,7 @@ Loop steps_loop(void) {
     lock();
     uint64_t long_quiet = turns.count * turns.count / 4 < LONG_QUIET ? turns.count * turns.count / 4 : LONG_QUIET;
     bool is_step = is_settled && (has_graph || 3 * period >= turns.count || quiet >= long_quiet);
-    Loop loop = {calls, is_step ? period : 0, is_step ? (now_ns() - quiet_since_ns) / quiet * period : 0};
+    Loop loop = {calls, is_step ? period : 0, quiet, quiet_since_ns};
     unlock();
     return loop;
 }
