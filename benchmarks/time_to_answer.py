@@ -1,10 +1,13 @@
-"""The default `argus run` on the attention example, against `ncu --set full` and then one run of Proton.
+"""How long a default `argus run` takes, beside the bare program and other profilers. Argus's cache is cold.
 
-Nsight Compute profiles only the three launches that Argus measures. Triton's cache is warm, and Argus's is cold.
+python benchmarks/time_to_answer.py [warm] [attention] [liger] [compiled]
 
-python benchmarks/time_to_answer.py
+`warm` fills Triton's and Inductor's caches. On the attention example the peers are `ncu --set full`, of only the three
+launches that Argus measures, and then one run of Proton. On ten training steps of a Llama, with liger-kernel's kernels
+or under torch.compile, the peer is torch.profiler writing its trace. Each command is timed once.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,14 +16,15 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import mean
 
-from results_file import write_result
+from results_file import RESULTS, write_result
 
+import argus
+from argus.analysis.verdicts import verdicts
 from argus.toolchain import nsight
 
-EXAMPLE = Path(__file__).resolve().parent.parent / "examples/attention.py"
-ROUNDS = 2
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+ATTENTION = [sys.executable, "attention.py"]
 PROTON = """
 import triton.profiler as proton, triton.profiler.language as pl
 pl.enable_semantic("triton")
@@ -29,51 +33,93 @@ import scoped
 scoped.main()
 proton.finalize()
 """
+TRAINING = {
+    name: [sys.executable, str(EXAMPLES / "programs/llama_train.py"), option]
+    for name, option in {"liger": "--liger", "compiled": "--compile"}.items()
+}
+STAGES = ("warm", "attention", *TRAINING)
 
 
-def seconds(command, folder):
+def timed(command, folder):
+    """Its seconds, and what it printed."""
     started = time.perf_counter()
     environment = os.environ | {"ARGUS_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240)
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
-    print(f"{time.perf_counter() - started:.1f} s: {command[:4]}", file=sys.stderr)
-    return time.perf_counter() - started
+    return round(time.perf_counter() - started, 2), done.stdout + done.stderr
 
 
-def main(folder):
-    text = EXAMPLE.read_text().replace("import argus", "import triton.profiler.language as pl")
-    (folder / "scoped.py").write_text(text.replace("argus.region", "pl.scope"))
-    shutil.copy(EXAMPLE, folder)
-    program = [sys.executable, EXAMPLE.name]
-    three_launches = ["--kernel-name", "attention", "--launch-skip", "1", "--launch-count", "3"]
+def under_argus(program):
+    return [sys.executable, "-m", "argus", "run", "-o", "capture", "--force", "--", *program]
+
+
+def warm(folder):
+    with ThreadPoolExecutor() as pool:
+        commands = ATTENTION, [sys.executable, "-c", PROTON], *TRAINING.values()
+        list(pool.map(lambda command: timed(command, folder), commands))
+
+
+def attention(folder):
+    launches = ["--kernel-name", "attention", "--launch-skip", "1", "--launch-count", "3"]
+    ncu = [nsight.ncu().path, "--set", "full", "--clock-control", "none", *launches, "-f", "-o", "report", *ATTENTION]
     commands = {
-        "argus": [sys.executable, "-m", "argus", "run", "-o", "capture", "--force", "--", *program],
-        "ncu": [
-            nsight.ncu().path,
-            "--set",
-            "full",
-            "--clock-control",
-            "none",
-            *three_launches,
-            "-f",
-            "-o",
-            "report",
-            *program,
-        ],
+        "bare": ATTENTION,
+        "argus": under_argus(ATTENTION),
+        "ncu": ncu,
         "proton": [sys.executable, "-c", PROTON],
     }
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(seconds, (program, commands["proton"]), (folder, folder)))
+    times = {f"{name}_s": timed(command, folder)[0] for name, command in commands.items()}
     assert "softmax" in (folder / "profile.hatchet").read_text(), "Proton recorded no scope"
-    rounds = []
-    for _ in range(ROUNDS):
-        rounds.append({name: round(seconds(command, folder), 2) for name, command in commands.items()})
-        means = {f"{name}_s": round(mean(each[name] for each in rounds), 2) for name in commands}
-        ratio = means["argus_s"] / (means["ncu_s"] + means["proton_s"])
-        write_result("time_to_answer", {"argus_over_peers": round(ratio, 3), **means, "rounds": rounds})
+    return {
+        "added_s": round(times["argus_s"] - times["bare_s"], 2),
+        "argus_over_peers": round(times["argus_s"] / (times["ncu_s"] + times["proton_s"]), 3),
+        "attention": times,
+    }
+
+
+def covered(report):
+    """The share of a steady step's kernel time in kernels that have stalls by region and a verdict."""
+    sampled = {m.kernel for m in report.measurements if m.signal == "pc.samples" and m.low and "(ambig" not in m.region}
+    known = sampled & verdicts(report.measurements).keys()
+    spent = [each for step in report.steps if step.steady for each in step.spent if each.signal == "gpu.kernel_time"]
+    return sum(each.time_ns for each in spent if each.kernel in known) / (sum(each.time_ns for each in spent) or 1)
+
+
+def training(program, folder):
+    commands = program, under_argus(program), [*program, "--torch-profiler", "trace.json"]
+    seconds, outputs = zip(*(timed(command, folder) for command in commands), strict=True)
+    bare, watched = (json.loads(next(x for x in each.splitlines() if x.startswith('{"step'))) for each in outputs[:2])
+    report = argus.load(folder / "capture")
+    print(outputs[1])
+    return {
+        **dict(zip(("bare_s", "argus_s", "torch_profiler_s"), seconds, strict=True)),
+        "covered": round(covered(report), 3),
+        "same_losses": bare["results"] == watched["results"],
+        "bare_step_us": round(bare["step_us"]),
+        "reported_step_us": round(report.steps[0].duration_ns / 1e3),
+    }
+
+
+def main(stages, folder):
+    text = (EXAMPLES / "attention.py").read_text().replace("import argus", "import triton.profiler.language as pl")
+    (folder / "scoped.py").write_text(text.replace("argus.region", "pl.scope"))
+    shutil.copy(EXAMPLES / "attention.py", folder)
+    file = RESULTS / "time_to_answer.json"
+    result = json.loads(file.read_text()) if file.exists() else {}
+    for stage in stages:
+        if stage == "warm":
+            warm(folder)
+            continue
+        result |= attention(folder) if stage == "attention" else {stage: training(TRAINING[stage], folder)}
+        if all(name in result for name in TRAINING):
+            result["training_added_s"] = max(round(result[n]["argus_s"] - result[n]["bare_s"], 2) for n in TRAINING)
+            result["training_covered"] = min(result[name]["covered"] for name in TRAINING)
+        write_result("time_to_answer", result, ("triton", "torch", "transformers", "liger-kernel"))
 
 
 if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(STAGES):
+        sys.exit(f"no such stage: {', '.join(sorted(unknown))}. There are: {', '.join(STAGES)}.")
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(sys.argv[1:] or STAGES, Path(scratch))
