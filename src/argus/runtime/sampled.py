@@ -46,6 +46,8 @@ _NOT_SAMPLED = {
     "CUPTI_ERROR_OUT_OF_MEMORY": "the step gave more samples than their buffer holds.",
 }
 
+_NO_PCS = "CUPTI gave no PC samples, as for any kernel in a CUDA graph that it traces"
+
 Listed = tuple[Build, pa.Table, Sequence[Source]]
 
 
@@ -154,7 +156,7 @@ class Opener:
             self._store(samples, each, code, busy.get(each.symbol, {}))
             left += [each] * (code is None)
         if left:
-            why = "time ran out, or its code wasn't seen" if len(left[0].records) else "CUPTI gave no PC samples of it"
+            why = "time ran out, or its code wasn't seen" if len(left[0].records) else _NO_PCS
             message = (
                 f"no stalls by region in {len(left):,} of the {counted(len(new), 'heaviest kernel')}. For "
                 f"{demangle.label(left[0].symbol)}, {why}. Name it with --kernel."

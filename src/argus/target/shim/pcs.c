@@ -77,7 +77,6 @@ CUptiResult pcs_begin(CUcontext context, uint64_t step_ns, Record *window) {
 
 static void log_samples(CUpti_PCSamplingData *data, Record *window) {
     window->size_bytes += data->droppedSamples + data->hardwareBufferFull;
-    window->correlation += data->totalSamples, window->node += data->nonUsrKernelsTotalSamples;
     for (size_t at = 0; at < data->totalNumPcs; at++) {
         const CUpti_PCSamplingPCData *pc = data->pPcData + at;
         uint32_t kernel = intern(pc->functionName);

@@ -30,6 +30,8 @@ static void close_window(void) {
     log_write(window);
 }
 
+static void at_exit(void) { sampling_end(NULL); }
+
 static void open_window(State next) {
     CUdevice device = 0;
     DRIVER(cuCtxGetDevice, &device);
@@ -37,6 +39,8 @@ static void open_window(State next) {
     CUptiResult status = next == PCS ? pcs_begin(context, step_ns, &window) : units_begin(device, step_ns, &window);
     window.start_ns = window.end_ns = now_ns();
     state = status ? OVER : next;
+    // CUPTI has just made objects whose destructors run at exit. Handlers run in reverse, so this one comes before them.
+    atexit(at_exit);
     if (status) window.path = intern(cupti_status(status)), log_write(window);
 }
 
