@@ -10,6 +10,7 @@ from argus.capture.manifest import Manifest
 from argus.capture.store import Capture
 from argus.evidence.requests import observe
 from argus.model.request import Request
+from argus.model.sites import Site
 from argus.model.timeline import Timeline
 from argus.reports.report import Report
 
@@ -20,7 +21,7 @@ ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 
 class Script:
     def __init__(self, *, shift=0, pauses=(), **fields):
-        self._shift = shift
+        self._shift, self._site = shift, {}
         self.timeline = Timeline("", "cupti", pauses=tuple(tuple(map(self._ns, each)) for each in pauses), **fields)
         self.ranges, self.calls, self.activities = [], [], []
 
@@ -33,13 +34,23 @@ class Script:
     def range(self, region, start, end, thread=1):
         self.ranges.append({"region": region, "thread": thread, **self._span(start, end)})
 
+    def at(self, *fields, **named):
+        """Gives the calls and the work that follow a site."""
+        self._site = {"site": Site(*fields, **named).text}
+
     def call(self, kind, region, start, end, thread=1, name=""):
-        row = {"region": region, "thread": thread, "kind": kind, "name": name, "correlation": len(self.calls) + 1}
+        row = self._site | {
+            "region": region,
+            "thread": thread,
+            "kind": kind,
+            "name": name,
+            "correlation": len(self.calls) + 1,
+        }
         self.calls.append(row | self._span(start, end))
         return len(self.calls)
 
     def work(self, name, region, start, end, correlation=0, kind="kernel", device=0, stream=7, size_bytes=0):
-        row = {"region": region, "device": device, "stream": stream, "kind": kind, "name": name}
+        row = self._site | {"region": region, "device": device, "stream": stream, "kind": kind, "name": name}
         self.activities.append(row | {"correlation": correlation, "size_bytes": size_bytes, **self._span(start, end)})
 
     def launch(self, name, region, at, start, end, thread=1, **where):
@@ -49,6 +60,8 @@ class Script:
 
     def add_to(self, capture):
         parts = (self.ranges, timelines.RANGES), (self.calls, timelines.CALLS), (self.activities, timelines.ACTIVITIES)
+        if self._site:
+            parts = [(rows, schema.append(pa.field("site", timelines.NAMES))) for rows, schema in parts]
         tables = timelines.Tables(*(pa.Table.from_pylist(rows, schema) for rows, schema in parts))
         timelines.add(capture, self.timeline, tables)
         capture.commit()

@@ -61,7 +61,7 @@ class Samples:
         self._windows = log.since_start(Kind.PC_WINDOW, Kind.UNIT_WINDOW)
 
     def windows(self, kind: Kind) -> Records:
-        return self._windows[(self._windows["kind"] == kind) & (self._windows["path"] == 0)]
+        return np.extract((self._windows["kind"] == kind) & (self._windows["path"] == 0), self._windows)
 
     def failures(self, kind: Kind) -> list[str]:
         """CUPTI's names of them, or "BUSY" where the GPU was never idle."""
@@ -71,7 +71,7 @@ class Samples:
     def kernels(self) -> Records:
         """The program's launches."""
         work, _, _, is_own = self.log.work
-        return work[(work["kind"] == Kind.KERNEL) & ~is_own]
+        return np.extract((work["kind"] == Kind.KERNEL) & ~is_own, work)
 
     def launches_in(self, windows: Records) -> Records:
         """Those whose middle is in one, since the GPU's times are a few microseconds off."""

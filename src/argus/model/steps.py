@@ -20,11 +20,22 @@ class Spent:
 
 
 @dataclass(frozen=True)
+class StepKind:
+    """So many of the steady `steps` spend their time in the same kernels, and most in this `kernel`."""
+
+    steps: int
+    duration_ns: float
+    kernel_ns: float
+    kernel: str
+
+
+@dataclass(frozen=True)
 class Step:
     """The mean of one timeline's `steady` steps, of `found` with the warm-up. `region` is theirs, if they are marked.
 
     Where no step repeats both counts are 0, and it is all the time from the GPU's first work to its last.
     `parts_ns` add up to it. In `spent`, kernels that run side by side each have their whole time.
+    `kinds` is empty if all steps are of one.
     """
 
     run: str
@@ -34,6 +45,7 @@ class Step:
     steady: int
     parts_ns: dict[str, float]
     spent: tuple[Spent, ...]
+    kinds: tuple[StepKind, ...] = ()
 
     @property
     def duration_ns(self) -> float:

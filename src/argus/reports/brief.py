@@ -141,6 +141,7 @@ def digest(joined: Joined, how_to_go_on: str | None = None) -> str:
         (what_if_summary.ranking(joined), 0.25, 0.5),
         (heaviest.totals(joined), 0.5, 0.0),
         *((ranking, 1.0 + index, 1.0 + index / 2) for index, ranking in enumerate(heaviest.of_timeline(joined))),
+        (heaviest.of_limits(joined), 0.9, 1.0),
         *((ranking, 1.0 + 2 * index, 0.7) for index, ranking in enumerate(heaviest.of_kernels(joined))),
         (Ranking("Notes:", "note", [_message(note) for note in notes]), 8.0, 2.0),
     ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from argus.analysis.join import Joined, Section
+from argus.analysis.verdicts import verdicts
 from argus.model.runs import Measurement
 from argus.model.units import counted, duration
 from argus.model.what_ifs import TARGET
@@ -172,6 +173,12 @@ def by_weight(joined: Joined) -> list[Section]:
     ordered = sorted(joined.sections, key=weight, reverse=True)
     first = {section.instance.kernel: section for section in reversed(ordered)}
     return sorted(ordered, key=lambda each: first[each.instance.kernel] is not each)
+
+
+def of_limits(joined: Joined) -> Ranking:
+    found = verdicts(m for section in by_weight(joined) for m in section.overview)
+    rows = [f"{name(kernel)} {each.figure}: {each.meaning}" for kernel, each in found.items()]
+    return Ranking("What limits each kernel:", "verdict", rows)
 
 
 def of_kernels(joined: Joined) -> list[Ranking]:

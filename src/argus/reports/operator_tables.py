@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 from argus.analysis.join import Joined
 from argus.analysis.steps.operators import IDLE_TIME, KERNEL_TIME, KERNELS
@@ -18,38 +18,42 @@ from argus.reports.wording import short
 # Of the step's kernel and idle time. Rows with less are left to their parents.
 _LEAST_SHARE = 0.005
 _NAME_COLUMNS = 60
+_FIGURES = ["kernels", "kernel time", "idle before"]
 
-Path = tuple[str, ...]
+# Each level has a name, and an operator its lines too.
+Path = tuple[tuple[str, str], ...]
+Amounts = defaultdict[str, float]
 
 
-def _place(m: Measurement) -> str:
-    return Site(line=str(m.context.get("line", "")), library_line=str(m.context.get("library_line", ""))).place
+def _levels(m: Measurement) -> list[str]:
+    """The phase, the module if there is one, and the operator."""
+    return m.region.removesuffix(m.kernel or "").rstrip("/").split("/")
 
 
 def _path(m: Measurement) -> Path:
-    """Operators with other shapes or lines are apart. Their lines come with them, after a tab."""
-    *outer, operator = m.region.removesuffix(m.kernel or "").rstrip("/").split("/")
-    if not outer:
-        return (operator, *filter(None, [m.kernel]))
-    return (*outer, f"{operator} {m.context.get('operands', '')}".strip() + f"\t{_place(m)}", *filter(None, [m.kernel]))
+    """Operators with other shapes or lines are apart."""
+    phase, *inner = _levels(m)
+    place = Site(line=str(m.context.get("line", "")), library_line=str(m.context.get("library_line", ""))).place
+    operator = [(f"{name} {m.context.get('operands', '')}".strip(), place) for name in inner[-1:]]
+    kernel = [(short(m.kernel, _NAME_COLUMNS), m.kernel)] if m.kernel else []
+    return (*((name, "") for name in (phase, *inner[:-1])), *operator, *kernel)
 
 
-def totals(rows: Sequence[Measurement]) -> dict[Path, Counter[str]]:
-    """Of each row of the tree with those below it, in the mean over the ranks."""
-    found: dict[Path, Counter[str]] = defaultdict(Counter)
-    ranks = len({m.run for m in rows})
-    for m in rows:
-        path = _path(m)
-        for depth in range(len(path) + 1):
-            found[path[:depth]][m.signal] += m.value / ranks  # type: ignore[assignment]
-    return found
-
-
-def _weight(amounts: Counter[str]) -> float:
+def _weight(amounts: Amounts) -> float:
     return amounts[KERNEL_TIME] + amounts[IDLE_TIME]
 
 
-def _figures(amounts: Counter[str]) -> list[str]:
+def _totals(joined: Joined, paths_of: Callable[[Measurement], Iterable[Path]]) -> dict[Path, Amounts]:
+    """In the mean over the ranks, from the heaviest."""
+    found = defaultdict[Path, Amounts](lambda: defaultdict(float))
+    ranks = len({m.run for m in joined.operators})
+    for m in joined.operators:
+        for path in paths_of(m):
+            found[path][m.signal] += m.value / ranks
+    return dict(sorted(found.items(), key=lambda item: -_weight(item[1])))
+
+
+def _figures(amounts: Amounts) -> list[str]:
     times = (duration(amounts[signal]) * bool(amounts[signal]) for signal in (KERNEL_TIME, IDLE_TIME))
     return [quantity(amounts[KERNELS], "", 3) * bool(amounts[KERNELS]), *times]
 
@@ -59,41 +63,32 @@ def _basis(joined: Joined) -> str:
 
 
 def heaviest(joined: Joined) -> Table:
-    """For the screen: modules, and the phases that have none."""
-    rows = {
-        m.region.partition("/")[0] + (f"/{m.region.split('/')[1]}" * _has_module(m)): None for m in joined.operators
-    }
-    amounts = totals(joined.operators)
-    ranked = sorted((tuple(each.split("/")) for each in rows), key=lambda path: -_weight(amounts[path]))
-    ranked = [
-        path for path in ranked if len(path) > 1 or not any(other[0] == path[0] and len(other) > 1 for other in ranked)
-    ]
-    lines = [
-        [" ".join([path[0], *(each.partition(".")[2] or each for each in path[1:])]), *_figures(amounts[path])]
-        for path in ranked
-    ]
-    header = ["phase and module", "kernels", "kernel time", "idle before"]
-    return without_empty_columns(f"The heaviest modules {_basis(joined)}", header, lines * (len(lines) > 1))
+    """For the screen: each phase's modules without the model's name, and its work outside them."""
 
+    def module_of(m: Measurement) -> Iterator[Path]:
+        phase, *inner = _levels(m)
+        yield ((" ".join([phase, *(each.partition(".")[2] or each for each in inner[:-1])]), ""),)
 
-def _has_module(m: Measurement) -> bool:
-    return m.region.count("/") - bool(m.kernel) > 1
+    rows = [[name, *_figures(amounts)] for ((name, _),), amounts in _totals(joined, module_of).items()]
+    title = f"The heaviest modules {_basis(joined)}"
+    return without_empty_columns(title, ["phase and module", *_FIGURES], rows * (len(rows) > 1))
 
 
 def tree(joined: Joined) -> Iterator[Table]:
     if not joined.operators:
         return
-    amounts, children = totals(joined.operators), defaultdict[Path, list[Path]](list)
-    for path in sorted(filter(None, amounts), key=lambda path: -_weight(amounts[path])):
-        children[path[:-1]] += [path] * (_weight(amounts[path]) >= _LEAST_SHARE * _weight(amounts[()]))
+    totals = _totals(joined, lambda m: (path[:depth] for path in [_path(m)] for depth in range(len(path) + 1)))
+    children, kernels = defaultdict[Path, list[Path]](list), {m.kernel for m in joined.operators}
+    for path in filter(None, totals):
+        children[path[:-1]] += [path] * (_weight(totals[path]) >= _LEAST_SHARE * _weight(totals[()]))
 
     def below(path: Path) -> Iterator[list[str]]:
         for child in children[path]:
-            name, _, place = child[-1].partition("\t")
-            yield ["  " * len(path) + (name if place else short(name, _NAME_COLUMNS)), *_figures(amounts[child]), place]
+            name, place = child[-1]
+            yield ["  " * len(path) + name, *_figures(totals[child]), place * (place not in kernels)]
             yield from below(child)
 
-    header = ["phase, module, operator, kernel", "kernels", "kernel time", "idle before", "line"]
+    header = ["phase, module, operator, kernel", *_FIGURES, "line"]
     note = f"Rows include those below them. Those under {_LEAST_SHARE:.1%} are left out, and --format csv has them."
     yield without_empty_columns(f"Operators {_basis(joined)}", header, list(below(())), [note])
 
@@ -111,4 +106,4 @@ def limits(joined: Joined) -> Iterator[Table]:
     ]
     if lines:
         note = "Parts of each unit's peak, sampled in the program's own launches. Short kernels have wide bounds."
-        yield Table("What limits each kernel", ["kernel", *(unit for unit in NAMES), "verdict"], lines, [note])
+        yield Table("What limits each kernel", ["kernel", *NAMES, "verdict"], lines, [note])

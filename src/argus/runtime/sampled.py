@@ -46,7 +46,7 @@ _NOT_SAMPLED = {
     "CUPTI_ERROR_OUT_OF_MEMORY": "the step gave more samples than their buffer holds.",
 }
 
-_NO_PCS = "CUPTI gave no PC samples, as for any kernel in a CUDA graph that it traces"
+_NO_PCS = "CUPTI gave no PC samples: it is very short, or runs in a CUDA graph"
 
 Listed = tuple[Build, pa.Table, Sequence[Source]]
 

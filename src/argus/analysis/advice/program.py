@@ -35,14 +35,17 @@ _SHORTEST_PRODUCT_NS = 20_000
 # A longer time between two calls is the host's own work, and not that of launching.
 _LONG_HOST_NS = 200_000
 
+# The measured use of the units, by kernel and unit.
+Busy = Mapping[str, Mapping[str, Range]]
+
 
 @dataclass(frozen=True)
 class StepFacts:
-    """`busy` has the measured use of the units, by kernel. `optimisers` are the classes whose steps it has."""
+    """`optimisers` are the classes whose steps it has."""
 
     pacing: Pacing
     gpu: str
-    busy: Mapping[str, Mapping[str, Range]]
+    busy: Busy
     optimisers: tuple[str, ...]
 
     def launching(self, is_chosen: Callable[[str], object]) -> Flags:
@@ -200,7 +203,7 @@ def synchronising_call(step: StepFacts) -> Iterator[Change]:
     blamed = np.maximum.accumulate(np.where(known, np.arange(len(known)), -1))[pacing.waits]
     blamed = np.unique(np.where(blamed < 0, np.flatnonzero(known).max(initial=0), blamed))
     chosen = np.isin(np.arange(len(known)), blamed)
-    site, kernel = step.heaviest(1.0 * chosen)
+    site, kernel = step.heaviest(chosen.astype(np.float64))
     often = "once" if len(blamed) == 1 else f"{len(blamed):,} times"
     message = (
         f"the host waits for the GPU {often} a step, and the GPU then waits for the host. "

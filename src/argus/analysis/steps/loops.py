@@ -40,6 +40,15 @@ def _once_a_step(places: Ints) -> Ints:
     return places[:: max(strides, key=lambda n: round(float(np.mean(gaps[n:] == gaps[:-n])), 1), default=1)]
 
 
+def _identities(records: Records, rows: Ints) -> Ints:
+    """Their kernels. Where sites are known, one kernel in two modules is two, so a model's layers are no loop."""
+    names, sites = records.activities.name[rows], records.activities.site[rows]
+    if np.count_nonzero(sites) <= (1 - _TOLERANCE) * len(rows):
+        return names
+    modules = np.unique([f"{site.phase} {site.module}" for site in records.sites], return_inverse=True)[1]
+    return np.unique(modules[sites] * len(records.names) + names, return_inverse=True)[1]
+
+
 class Launches:
     """A timeline's kernels and whole graphs in the order of their calls, after those that an autotuner made.
 
@@ -56,7 +65,7 @@ class Launches:
             if autotuned.get(name)
         ]
         self.rows: Ints = rows[max(tuning, default=-1) + 1 :]
-        self._names = work.name[self.rows]
+        self._names = _identities(records, self.rows)
         self._before_ns = np.append(0, np.cumsum(work.end[self.rows] - work.start[self.rows]))
 
     def _covers(self, cuts: Ints) -> bool:
@@ -83,7 +92,7 @@ class Launches:
         return np.append(cuts, min(cuts[-1] + length, len(self.rows)))
 
     def _have_same_kernels(self, first: slice, second: slice) -> bool:
-        one, other = (np.bincount(self._names[each], minlength=len(self._records.names)) for each in (first, second))
+        one, other = (np.bincount(self._names[each], minlength=self._names.max() + 1) for each in (first, second))
         return bool(np.minimum(one, other).sum() >= _LEAST_ALIKE * max(one.sum(), other.sum()))
 
     def _of_order(self, anchors: Iterable[Ints]) -> Iterator[tuple[float, int, Loop]]:

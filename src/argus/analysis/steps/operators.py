@@ -16,6 +16,7 @@ from argus.evidence.timeline import OPERATORS
 from argus.evidence.timeline.intervals import rows_by
 from argus.model.request import Observation
 from argus.model.runs import Measurement
+from argus.model.scopes import Context
 from argus.model.sites import Site
 
 KERNELS, KERNEL_TIME, IDLE_TIME = "operator.kernels", "operator.kernel_time", "operator.idle_time"
@@ -59,14 +60,14 @@ def operated(steps: Stretches) -> list[Operated]:
 
 
 def measurements(run: str, rank: int, each: Operated) -> Iterator[Measurement]:
-    site = each.site
-    context = {"rank": rank, "operands": site.operands, "line": site.line, "library_line": site.library_line}
+    named = {"operands": each.site.operands, "line": each.site.line, "library_line": each.site.library_line}
+    context: Context = {"rank": rank, **{name: text for name, text in named.items() if text}}
     amounts = (KERNELS, each.launches, each.launches), (KERNEL_TIME, each.time_ns, each.time_ns)
     for signal, value, low in (*amounts, (IDLE_TIME, each.idle_ns, each.sure_idle_ns)):
         if value:
-            bounded = value, registry.unit_of(signal), low, value, "exact"
+            bounded = value, registry.unit_of(signal), low, value
             yield Measurement(
-                each.path, each.kernel, signal, *bounded, {k: v for k, v in context.items() if v != ""}, run
+                each.path, each.kernel, signal, *bounded, "exact" if low == value else "shared", context, run
             )
 
 

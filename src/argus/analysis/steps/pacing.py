@@ -92,7 +92,7 @@ def pacing_of(steps: Stretches) -> Pacing | None:
     if not first:
         return None
     rows, places = np.arange(first, last + 1), records.call[inside] - first
-    gpu_ns = np.bincount(places, (work.end - work.start)[inside], len(rows))
+    gpu_ns = np.bincount(places, (work.end - work.start)[inside], len(rows)).astype(np.float64)
     # A copy to pageable memory returns once it is done, though it is called asynchronous.
     is_awaited = (work.kind[inside] == COPY) & (work.end[inside] <= calls.end[records.call[inside]] + _LATENCY_NS)
     to_host = np.array([name == "DtoH" for name in records.names])[work.name[inside]]
@@ -110,4 +110,6 @@ def pacing_of(steps: Stretches) -> Pacing | None:
             kernels[place] = records.names[work.name[row]]
     sites = [records.sites[each] for each in calls.site[rows]]
     idle_ns = float(steps.parts_ns[IDLE_TIME][middle])
-    return Pacing(end - start, idle_ns, sites, kernels, host_ns, gpu_ns, waits, 1.0 * loading.within(before, begins))
+    return Pacing(
+        end - start, idle_ns, sites, kernels, host_ns, gpu_ns, waits, loading.within(before, begins).astype(np.float64)
+    )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from argus.analysis.steps.kinds import kinds_of
 from argus.analysis.steps.loops import Launches, Loop
 from argus.capture.manifest import Manifest
 from argus.evidence.timeline.idle import CAUSES
@@ -17,7 +18,7 @@ from argus.evidence.timeline.pauses import ALWAYS
 from argus.evidence.timeline.process import Process
 from argus.evidence.timeline.records import GRAPH, KERNEL
 from argus.model.changes import COPY_TIME, EXPOSED_TIME, IDLE_TIME, KERNEL_TIME
-from argus.model.steps import Spent, Step
+from argus.model.steps import Spent, Step, StepKind
 
 # A step at the start that takes this many times the later ones' median is still warming up.
 _WARM = 1.5
@@ -83,6 +84,20 @@ class Stretches:
                 yield Spent(records.regions[region], None, IDLE_TIME, total_ns / count, cause=list(CAUSES)[cause])
 
     @cached_property
+    def _kinds(self) -> list[tuple[Ints, str]]:
+        found = kinds_of(self.process.records, self.starts, self.ends) if self.loop else []
+        return found if len(found) > 1 else []
+
+    @property
+    def by_kind(self) -> list[Stretches]:
+        return [replace(self, starts=self.starts[own], ends=self.ends[own]) for own, _ in self._kinds] or [self]
+
+    def _described_kinds(self) -> Iterator[StepKind]:
+        for own, kernel in self._kinds:
+            means_ns = (float(each[own].mean()) for each in (self.ends - self.starts, self.parts_ns[KERNEL_TIME]))
+            yield StepKind(len(own), next(means_ns), next(means_ns), kernel)
+
+    @cached_property
     def step(self) -> Step:
         """The mean step. Without a loop, all the stretches together."""
         timeline, count = self.process.records.timeline, len(self.starts) if self.loop else 1
@@ -94,15 +109,16 @@ class Stretches:
             count if self.loop else 0,
             {signal: float(each.sum()) / count for signal, each in self.parts_ns.items()},
             (*self._work(count), *self._idle(count)),
+            tuple(self._described_kinds()),
         )
 
 
-def _steady(process: Process, launches: Launches, loop: Loop) -> Stretches | None:
+def _steady(process: Process, launches: Launches, loop: Loop, warm_ns: int) -> Stretches | None:
     """A step lasts from the end of the last one's kernels to the end of its own. So the first has no known start."""
     records = process.records
     done = np.maximum.accumulate(records.activities.end[launches.rows])[np.maximum(loop.cuts[1:] - 1, 0)]
     starts, ends = done[:-1], done[1:]
-    is_kept = (ends > starts) & (process.lengthened.within(starts, ends) == 0)
+    is_kept = (ends > starts) & (ends > warm_ns) & (process.lengthened.within(starts, ends) == 0)
     starts, ends = starts[is_kept], ends[is_kept]
     if not len(starts):
         return None
@@ -112,9 +128,13 @@ def _steady(process: Process, launches: Launches, loop: Loop) -> Stretches | Non
 
 
 def steady_steps(process: Process, manifest: Manifest) -> Iterator[Stretches]:
-    """Of each loop that has any. The first is taken for the program's step."""
+    """Of each loop that has any. The first is taken for the program's step, whose warm-up is the others' too."""
     launches = Launches(process.records, {name: each.autotuning for name, each in manifest.coverage.items()})
-    return filter(None, (_steady(process, launches, loop) for loop in launches.loops()))
+    warm_ns = 0
+    for loop in launches.loops():
+        if steps := _steady(process, launches, loop, warm_ns):
+            warm_ns = warm_ns or int(steps.starts[0])
+            yield steps
 
 
 def undisturbed(process: Process) -> Stretches | None:

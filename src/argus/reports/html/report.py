@@ -21,7 +21,7 @@ from argus.model.runs import Measurement
 from argus.model.scopes import Dimension
 from argus.model.timeline import TimelineRun
 from argus.model.what_ifs import TARGET
-from argus.reports import plain_tables, tables
+from argus.reports import operator_tables, plain_tables, tables
 from argus.reports.html import code, counts, packing, places, program, traces
 from argus.reports.html.apart import apart
 from argus.reports.html.packing import Json
@@ -201,6 +201,7 @@ def report(joined: Joined) -> str:
         "unselected": _unselected_of_all(joined),
         "summaries": [{"run": each.run.id, "rows": _rows(each.grouped)} for each in joined.summaries],
         "scoped": _rows(_scoped(joined, left_out)),
+        "ofTheStep": [*operator_tables.limits(joined), *operator_tables.tree(joined)],
         "programs": [view for view, _ in programs],
         "traces": [view for view, _ in traced],
         "builds": list(builds),

@@ -17,7 +17,7 @@ from argus.reports import heaviest
 from argus.reports.screen.lines import Line, wrapped
 from argus.reports.wording import PART_NAMES, short, short_path
 
-_NAME_COLUMNS = 40
+_NAME_COLUMNS, _KIND_COLUMNS = 40, 26
 _UNEVEN = 0.1
 
 
@@ -50,6 +50,12 @@ def _spread(steps: Sequence[Step], step_ns: float) -> Iterator[str]:
         yield f"Kernel time is uneven: {duration(low)} on rank {least.rank}, {duration(high)} on rank {most.rank}."
 
 
+def _kinds(step: Step) -> Iterator[str]:
+    if step.kinds:
+        named = (f"{k.steps:,} of {duration(k.duration_ns)} ({short(k.kernel, _KIND_COLUMNS)})" for k in step.kinds[:3])
+        yield f"That is a mean of {len(step.kinds)} kinds, by their heaviest kernels: {', '.join(named)}."
+
+
 def _basis(joined: Joined, steps: Sequence[Step]) -> str:
     first, ranks = steps[0], ""
     if len(joined.steps) > 1:
@@ -75,6 +81,7 @@ def _of_steps(joined: Joined, steps: Sequence[Step]) -> Iterator[str]:
     yield f"{what} {duration(whole_ns)}. Its largest part is {PART_NAMES[largest]}: {largest_ns / whole_ns:.0%}."
     listed = (f"{PART_NAMES[signal]} {duration(ns)}" for signal, ns in parts.items() if ns >= 0.005 * whole_ns)
     yield f"Parts: {', '.join(listed)}."
+    yield from _kinds(steps[0])
     yield from _idle_cause(steps, parts)
     yield from _spread(steps, whole_ns)
     yield _basis(joined, steps)

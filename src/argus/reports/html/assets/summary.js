@@ -29,13 +29,15 @@ function adviceItem(finding, rank) {
   const section = report.sections.find(owns) ?? report.sections.find((s) => s.kernel === finding.kernel);
   const source = advice.source && (section ? link(() => go("code", { section, line: advice.source }), advice.source) : advice.source);
   const evidence = (m) => h("span.chip", { title: m.region }, `${m.region.split("/").at(-1)}: ${m.signal} `, number(m));
-  const place = `${finding.title} in ${finding.region}${advice.source ? ` (${advice.source})` : ""}: `;
+  const place = `${finding.title} in ${finding.region ?? "the program"}${advice.source ? ` (${advice.source})` : ""}: `;
   const cause = finding.message.startsWith(place) ? finding.message.slice(place.length) : finding.message;
   const command = advice.command ?? (advice.needs.length > 0 && `argus run --signals ${advice.needs}`);
   const explain = () => showDetails(
-    "The most that a fix could save",
+    advice.is_estimate ? "What a fix is estimated to save" : "The most that a fix could save",
     h("p.big", null, formatted(advice.saving_ns, "ns")),
-    note("An upper bound over all launches, derived from the measurements beside the finding. It is no prediction."),
+    note(advice.is_estimate
+      ? "An estimate over all steady steps, from how the host and the GPU wait for each other. The real saving may be larger or smaller."
+      : "An upper bound over all launches, derived from the measurements beside the finding. It is no prediction."),
     facts([
       ["a step", advice.step_saving_ns > 0 && formatted(advice.step_saving_ns, "ns")],
       ["share", `${formatted(share, "fraction")} of ${what}`],
@@ -63,6 +65,13 @@ function caveatItem({ severity, message, run }) {
   return h("p", null, h(`span.chip.${severity}`, null, severity), " ", prose(message), " ", origin);
 }
 
+// A table of the text report. A row's indent is its depth in a tree.
+function stepCard({ title, header, rows, notes }) {
+  const name = ([text]) => h("span", { style: { paddingLeft: `${text.search(/\S/) / 2}em` } }, clipped(text.trim()));
+  const others = header.slice(1).map((heading, n) => [heading, (row) => row[n + 1], n < header.length - 2 ? "number" : "note"]);
+  return card(title, longTable([[header[0], name, "name"], ...others], rows, "row"), notes.map(note));
+}
+
 function summaryPanel() {
   const advice = report.findings.filter((finding) => finding.advice);
   const caveats = report.findings.filter((finding) => !finding.advice);
@@ -74,6 +83,7 @@ function summaryPanel() {
     card("Findings", advice.length ? advice.map(adviceItem) : note("Nothing in this evidence points to a cause worth fixing. What wasn't measured isn't ruled out.")),
     chosen() && whatIfCard(chosen()),
     chosen() && regionsCard(chosen()),
+    report.ofTheStep.map(stepCard),
     ranksCard(),
     communicationCard(),
     kernelsCard(),

@@ -1,0 +1,122 @@
+"""Sampling a program's steps, with a stand-in for the driver whose samples are made up."""
+
+import sys
+
+import numpy as np
+import pytest
+from driven import WHOLE
+from programs import argus_run
+
+from argus.evidence.timeline.intervals import Spans
+from argus.evidence.units import attribution
+from argus.importers.shim_log import RECORD
+
+# A model whose layers launch the stand-in's kernel, forwards and backwards. Its loss does so in a loop of its own.
+TRAINING = """
+import ctypes, sys, torch
+cuda, word = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64
+cuda.cuInit(0)
+module, chase, table, target = word(), word(), word(), word()
+cuda.cuModuleLoadData(ctypes.byref(module), open(sys.argv[1], "rb").read())
+cuda.cuModuleGetFunction(ctypes.byref(chase), module, b"_Z5chasePPi")
+cuda.cuMemAlloc_v2(ctypes.byref(table), word(16)), cuda.cuMemAlloc_v2(ctypes.byref(target), word(4))
+(word * 2).from_address(table.value)[:] = target.value, target.value
+arguments = (word * 1)(ctypes.addressof(table))
+def launch(x):
+    cuda.cuLaunchKernel(chase, 1, 1, 1, 32, 1, 1, 0, None, arguments, None)
+    return x.clone()
+class Chase(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: launch(x))
+    backward = staticmethod(lambda _, x: launch(launch(x)))
+class Layer(torch.nn.Module):
+    def forward(self, x):
+        return Chase.apply(x)
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers, self.head = torch.nn.ModuleList(Layer() for _ in range(20)), Layer()
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return self.head(x)
+model = Model()
+for step in range(12):
+    model(torch.ones(2, requires_grad=True)).sum().backward()
+print("launches", ctypes.c_int.from_address(target.value).value)
+"""
+
+
+@pytest.fixture
+def sampling(monkeypatch):
+    monkeypatch.setenv("STANDIN_SAMPLING", "yes")
+
+
+def test_a_kernel_without_probes_gets_stalls_and_a_verdict(run, sampling):
+    ran = run("", cubin="bare")
+    assert ran.status == 0 and ran.err.count(WHOLE) == 1
+    assert ran.by_region("pc.samples")["chase/(unmarked)"] % 100 == 0 < ran.by_region("pc.samples")["chase/(unmarked)"]
+    assert ran.by_region("pc.stall.long_scoreboard") == {k: v for k, v in ran.by_region("pc.samples").items() if v}
+    assert ran.by_region("unit.dram") == {"chase": pytest.approx(0.9, abs=0.02)}
+    assert ran.by_region("unit.l2") == {"chase": pytest.approx(0.4, abs=0.02)}
+
+
+def test_a_loop_of_copied_kernels_alone_is_not_sampled(run, sampling):
+    ran = run("--stop-after 400")
+    assert ran.runs("probes") and not ran.runs("samples")
+
+
+def test_sampling_is_never_switched_while_the_gpu_is_held_up(run, sampling):
+    ran = run("--signals units", "stalled", cubin="bare")
+    assert "HARMED" not in ran.err and ran.err.count(WHOLE) == 1
+    (finding,) = ran.findings("step_not_sampled")
+    assert "the GPU was never idle" in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("how", "kind", "said"),
+    [
+        ("denied", "step_not_sampled", "may not read the GPU's counters"),
+        ("dropping", "samples_dropped", "under-counted"),
+    ],
+)
+def test_trouble_with_samples_is_named_and_the_timeline_stands(run, monkeypatch, how, kind, said):
+    monkeypatch.setenv("STANDIN_SAMPLING", how)
+    ran = run("--signals units", cubin="bare")
+    assert said in str(ran.findings(kind)) and sum(ran.by_region("gpu.kernels").values()) == 1020
+
+
+def test_every_step_has_its_modules_though_only_the_first_are_described(run, built, sampling, tmp_path):
+    (program := tmp_path / "training.py").write_text(TRAINING)
+    ran = argus_run(tmp_path, ["--signals", "operators,units"], sys.executable, program, built / "bare.cubin")
+    assert ran.status == 0 and f"launches {12 * 21 * 3}" in ran.err
+    assert ran.by_region("operator.kernels") == {
+        "forward/Model.layers.*/cuLaunchKernel/chase": 20,
+        "forward/Model.head/cuLaunchKernel/chase": 1,
+        "backward/Model.layers.*/ChaseBackward/chase": 40,
+        "backward/Model.head/ChaseBackward/chase": 2,
+    }
+    assert ran.by_region("unit.dram") == {"chase": pytest.approx(0.9, abs=0.02)}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_kernels_true_use_of_a_unit_lies_within_its_bounds(seed):
+    random = np.random.default_rng(seed)
+    times = np.cumsum(random.integers(500, 30_000, 200)) + 200_000
+    launches, truth = np.zeros(100, RECORD), random.random(100)
+    launches["start_ns"], launches["end_ns"] = times[::2], times[1::2]
+    edges, kernels = np.arange(0, times[-1] + 200_000, 4000), Spans(times[::2], times[1::2])
+    overlaps = np.minimum(edges[1:, None], times[1::2]) - np.maximum(edges[:-1, None], times[::2])
+    parts = np.maximum(overlaps, 0) / 4000
+    offset_ns = int(random.integers(-50_000, 50_000))
+    moved = attribution.aligned(edges + offset_ns, parts.sum(axis=1), kernels, kernels)
+    assert abs(moved[0]) <= 500
+    value, low, high = attribution.amounts(moved, (parts @ truth)[:, None], launches, kernels)[:, 0].T
+    busy_ns = truth * (times[1::2] - times[::2])
+    assert (
+        (low <= busy_ns + 1).all() and (busy_ns <= high + 1).all() and value.sum() == pytest.approx(busy_ns.sum(), 0.02)
+    )
+
+
+def test_samples_with_another_processs_work_are_refused():
+    edges, kernels = np.arange(0, 1_000_000, 2000), Spans(np.array([200_000]), np.array([400_000]))
+    assert attribution.aligned(edges, np.ones(len(edges) - 1), kernels, kernels) is None

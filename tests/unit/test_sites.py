@@ -1,0 +1,93 @@
+"""Sites are read from the stack of a real PyTorch. A dispatch mode stands in for the launches."""
+
+import sys
+import weakref
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from argus.model.sites import Site
+from argus.target.sites import Describer
+from argus.toolchain.frameworks import Torch
+
+
+class Launches(TorchDispatchMode):
+    def __init__(self, skipped=lambda _: False):
+        super().__init__()
+        self._describer, self._skipped, self._has_gap, self.found = Describer(Torch(torch)), skipped, False, []
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        if self._skipped(function):
+            self._has_gap = True
+        elif not function.is_view:
+            self.found.append(self._describer.describe(sys._getframe(1), follows_gap=self._has_gap))
+            self._has_gap = False
+        return function(*arguments, **(keywords or {}))
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = torch.nn.Linear(4, 8, bias=False)
+
+    def forward(self, x):
+        y = self.up(x)
+        return (y * y).sum()
+
+
+def line_of(function, offset):
+    return f"test_sites.py:{function.__code__.co_firstlineno + offset}"
+
+
+def trained(**how):
+    with Launches(**how) as launches:
+        model = torch.nn.Sequential(Block())
+        optimiser = torch.optim.SGD(model.parameters(), foreach=True)
+        model(torch.ones(3, 4)).backward()
+        optimiser.step()
+    return launches.found
+
+
+def test_work_has_its_phase_module_operator_and_line():
+    sites = {each.site._replace(operands="") for each in trained()}
+    product, square = line_of(Block.forward, 1), line_of(Block.forward, 2)
+    assert {
+        Site("forward", "Sequential.0.up", "linear", "", product),
+        Site("forward", "Sequential.0", "mul", "", square),
+        Site("backward", "Sequential.0.up", "MmBackward0", "", product),
+        Site("backward", "Sequential.0", "MulBackward0", "", square),
+        Site("optimiser", "", "_foreach_add_", "", line_of(trained, 5)),
+        Site("set-up", "", "uniform_", "", line_of(Block.__init__, 2)),
+    } <= sites
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python 3.11 can't read one variable of a frame")
+def test_an_operator_has_the_types_and_shapes_of_its_tensors():
+    operands = {each.site.operator: each.site.operands for each in trained()}
+    assert operands["linear"] == operands["MmBackward0"] == "float32[3,4] float32[8,4]"
+
+
+def test_backward_work_is_never_tied_to_forward_work_that_was_not_seen():
+    found = trained(skipped=lambda op: op is torch.ops.aten.ones_like.default)
+    backward = [each for each in found if each.site.operator.endswith("Backward0")]
+    assert backward and all(each.is_partial and not each.site.module for each in backward)
+
+
+def test_describing_keeps_no_tensor_alive():
+    def step():
+        x = torch.ones(4)
+        x.add_(1)
+        alive = weakref.ref(x)
+        del x
+        return alive()
+
+    with Launches() as launches:
+        assert step() is None
+    assert launches.found[-1].site.operator == "add_"
+
+
+def test_layers_are_merged_but_not_the_parts_of_an_outermost_sequence():
+    modules = "Net.layers.12.mlp", "Sequential.3", "Sequential.3.0", "Net.conv1"
+    merged = ["Net.layers.*.mlp", "Sequential.3", "Sequential.3.*", "Net.conv1"]
+    assert [Site(module=each).merged.module for each in modules] == merged
