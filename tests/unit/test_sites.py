@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from argus.model.sites import Site
+from argus.target.files import is_installed
 from argus.target.sites import Describer
 from argus.toolchain.frameworks import Torch
 
@@ -91,3 +92,19 @@ def test_layers_are_merged_but_not_the_parts_of_an_outermost_sequence():
     modules = "Net.layers.12.mlp", "Sequential.3", "Sequential.3.0", "Net.conv1"
     merged = ["Net.layers.*.mlp", "Sequential.3", "Sequential.3.*", "Net.conv1"]
     assert [Site(module=each).merged.module for each in modules] == merged
+
+
+@pytest.mark.parametrize(
+    ("here", "path", "installed"),
+    [
+        ("/usr/app", "/usr/app/kernels.py", False),
+        ("/", "/usr/src/app/kernels.py", False),
+        ("/usr/app", "/usr/app/.venv/lib/python3.12/site-packages/liger_kernel/ops.py", True),
+        ("/", "/usr/include/thrust/sort.h", True),
+        ("/usr", "/usr/local/cuda/include/cub/cub.cuh", True),
+        ("/", weakref.__file__, True),
+    ],
+)
+def test_the_users_own_files_are_told_from_installed_ones(monkeypatch, here, path, installed):
+    monkeypatch.setenv("PWD", here)
+    assert is_installed(path) == installed

@@ -92,7 +92,8 @@ _NEEDS = {
     "compiler": {"nvdisasm"},
     "time, trace": {"nvdisasm", "GPU", "injected library"},
     "waits, completion": {"nvdisasm", "GPU", "injected library", "probes"},
-    "timeline": {"GPU", "injected library"},
+    "timeline, operators": {"GPU", "injected library"},
+    "units": {"GPU", "injected library", "counter permission"},
     "stalls, instructions, memory, throughput": {
         "nvdisasm",
         "GPU",

@@ -6,11 +6,19 @@ import os
 import re
 import sys
 
-_INSTALLED = re.compile(r"/(site|dist)-packages/|^/usr/(?!local/src)|(^|/)lib(cu|nv|nccl|npp|torch)[^/]*\.so")
+_PACKAGED = re.compile(r"/(site|dist)-packages/|(^|/)lib(cu|nv|nccl|npp|torch)[^/]*\.so")
+_OF_THE_SYSTEM = re.compile(r"/usr/(?!(local/)?src/)")
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 
 
 def is_installed(path: str) -> bool:
-    return bool(_INSTALLED.search(path)) or path.startswith((f"{sys.prefix}/", f"{sys.base_prefix}/lib/"))
+    """What lies below the current folder is the user's, though a container may have that under /usr."""
+    if _PACKAGED.search(path) or path.startswith(_STANDARD_LIBRARY):
+        return True
+    here = os.path.join(os.environ.get("PWD", "/"), "")
+    if path.startswith(here) and not any(each.startswith(here) for each in ("/usr/local/", f"{sys.prefix}/")):
+        return False
+    return bool(_OF_THE_SYSTEM.match(path)) or path.startswith(f"{sys.prefix}/")
 
 
 def is_generated(path: str) -> bool:
