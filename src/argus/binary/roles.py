@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from argus.binary.kernel import Kernel
@@ -45,6 +46,7 @@ def undivided(code: Sequence[Instruction]) -> str:
     return UNKNOWN_ROLE if sets_registers or loads_state else ALL_WARPS
 
 
+@lru_cache(maxsize=2)
 def from_machine_code(kernel: Kernel) -> Roles:
     return (kernel.flow.has_roles and _by_registers(kernel)) or Roles.one(undivided(kernel.instructions), kernel)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from argus.binary.flow import Flow
 from argus.binary.graph import reachable
@@ -29,7 +30,7 @@ def producers(flow: Flow) -> dict[int, set[int]]:
         elif instruction.is_a(_BARRIER_WAIT):
             awaited |= _since_last_barrier(flow, instruction)
         elif instruction.is_a(ops.MBARRIER_WAIT):
-            awaited |= _arrivals(flow, instruction)
+            awaited |= _arrivals(flow, _offset(instruction))
         if awaited:
             found[instruction.index] = awaited
     return found
@@ -61,7 +62,7 @@ def _through_scoreboards(flow: Flow, instruction: Instruction) -> Iterator[int]:
         for setter in (flow.code[at] for at in _back_from(flow, instruction.index, clears)):
             if scoreboard in setter.sets_scoreboards:
                 if setter.is_a(ops.MBARRIER_WAIT):
-                    yield from _arrivals(flow, setter)
+                    yield from _arrivals(flow, _offset(setter))
                 elif setter.reaches_global_memory or setter.is_a(_SLOW_TO_FINISH):
                     yield setter.index
 
@@ -115,24 +116,25 @@ def _since_last_barrier(flow: Flow, barrier: Instruction) -> set[int]:
     return {at for at in between if not flow.code[at].is_a(_NO_WORK)} or {barrier.index}
 
 
-def _arrivals(flow: Flow, wait: Instruction) -> set[int]:
+def _offset(instruction: Instruction) -> str | None:
+    address = _ADDRESS.search(instruction.operands)
+    return address[1] if address else None
+
+
+@lru_cache(maxsize=64)
+def _arrivals(flow: Flow, offset: str | None) -> frozenset[int]:
     """An mbarrier's address is computed at run time. Arrivals at the same offset are its own, if there are any.
 
     So may those be whose offset is no wait's, or that have none: a part of theirs is in the register.
     """
-
-    def offset(instruction: Instruction) -> str | None:
-        address = _ADDRESS.search(instruction.operands)
-        return address[1] if address else None
-
     arrivals = [i for i in flow.code if i.is_a(ops.MBARRIER_ARRIVAL)]
     copies = [i for i in flow.code if i.is_a(ops.DELIVERS_BYTES)]
-    same = [arrival for arrival in arrivals if offset(wait) and offset(arrival) == offset(wait)]
-    awaited = {offset(each) for each in flow.code if each.is_a(ops.MBARRIER_WAIT)} - {None}
-    same += [arrival for arrival in arrivals if same and offset(arrival) not in awaited]
+    same = [arrival for arrival in arrivals if offset and _offset(arrival) == offset]
+    awaited = {_offset(each) for each in flow.code if each.is_a(ops.MBARRIER_WAIT)} - {None}
+    same += [arrival for arrival in arrivals if same and _offset(arrival) not in awaited]
     # An arrival that announces no bytes can't be waiting for a copy.
     only_threads = same and all(arrival.is_a(ops.THREAD_ARRIVAL) for arrival in same)
     found = (same or arrivals) + ([] if only_threads else copies)
     if any(each.is_a(ops.ASYNC_TENSOR_COMMIT) for each in found):
         found += [i for i in flow.code if i.is_a(ops.ASYNC_TENSOR)]
-    return {instruction.index for instruction in found}
+    return frozenset(instruction.index for instruction in found)
