@@ -474,6 +474,8 @@ API(cuptiActivityEnable, int kind) {
     return activities = realloc(activities, sizeof *activities << 18), is_recording = 1, 0;
 }
 
+API(cuptiEnableAllDomains, int enable) { return callback = enable ? callback : NULL, 0; }
+
 API(cuptiActivityFlushAll, int forced) {
     if (forced && is_recording--) deliver(0, 0, (uint8_t *)activities, 0, activity_count * sizeof *activities);
     return 0;

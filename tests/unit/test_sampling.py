@@ -1,12 +1,18 @@
 """Sampling a program's steps, with a stand-in for the driver whose samples are made up."""
 
+import os
+import re
+import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from driven import WHOLE
 from programs import argus_run
 
+import argus
 from argus.evidence.timeline.intervals import Spans
 from argus.evidence.units import attribution
 from argus.importers.shim_log import RECORD
@@ -120,3 +126,30 @@ def test_a_kernels_true_use_of_a_unit_lies_within_its_bounds(seed):
 def test_samples_with_another_processs_work_are_refused():
     edges, kernels = np.arange(0, 1_000_000, 2000), Spans(np.array([200_000]), np.array([400_000]))
     assert attribution.aligned(edges, np.ones(len(edges) - 1), kernels, kernels) is None
+
+
+def test_a_full_gpu_is_not_sampled(run, sampling, monkeypatch):
+    monkeypatch.setenv("STANDIN_FREE_MIB", "100")
+    assert "under 256 MiB free" in str(run("--signals units", cubin="bare").findings("step_not_sampled"))
+
+
+def test_a_server_is_reported_and_left_running(built, run, sampling, tmp_path):
+    options = "--leave-running", "--stop-after", "1100", "-o", "capture", "--", built / "program", built / "lines.cubin"
+    with (tmp_path / "log").open("w") as log:  # the server would keep a pipe open
+        done = subprocess.run(
+            [sys.executable, "-m", "argus", "run", *options, "forever"], cwd=tmp_path, stdout=log, stderr=log
+        )
+    said = (tmp_path / "log").read_text()
+    server = int(re.search(r"goes on, as process (\d+)", said)[1])
+    try:
+        assert done.returncode == 0 and Path(f"/proc/{server}/stat").read_text().split()[2] != "Z", said
+    finally:
+        os.kill(server, signal.SIGKILL)
+    report = argus.load(tmp_path / "capture")
+    assert {each.collector for each in report.runs} == {"cupti", "samples"} and not report.partial
+
+
+@pytest.mark.parametrize("options", ["", "--duration 1s --signals time", "--duration 1s --rerun"])
+def test_leaving_a_program_running_refuses_what_needs_its_end(cli, options):
+    status, _, err = cli("run", "--leave-running", *options.split(), "--", "true")
+    assert status == 2 and err.startswith("argus: --leave-running")

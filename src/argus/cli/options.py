@@ -178,7 +178,12 @@ def plain_request_from(arguments: argparse.Namespace) -> Request:
         options.get("max_overhead", DEFAULT_MAX_OVERHEAD),
         options.get("once", False) or not (options.get("rerun") or options.get("between")),
         options.get("max_buffer", DEFAULT_MAX_BUFFER_BYTES),
-        Bounds(options.get("wait_for_start", False), options.get("duration"), *(options.get("stop_after") or ())),
+        Bounds(
+            options.get("wait_for_start", False),
+            options.get("duration"),
+            *(options.get("stop_after") or ()),
+            is_left_running=options.get("leave_running", False),
+        ),
     )
 
 

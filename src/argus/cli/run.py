@@ -8,7 +8,7 @@ from pathlib import Path
 from argus.cli import options
 from argus.cli.numbered import CAPTURES, claimed, existing, for_this_process
 from argus.cli.progress import Display
-from argus.evidence.requests import asked_groups, inside_kernels, optional_groups
+from argus.evidence.requests import asked_groups, inside_kernels, named_groups, optional_groups
 from argus.evidence.timeline import TIMELINE
 from argus.model.errors import ArgusError, InputError
 from argus.model.request import Bounds, Request
@@ -22,6 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     again("--force", action="store_true", help="replace a capture that is already there")
     again("--resume", action="store_true", help="do only what that capture lacks (by default the last one)")
     options.add_running(parser)
+    parser.add_argument(
+        "--leave-running", action="store_true", help="don't end the command at --duration or --stop-after; copy nothing"
+    )
     parser.add_argument("--between", metavar="CMD", help="as --rerun, with a shell command that resets state first")
     parser.add_argument(
         "--save-launch", nargs="?", const="", metavar="DIR", help="store one launch with its memory (in the capture)"
@@ -43,8 +46,24 @@ def _check_isolated(arguments: argparse.Namespace, request: Request, command: tu
         raise InputError(f"--from measures a launch without its application, so it can't have {wrong}.")
 
 
+def _check_left_running(arguments: argparse.Namespace, request: Request) -> None:
+    if not request.bounds.is_limited:
+        raise InputError("--leave-running needs --duration or --stop-after, which say when the report is made.")
+    inside = inside_kernels(named_groups(*request.observations))
+    given = {
+        f"the signals `{min(inside, default='')}`": inside,
+        "--save-launch": arguments.save_launch is not None,
+        "--rerun or --between": not request.once,
+        "--resume": arguments.resume,
+    }
+    if wrong := next((what for what, is_given in given.items() if is_given), None):
+        raise InputError(f"--leave-running only watches the program, which keeps the GPU. So it can't have {wrong}.")
+
+
 def execute(arguments: argparse.Namespace) -> int:
     request = options.request_from(arguments)
+    if arguments.leave_running:
+        _check_left_running(arguments, request)
     if arguments.format == "trace" and asked_groups(request).isdisjoint(("trace", "tasks")):
         raise InputError("--format trace needs --signals trace.")
     if arguments.stray and arguments.command:

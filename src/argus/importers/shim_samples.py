@@ -64,7 +64,7 @@ class Samples:
         return np.extract((self._windows["kind"] == kind) & (self._windows["path"] == 0), self._windows)
 
     def failures(self, kind: Kind) -> list[str]:
-        """CUPTI's names of them, or "BUSY" where the GPU was never idle."""
+        """CUPTI's names of them, or "BUSY" or "FULL" where the GPU was."""
         return [self.log.names[each] for each in self._windows["path"][self._windows["kind"] == kind] if each]
 
     @cached_property

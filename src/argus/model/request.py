@@ -52,15 +52,17 @@ class Bounds:
     """Collection begins at once, or `waits` for `argus.start()`. When it ends here, the program is ended too.
 
     It lasts `duration_s` from the first launch, or for `count` launches, or for that many ends of a host `region`.
+    A program that `is_left_running` isn't ended then, and so has no launch copied: experiments need the GPU alone.
     """
 
     waits: bool = False
     duration_s: float | None = None
     count: int | None = None
     region: str | None = None
+    is_left_running: bool = False
 
     @property
-    def ends_the_program(self) -> bool:
+    def is_limited(self) -> bool:
         return self.duration_s is not None or self.count is not None
 
 

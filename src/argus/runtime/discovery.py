@@ -29,7 +29,7 @@ def check(capture: Capture, kernels: Sequence[str], paths: Sequence[str], *, rea
     by_kernel = replace(request, observations=tuple(replace(each, regions=()) for each in request.observations))
     _name_the_unmatched(capture, preparing.check_names(by_kernel, kernels, ()))
     wanted = {name: counts for name, counts in manifest.coverage.items() if request.wants_kernel(name)}
-    inside = inside_kernels(asked_groups(request))
+    inside = inside_kernels(asked_groups(request)) and not request.bounds.is_left_running
     for name, counts in wanted.items():
         if counts.in_graphs and not counts.launches and inside:
             message = f"{name} is launched only in CUDA graphs, and no replay was measured. Launch it once outside one."

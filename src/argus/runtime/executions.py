@@ -99,6 +99,7 @@ class Job:
         marked = tuple(mark.path for mark in manifest.request.marks)
         asked = manifest.request.observations
         inside = tuple(each for each in asked if not each.signals or inside_kernels(named_groups(each)))
+        inside *= not manifest.request.bounds.is_left_running
         only_own = is_default(manifest.request) and bool(self.library) and not self.is_here
         return p.Settings(asked, inside, picks, dict(manifest.tuning), marked, only_own=only_own)
 

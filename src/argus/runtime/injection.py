@@ -82,6 +82,7 @@ class Injection:
             "ARGUS_SAMPLING": int(self._samples),
             SITES_VARIABLE: int(self._timeline and OPERATORS in asked),
             "ARGUS_ALL_MODULES": int(self._keeps_all_modules),
+            "ARGUS_LEFT_RUNNING": int(bounds.is_left_running),
             "ARGUS_DURATION_NS": round((bounds.duration_s or 0) * 1e9),
             "ARGUS_STOP_AFTER": bounds.count or 0,
             "ARGUS_STOP_REGION": bounds.region or "",
@@ -108,6 +109,10 @@ class Injection:
     @property
     def unfinished(self) -> set[int]:
         return {pid for pid in self.running if not (self.logs / f"{pid}.done").exists()}
+
+    @property
+    def leaves_running(self) -> bool:
+        return self._request.bounds.is_left_running and self.is_stopped
 
     @property
     def is_stopped(self) -> bool:
@@ -161,6 +166,6 @@ def _is_running(pid: int) -> bool:
 
 
 def without_library(request: Request, error: ArgusError) -> Finding:
-    if request.bounds.ends_the_program:
+    if request.bounds.is_limited:
         raise ArgusError(f"--duration and --stop-after need Argus's injected library: {error}")
     return Finding("no_library", severity_for(request, "warning"), f"{_LOST} are not seen: {error}")

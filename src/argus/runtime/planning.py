@@ -19,7 +19,8 @@ Collectors = Sequence[type[Collector]]
 
 def asked(request: Request) -> Collectors:
     groups = asked_groups(request)
-    return [each for each in all_collectors().values() if each.spec.needs_program and each.is_asked(groups)]
+    found = (each for each in all_collectors().values() if each.spec.needs_program and each.is_asked(groups))
+    return [each for each in found if not (each.measures_launches and request.bounds.is_left_running)]
 
 
 def usable(capture: Capture, *, has_library: bool) -> Collectors:
@@ -42,7 +43,7 @@ def _groups(collector: type[Collector], request: Request) -> str:
 def begin(capture: Capture, collectors: Collectors) -> None:
     """Plans the starts. The kernels of a capture that is resumed keep their runs until they are planned again."""
     manifest, request = capture.manifest, capture.manifest.request
-    if collectors and inside_kernels(asked_groups(request)):
+    if collectors and inside_kernels(asked_groups(request)) and not request.bounds.is_left_running:
         collectors = [Reference, *collectors]
     plan = plan_executions([each.spec_for(request) for each in collectors], once=request.once)
     manifest.plan = replace(plan, kernels=manifest.plan.kernels)

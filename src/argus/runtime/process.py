@@ -67,9 +67,14 @@ def run_once(
         if injection:
             server.serve_natively(native, injection.logs)
             variables |= injection.environment | {SOCKET_VARIABLE: str(native)}
-        process = _start(guard, command, variables)
+        process, is_left = _start(guard, command, variables), False
         try:
             status = _wait(process, server, limit_s, progress, is_over)
+            has_ended = process.poll() is not None
+            is_left = bool(injection and injection.leaves_running) and not (has_ended or server.error)
+            if status is not None and not has_ended:
+                what = f"goes on, as process {process.pid}" if is_left else "is stopped"
+                progress(f"collection has ended, so the program {what}")
             if injection and not server.error:
                 _let_finish(injection)
             if status is None and not server.error:
@@ -81,7 +86,10 @@ def run_once(
                 _let_finish(injection)
             raise
         finally:
-            stop(process, GRACE_S, others)
+            if is_left:
+                guard.dismiss()
+            else:
+                stop(process, GRACE_S, others)
     if server.error:
         raise server.error
     return _failure(status, limit_s, ", or bound it with --duration or --stop-after")
@@ -144,7 +152,6 @@ def _wait(
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(_POLL_S)
         if is_over():
-            progress("collection has ended, so the program is stopped")
             return 0
         now = time.monotonic()
         if now - started > limit_s:

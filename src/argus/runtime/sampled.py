@@ -41,6 +41,7 @@ from argus.variants.windows import Windows
 _COVERED, _MOST_KERNELS, BUDGET_S = 0.98, 48, 20.0
 _NOT_SAMPLED = {
     "BUSY": "the GPU was never idle, and sampling is switched on only while it is.",
+    "FULL": "the GPU has under 256 MiB free, and sampling takes some of that.",
     "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES": f"this user may not read the GPU's counters. {nsight.PERMISSION_REMEDY}",
     "CUPTI_ERROR_HARDWARE_BUSY": "another process has the GPU's counters, such as DCGM or a rank on the same GPU.",
     "CUPTI_ERROR_OUT_OF_MEMORY": "the step gave more samples than their buffer holds.",

@@ -185,5 +185,5 @@ def attach(shim: Any, module: ModuleType) -> None:
             shim.argus_describer_failed(repr(error).encode(errors="replace"))
 
     callback = _DESCRIBER(describe)
-    shim.argus_set_describer(callback)
-    atexit.register(lambda kept: shim.argus_set_describer(None), callback)
+    shim.argus_set_describer(callback, ctypes.pythonapi.PyGILState_GetThisThreadState)
+    atexit.register(lambda kept: shim.argus_set_describer(None, None), callback)

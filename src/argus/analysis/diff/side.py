@@ -92,7 +92,7 @@ class Side:
             return "the other capture lacks this rank"
         if self.has_gaps:
             return "the other capture is partial"
-        is_cut = bounds.ends_the_program and not bounds.region
+        is_cut = bounds.is_limited and not bounds.region
         is_bounded, other_is = (any(t.bounded for t in side.manifest.timelines.values()) for side in (self, other))
         if is_cut or (is_bounded and not other_is) or bounds not in (Bounds(), other.manifest.request.bounds):
             return "the other capture covers another part of its program"

@@ -14,7 +14,7 @@ static uint64_t duration_ns, most_entries, entries, first_ns, paused_ns;
 static const char *counted_region;
 static uint64_t all_paused_ns;
 static int pausing;
-static volatile bool collecting, was_started, is_over, is_finished, is_watched, is_injected;
+static volatile bool collecting, was_started, is_over, is_finished, is_watched, is_injected, is_left_running;
 
 int argus_collecting(void) { return collecting; }
 
@@ -101,6 +101,7 @@ static void *watch(void *unused) {
             is_over = true;
             argus_stop();
             argus_finish();
+            if (is_left_running) cupti_rest();
             snprintf(done, sizeof done, "%d.done", getpid());
             touch(done);
             touch("stop");
@@ -159,7 +160,8 @@ static char *text_setting(const char *name) { return getenv(name) && *getenv(nam
 // The variables are set by runtime/injection.py.
 __attribute__((constructor)) static void loaded(void) {
     pthread_atfork(lock, unlock, in_child);
-    if (!(is_injected = getenv("ARGUS_LOGS"))) return;
+    // A program that was left running starts processes after the folder has gone.
+    if (!(is_injected = getenv("ARGUS_LOGS") && !access(getenv("ARGUS_LOGS"), F_OK))) return;
     argus_open(getenv("ARGUS_LOGS"), text_setting("ARGUS_CUPTI"), setting("ARGUS_TIMELINE"),
                setting("ARGUS_ALL_MODULES"), setting("ARGUS_WAITING"));
     log_variables();
@@ -168,6 +170,7 @@ __attribute__((constructor)) static void loaded(void) {
         if (getenv(ranks[at])) argus_set_rank(setting(ranks[at]));
     agent_socket = text_setting("ARGUS_NATIVE_SOCKET");
     counted_region = text_setting("ARGUS_STOP_REGION");
+    is_left_running = setting("ARGUS_LEFT_RUNNING");
     samples_steps = setting("ARGUS_SAMPLING");
     duration_ns = setting("ARGUS_DURATION_NS");
     most_entries = setting("ARGUS_STOP_AFTER");

@@ -303,12 +303,22 @@ void cupti_flush(bool everything) {
     pthread_mutex_unlock(&flushing);
 }
 
+static void disable_activities(void) {
+    for (size_t at = 0; records_timeline && at < sizeof kinds / sizeof *kinds; at++)
+        CUPTI(cuptiActivityDisable, kinds[at]);
+}
+
+void cupti_rest(void) {
+    pthread_mutex_lock(&flushing);
+    if (subscriber) disable_activities(), CUPTI(cuptiEnableAllDomains, 0, subscriber);
+    pthread_mutex_unlock(&flushing);
+}
+
 void argus_unsubscribe(void) {
     sampling_end(NULL);
     pthread_mutex_lock(&flushing);
     if (subscriber) {
-        for (size_t at = 0; records_timeline && at < sizeof kinds / sizeof *kinds; at++)
-            CUPTI(cuptiActivityDisable, kinds[at]);
+        disable_activities();
         if (records_timeline) CUPTI(cuptiActivityRegisterTimestampCallback, NULL);
         CUPTI(cuptiUnsubscribe, subscriber);
         CUPTI(cuptiFinalize);  // until then another copy of CUPTI can't subscribe

@@ -39,6 +39,8 @@ static Thread *this_thread(void) {
 
 uint32_t thread_id(void) { return this_thread()->id; }
 
+bool is_autograd_thread(void) { return this_thread()->is_autograd; }
+
 void regions_forget_parent(void) {
     if ((threads = own)) own->id = syscall(SYS_gettid), own->next = NULL;
 }

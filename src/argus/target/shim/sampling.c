@@ -7,6 +7,8 @@
 // A later loop is sampled too, if it has new kernels.
 #define MOST_ROUNDS 3
 #define FEWEST_CALLS 8
+// CUPTI takes 12 MiB of the GPU's memory, and keeps them.
+#define LEAST_FREE_BYTES (256 << 20)
 
 typedef enum { WAITING, PCS, UNITS, OVER } State;
 
@@ -44,8 +46,19 @@ static void open_window(State next) {
     if (status) window.path = intern(cupti_status(status)), log_write(window);
 }
 
+static void give_up(const char *why) {
+    log_write((Record){PC_WINDOW, .path = intern(why), .start_ns = now_ns(), .end_ns = now_ns()});
+    state = OVER;
+}
+
+static bool has_room(void) {
+    size_t free_bytes = 0, all_bytes;
+    return !DRIVER(cuMemGetInfo_v2, &free_bytes, &all_bytes) && free_bytes >= LEAST_FREE_BYTES;
+}
+
 static void advance(uint64_t call) {
     if (is_open()) close_window();
+    else if (!has_room()) return give_up("FULL");
     if (state == UNITS) state = ++rounds < MOST_ROUNDS ? WAITING : OVER;
     else open_window(state + 1);
     due_call = call + window_calls, tries = waited_ns = 0;
@@ -77,8 +90,7 @@ void sampling_before(CUcontext current, uint64_t key, bool is_wanted) {
         } else if (++tries >= MOST_TRIES && is_open()) {
             due_call = 2 * loop.calls;
         } else if (tries >= MOST_TRIES) {
-            log_write((Record){PC_WINDOW, .path = intern("BUSY"), .start_ns = now_ns(), .end_ns = now_ns()});
-            state = OVER;
+            give_up("BUSY");
         }
         own_depth--;
         argus_resume();
@@ -107,4 +119,7 @@ void sampling_end(CUcontext ending) {
     pthread_mutex_unlock(&switching);
 }
 
-void sampling_forget_parent(void) { state = OVER, switching = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }
+void sampling_forget_parent(void) {
+    state = context ? OVER : WAITING;
+    switching = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}

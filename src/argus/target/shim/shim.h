@@ -97,6 +97,7 @@ uint64_t mixed(uint64_t seed, uint64_t value);
 
 // regions.c
 uint32_t thread_id(void);
+bool is_autograd_thread(void);
 void regions_forget_parent(void);
 // A range is closed by its serial number, or else as this thread's latest of a `family` and, unless 0, a name.
 uint64_t range_open(const char *name, const void *family);
@@ -128,6 +129,8 @@ uint64_t node_id(CUgraphNode node);
 void cupti_flush(bool everything);
 void cupti_forget_parent(void);
 EXPORT int argus_subscribe(void);
+// Stops recording, in a process whose other threads may be in CUDA calls.
+void cupti_rest(void);
 EXPORT void argus_unsubscribe(void);
 
 // modules.c

@@ -20,12 +20,14 @@ typedef struct {
 } Turn;
 
 static Describer describer;
+static void *(*python_thread)(void);
 static Map turns;
 // `quiet` calls have come since the last new turn, and `period` is the longest distance at which one of them recurred.
 static uint64_t previous, calls, quiet, quiet_since_ns, period, described, described_since_ns, describing_ns;
 static bool is_settled, was_settled, has_graph, has_skipped;
 
-EXPORT void argus_set_describer(Describer given) { describer = given; }
+// `thread_state` is PyGILState_GetThisThreadState.
+EXPORT void argus_set_describer(Describer given, void *thread_state) { python_thread = thread_state ?: python_thread, describer = given; }
 
 EXPORT void argus_describer_failed(const char *error) { describer = NULL, log_write((Record){SITE_ERROR, intern(error)}); }
 
@@ -33,7 +35,8 @@ static Description describe(void) {
     Description found = {.follows_gap = has_skipped};
     has_skipped = false;
     Describer asked = describer;
-    if (!asked || describing_ns > DESCRIBING_NS) return found;
+    // A library's own thread, such as NCCL's, mustn't wait for the interpreter's lock: its holder may wait for that thread.
+    if (!asked || describing_ns > DESCRIBING_NS || !(is_autograd_thread() || python_thread())) return found;
     uint64_t start_ns = now_ns();
     own_depth++;
     asked(&found);
@@ -103,4 +106,4 @@ Loop steps_loop(void) {
     return loop;
 }
 
-void steps_forget_parent(void) { describer = NULL, described = 0; }
+void steps_forget_parent(void) { described = 0; }
