@@ -1,5 +1,6 @@
 """Sampling a program's steps, with a stand-in for the driver whose samples are made up."""
 
+import json
 import os
 import re
 import signal
@@ -9,7 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from browser import CHROMIUM
 from driven import WHOLE
+from pages import browser as browser
+from pages import card, every_panel, rows_of
+from pages import opened as opened
 from programs import argus_run
 
 import argus
@@ -64,6 +69,24 @@ def test_a_kernel_without_probes_gets_stalls_and_a_verdict(run, sampling):
     assert ran.by_region("pc.stall.long_scoreboard") == {k: v for k, v in ran.by_region("pc.samples").items() if v}
     assert ran.by_region("unit.dram") == {"chase": pytest.approx(0.9, abs=0.02)}
     assert ran.by_region("unit.l2") == {"chase": pytest.approx(0.4, abs=0.02)}
+
+
+def test_a_sampled_capture_can_be_planned_and_compared(run, sampling, cli, tmp_path):
+    assert run("", cubin="bare").status == 0
+    assert cli("plan", capture := tmp_path / "capture")[0] == 0
+    compared = json.loads(cli("diff", capture, capture, "--format", "json")[1])
+    assert {row["signal"] for row in compared["changes"] if row["kernel"]} == {"gpu.kernel_time"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
+def test_the_page_has_the_steps_operators_and_limits(run, built, sampling, tmp_path, opened):
+    (program := tmp_path / "training.py").write_text(TRAINING)
+    argus_run(tmp_path, ["--signals", "operators,units"], sys.executable, program, built / "bare.cubin")
+    tab = opened(tmp_path / "capture")
+    assert ["backward", "42"] in [row[:2] for row in rows_of(card(tab, "Operators in a step"))]
+    assert rows_of(card(tab, "What limits each kernel"))[0][:2] == ["chase", "90%"]
+    assert "Sampled in the program" in every_panel(tab)["summary"]
 
 
 def test_a_loop_of_copied_kernels_alone_is_not_sampled(run, sampling):

@@ -24,15 +24,14 @@ def explicit_in(
     capture: Capture, observation: Observation, defaults: Collection[str] | None = None
 ) -> list[Observation]:
     """Names an observation's signals. Where it selects no probed kernel, the timeline is all that it must have."""
-    manifest, sampled = capture.manifest, capture.manifest.sampled
+    manifest = capture.manifest
     if (
         manifest.timelines
         and not (observation.signals or manifest.summaries)
         and not any(
             observation.wants_kernel(instance.kernel)
             and any(map(observation.wants_region, paths_of(capture, instance)))
-            for instance in manifest.instances.values()
-            if instance.id not in sampled
+            for instance in manifest.probed
         )
     ):
         alone = [replace(each, is_optional=False) for each in explicit([observation], (TIMELINE,))]

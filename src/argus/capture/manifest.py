@@ -80,6 +80,12 @@ class Manifest(msgspec.Struct, rename={"instances": "subjects", "executions": "s
         }
 
     @property
+    def probed(self) -> list[KernelInstance]:
+        """The other instances, which have their code and the shape of their launches."""
+        sampled = self.sampled
+        return [instance for instance in self.instances.values() if instance.id not in sampled]
+
+    @property
     def has_evidence(self) -> bool:
         return bool(self.instances or self.timelines or self.summaries)
 

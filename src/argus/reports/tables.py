@@ -93,7 +93,7 @@ def _sampled_launches(section: Section) -> int:
     return int(sum(each.facts.get(LAUNCHES_SAMPLED, 0) for run in section.join.stored for each in run.results))
 
 
-def _coverage(section: Section) -> Iterator[str]:
+def measured_launches(section: Section) -> Iterator[str]:
     indexes, coverage = section.launches, section.coverage
     if not indexes:
         return
@@ -147,7 +147,7 @@ def _regions(section: Section, by_region: Mapping[str, cells.Signals]) -> Table:
         family = measurement.signal.partition(".")[0]
         family = "metrics" if metrics.is_metric(measurement.signal) else family
         origins.setdefault(_ORIGINS.get(family, family), {})[measurement.run] = None
-    notes = [*_roles(section.build), *_coverage(section)]
+    notes = [*_roles(section.build), *measured_launches(section)]
     if measured:
         notes.append("From runs: " + "; ".join(f"{what} {', '.join(runs)}" for what, runs in origins.items()) + ".")
     sets = Counter(row.owner.candidates for row in section.listing if row.owner.region == AMBIGUOUS)

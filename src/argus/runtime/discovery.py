@@ -40,7 +40,7 @@ def check(capture: Capture, kernels: Sequence[str], paths: Sequence[str], *, rea
     if (paths or timed_paths) and is_whole:
         _name_the_unmatched(capture, preparing.check_names(request, kernels, [*paths, *timed_paths]))
         preparing.check_roles(request, capture)
-    if is_default(request) and manifest.instances and manifest.sampled.issuperset(manifest.instances):
+    if is_default(request) and manifest.instances and not manifest.probed:
         manifest.findings[:] = [each for each in manifest.findings if each.kind != "no_tool"]  # no copy needed one
     if inside and not manifest.instances and kernels:
         _nothing_inside(capture)

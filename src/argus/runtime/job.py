@@ -60,10 +60,10 @@ def _left(capture: Capture) -> tuple[Collectors | None, list[Collectors]]:
     later = [execution for execution in executions[1:] if label(execution) not in manifest.executions]
     if label(executions[0]) not in manifest.executions:
         return executions[0], later
-    served, probed = manifest.served, manifest.instances.keys() - manifest.sampled
-    lacking = any((instance, each.spec.name) not in served for instance in probed for each in profilers)
+    served, probed = manifest.served, manifest.probed
+    lacking = any((instance.id, each.spec.name) not in served for instance in probed for each in profilers)
     lacking |= "compiler" in asked_groups(manifest.request) and not all(
-        manifest.builds[manifest.instances[instance].build].listings for instance in probed
+        manifest.builds[instance.build].listings for instance in probed
     )
     is_needed = lacking or any(collector.measures_launches for execution in later for collector in execution)
     return [collector for collector in executions[0] if collector.measures_launches] if is_needed else None, later

@@ -83,7 +83,7 @@ def _as_launched(path: Path, prepared: PreparedKernel) -> PreparedKernel:
 def _stored_kernels(capture: Capture) -> dict[str, Kernel]:
     """Each build's kernel. A build holds the whole cubin of its module, which is disassembled once."""
     symbols: dict[bytes, dict[str, str]] = {}
-    for instance in capture.manifest.instances.values():
+    for instance in capture.manifest.probed:
         image = capture.read(build_file(instance.build, ledger.CUBIN))
         symbols.setdefault(image, {})[instance.build] = (
             capture.manifest.builds[instance.build].symbol or instance.kernel
@@ -116,12 +116,12 @@ def prepared_kernels(capture: Capture, request: Request) -> list[PreparedKernel]
     found = []
     paths: list[str] = []
     stored = _stored_builds(capture)
-    for instance in capture.manifest.instances.values():
+    for instance in capture.manifest.probed:
         analysed = stored[instance.build]
         paths += analysed.region_paths(instance.host).values()
         shape = instance.shape or assumed_shape(analysed.kernel)
         found.append(analysed.kernel_for(request, instance.id, instance.host, shape))
-    kernels = [instance.kernel for instance in capture.manifest.instances.values()]
+    kernels = [instance.kernel for instance in capture.manifest.probed]
     capture.manifest.findings[:] = check_names(request, kernels, paths)
     check_roles(request, capture)
     _check_targets(capture)

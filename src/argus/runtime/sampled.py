@@ -163,6 +163,12 @@ class Opener:
                 f"{demangle.label(left[0].symbol)}, {why}. Name it with --kernel."
             )
             self._note("not_opened", message)
+        if len(samples.windows(Kind.UNIT_WINDOW)) and (unknown := [each for each in new if each.symbol not in busy]):
+            message = (
+                f"no use of the GPU's units for {len(unknown):,} of the {counted(len(new), 'heaviest kernel')}, such "
+                f"as {demangle.label(unknown[0].symbol)}: it overlaps other work, or the samples don't cover it."
+            )
+            self._note("units_unknown", message)
 
 
 def _task(sampled: Sampled) -> tuple[tuple[str, str], Callable[[], Listed]]:

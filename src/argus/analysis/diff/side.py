@@ -58,7 +58,9 @@ class Side:
             each.kernel for each in timeline if each.kernel
         }
         self.only = name = None if only is None else _one_of(names, only)
-        self.kernels = [Measured(capture, each) for each in manifest.instances.values() if name in (None, each.kernel)]
+        self._joins = [Measured(capture, each) for each in manifest.instances.values() if name in (None, each.kernel)]
+        sampled = manifest.sampled  # such kernels are compared by their time in the timeline
+        self.kernels = [each for each in self._joins if each.instance.id not in sampled]
         self.timeline = [each for each in timeline if name in (None, each.kernel)]
         self.ranks = {each.rank for each in self.kernels} | {each.rank for each in self.timeline}
         files, of_files = summarised(capture, [Observation(signals=(KERNEL_TIME, CYCLES))])
@@ -82,8 +84,8 @@ class Side:
             return self.system, self.system.found([(Observation(signals=(TIMELINE,)), False)])[0].measurements
 
         asked = [each for o in self.manifest.request.observations for each in explicit_in(self._capture, o)]
-        shown = {each.instance.id: set(map(each.instance.path, each.regions)) for each in self.kernels}
-        found = Adviser(self.manifest, self.kernels, timelines).advised(self._found, asked, shown)
+        shown = {each.instance.id: set(map(each.instance.path, each.regions)) for each in self._joins}
+        found = Adviser(self.manifest, self._joins, timelines).advised(self._found, asked, shown)
         return [each for each in found if each.advice and (not self.only or each.kernel == self.only)]
 
     def _why_not_whole(self, row: Change, other: Side) -> str:

@@ -181,7 +181,7 @@ def renumbered(capture: Capture, observations: Sequence[Observation]) -> Iterato
     """A timeline has the driver's ids for streams, and its records don't say which launches were an autotuner's."""
     for observation in observations:
         names = {dimension.name for dimension in observation.scope}
-        if "stream" in names and any(instance.launches for instance in capture.manifest.instances.values()):
+        if "stream" in names and any(instance.launches for instance in capture.manifest.probed):
             message = "the timeline has the driver's ids for streams. Other signals number them from 0, as first used."
             yield Finding("stream_numbers", "note", message)
         for kernel, coverage in capture.manifest.coverage.items() if "launch" in names else ():

@@ -55,7 +55,7 @@ def _code(capture: Capture, instance: KernelInstance) -> targets.Code:
 
 def unknown_targets(capture: Capture) -> Iterator[str]:
     """What to say of each of the request's targets that none of the capture's kernels has."""
-    asked, instances = capture.manifest.request.what_ifs, capture.manifest.instances.values()
+    asked, instances = capture.manifest.request.what_ifs, capture.manifest.probed
     kernels = [
         _code(capture, each) for each in instances if asked and capture.manifest.request.wants_kernel(each.kernel)
     ]

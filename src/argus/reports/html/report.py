@@ -118,7 +118,7 @@ def _section(section: Section, joined: Joined, manifest: Manifest) -> Json:
         "marks": section.build.regions,
         "build": section.build.id,
         "launches": section.launches,
-        "coverage": section.coverage,
+        "measured": next(tables.measured_launches(section), ""),
         "runs": [run.id for run in section.runs],
         "apart": apart(manifest, section.instance.id, [*section.runs, *timelines]),
         "rows": _rows(section.overview),

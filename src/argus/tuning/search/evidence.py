@@ -104,7 +104,7 @@ class CodeEvidence:
 
 def of_capture(capture: Capture) -> Evidence | None:
     """None if it has no kernel that was timed."""
-    joins = [InstanceJoin(capture, instance) for instance in capture.manifest.instances.values()]
+    joins = [InstanceJoin(capture, instance) for instance in capture.manifest.probed]
     if not (total_ns := sum(map(gather.duration_ns, joins))):
         return None
     join = max(joins, key=gather.duration_ns)

@@ -58,13 +58,10 @@ const leadingColumns = (section) => (regionsWith(section, OVERVIEW).length ? OVE
 
 function regionsCard(section) {
   const source = (region) => {
-    const mark = section.marks.find((each) => each.path === region), line = mark && `${mark.file}:${mark.first_line}`;
+    const mark = section.marks.find((each) => each.path === region && each.file), line = mark && `${mark.file}:${mark.first_line}`;
     return mark && link(() => go("code", { section, line }), line);
   };
-  const { launches, coverage } = section;
-  const which = launches.length > 6 ? `${launches[0]} to ${launches.at(-1)} (${launches.length})` : launches.join(", ");
-  const measured = launches.length ? [`measured launch ${which}${coverage ? ` of the kernel's ${whole(coverage.launches)}` : ""}`] : [];
-  return card(section.path, h("p.note", null, [...section.facts, ...measured].join(DOT)),
+  return card(section.path, h("p.note", null, [...section.facts, section.measured].filter(Boolean).join(DOT)),
     regionTable(section, leadingColumns(section), [["source", source]]),
     note(`${MARKS} The line on a bar spans its bounds.`));
 }
