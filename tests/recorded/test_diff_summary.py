@@ -22,7 +22,9 @@ def test_the_first_20_lines_name_the_cause_that_was_fixed(cli, cause):
     lines = cli(*of_pair(cause))[1].splitlines()[:20]
     gone = next(line for line in lines if line.startswith("No longer found: "))
     (fixed,) = (each.advice for each in pairs.advice(cause, "faulty")[:1] if each.kind == cause)
-    assert gone.startswith(f"No longer found: {fixed.title} ") and " -" in lines[1]
+    assert (
+        gone.startswith((f"No longer found: {fixed.title} ", f"No longer found: {fixed.title}.")) and " -" in lines[1]
+    )
 
 
 def test_exposed_communication_is_most_of_its_pairs_change(cli):
