@@ -106,7 +106,8 @@ class StandInHandle:
 
     def outcome(self, variant):
         if not variant.buffer_bytes:
-            time_ns = self.clean_ns * self.code_share(variant) - float(self.options.get("variants_gain_ns", 0))
+            saved = (1 - self.code_share(variant)) * float(self.options.get("whatif_speed", 1))
+            time_ns = self.clean_ns * (1 - saved) - float(self.options.get("variants_gain_ns", 0))
             return p.Outcome(tuple(time_ns + 10 * step for step in (0, 1, -1, 2, -2)), ctas_per_sm=1)
         digests = ((1, 4 if "corrupt" in self.options else 3),) * 2
         if not variant.record_words:

@@ -16,6 +16,16 @@ TARGETS = {
 }
 
 
+def test_without_a_target_regions_and_pairs_are_timed(cli, tmp_path):
+    options = "-o", tmp_path / "capture", "--kernel", "attention", "--signals", "whatif"
+    status, out, err = cli("run", *options, "--", sys.executable, ROOT / "examples/attention.py")
+    assert status == 0 and "matches PyTorch" in err, out + err
+    print(out)
+    rows = argus.load(tmp_path / "capture").measurements
+    shares = {m.context["what_if"]: m.value for m in rows if m.signal == "whatif.saving_share"}
+    assert len(shares) == 12 and max(shares, key=shares.get).count("+") == 1
+
+
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_target_gets_a_saving(cli, tmp_path, name):
     asked = [word for target in TARGETS[name] for word in ("--what-if", target)]

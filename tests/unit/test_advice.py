@@ -130,6 +130,15 @@ def test_a_saving_in_several_regions_is_the_kernels():
     assert (costly.region, costly.source, costly.also) == ("", None, ("one", "other"))
 
 
+@pytest.mark.parametrize(("alone", "found"), [(0.02, ["one+other"]), (0.19, ["one", "other"])])
+def test_a_pair_is_a_finding_if_its_parts_hide_each_other(alone, found):
+    code = op("FADD", "one", selected=10), op("FMUL", "other", selected=10)
+    savings = [saves("one", [1, 0], alone), saves("other", [0, 1], alone), saves("one+other", [1, 1], 0.4)]
+    costly = candidates(kernel(*code, savings=savings))
+    assert [each.what_if for each in costly] == found
+    assert ("Alone they save 2.0% and 2.0%" in costly[0].message) == (len(found) == 1)
+
+
 def test_latency_is_charged_to_the_load_and_not_to_its_use():
     (candidate,) = candidates(loading())
     assert (candidate.cause, candidate.region, candidate.source, candidate.confidence) == (

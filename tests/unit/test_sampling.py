@@ -72,8 +72,8 @@ def test_a_kernel_without_probes_gets_stalls_and_a_verdict(run, sampling):
 
 
 def test_a_sampled_capture_can_be_planned_and_compared(run, sampling, cli, tmp_path):
-    assert run("", cubin="bare").status == 0
-    assert cli("plan", capture := tmp_path / "capture")[0] == 0
+    capture = tmp_path / "capture"
+    assert run("", cubin="bare").status == 0 and cli("plan", capture)[0] == 0
     compared = json.loads(cli("diff", capture, capture, "--format", "json")[1])
     assert {row["signal"] for row in compared["changes"] if row["kernel"]} == {"gpu.kernel_time"}
 

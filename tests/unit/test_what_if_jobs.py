@@ -1,6 +1,7 @@
 """`--what-if` on the command line and in Python. Times are the stand-in's: in proportion to a variant's code."""
 
 import json
+from itertools import combinations
 from pathlib import Path
 
 import compiled
@@ -44,12 +45,24 @@ def test_inspect_as_text(cli, cubin):
         (("--what-if", "sofmax"), 'Did you mean "softmax"?'),
         (("--what-if", "attention.py:1"), "attention.py:1 has no instructions"),
         (("--what-if", "qk", "--signals", "whatif.saving"), "need `argus run`"),
-        (("--signals", "whatif.kept"), "what a what-if removes and keeps"),
+        (("--signals", "whatif"), "what a what-if removes and keeps"),
     ],
 )
 def test_bad_input(cli, cubin, options, said):
     status, out, err = cli("inspect", cubin, *options)
     assert (status, out) == (2, "") and said in err
+
+
+def test_without_a_target_the_busiest_regions_and_their_pairs_are_taken(cubin):
+    def taken(**selection):
+        return list(
+            values(argus.inspect(cubin, argus.observe(signals="whatif.removed", **selection)), "whatif.removed")
+        )
+
+    in_the_loop, found = {"load_kv", "qk", "softmax", "pv"}, taken()
+    assert set(found[:4]) == in_the_loop and set(found[4:6]) == {"load_q", "store"}
+    assert {frozenset(each.split("+")) for each in found[6:]} == set(map(frozenset, combinations(in_the_loop, 2)))
+    assert taken(region="qk") == ["qk"]
 
 
 def test_in_python(cubin):
@@ -111,6 +124,17 @@ def test_a_run_times_each_target_beside_a_control(job, cli):
 
 
 @pytest.mark.slow
+def test_a_diff_shows_the_savings_that_changed(job, cli):
+    for name, behaviour in {"before": "", "after": "whatif_speed=0.5"}.items():
+        assert job("--signals whatif --region qk --region store", f"launches=2 {behaviour}")[0] == 0
+        Path("capture").rename(name)
+    was, now = (values(argus.load(name), "whatif.saving_share") for name in ("before", "after"))
+    rows = {line.split()[0]: line for line in cli("diff", "before", "after")[1].splitlines() if line}
+    assert f"whatif.saving_share {was['qk'].value:.0%} -> {now['qk'].value:.0%}" in rows["attention/qk"]
+    assert "whatif.saving_share(qk+store)" in rows["attention"] and "whatif" not in cli("diff", "after", "after")[1]
+
+
+@pytest.mark.slow
 def test_a_variant_that_faults_costs_only_its_own_answer(job):
     assert job("--signals time --what-if store --what-if softmax", "launches=3 faults_below=0.7")[0] == 3
     report = argus.load("capture")
@@ -131,7 +155,5 @@ def test_a_launch_that_has_no_good_copy_gets_no_what_if(job, behaviour):
 
 @pytest.mark.slow
 def test_a_run_says_what_is_wrong_with_its_targets(job):
-    status, _, err = job("--signals whatif")
-    assert status == 2 and "Name one with --what-if" in err
-    status, out, _ = job("--force --signals compiler --what-if sofmax")
+    status, out, _ = job("--signals compiler --what-if sofmax")
     assert status == 3 and 'Did you mean "softmax"?' in out

@@ -172,6 +172,7 @@ def plain_request_from(arguments: argparse.Namespace) -> Request:
         arguments.region, signals=arguments.signals, scope=options.get("scope"), kernel=arguments.kernel
     )
     marks = tuple(map(parse_mark, options.get("mark", ())))
+    count, region = options.get("stop_after") or (None, None)
     return Request(
         (observation,),
         marks,
@@ -181,7 +182,8 @@ def plain_request_from(arguments: argparse.Namespace) -> Request:
         Bounds(
             options.get("wait_for_start", False),
             options.get("duration"),
-            *(options.get("stop_after") or ()),
+            count,
+            region,
             is_left_running=options.get("leave_running", False),
         ),
     )

@@ -92,7 +92,7 @@ def inspecting(request: Request, what_ifs: str | Iterable[str], *, lists_code: b
     asking = whatif.asking(request, what_ifs, is_timed=False)
     named = {name for observation in request.observations for name in observation.signals}
     counts = {name for name in named if any(registry.selects(each, name) for each in (whatif.REMOVED, whatif.KEPT))}
-    if {registry.group_of(name).name for name in named - counts} - {COMPILER} or (counts and not asking.what_ifs):
+    if {registry.group_of(name).name for name in named - counts} - {COMPILER}:
         raise InputError(
             "inspecting gives only `compiler` signals, and what a what-if removes and keeps. "
             "The others need `argus run` or argus.measure."

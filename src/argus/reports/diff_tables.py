@@ -39,7 +39,7 @@ def _detail(detail: Detail) -> str:
     def shown(value: float | str) -> str:
         if isinstance(value, str):
             return value
-        return f"{value:.0%}" if detail.signal.startswith(("pc.", "memory.")) else amount(value, "")
+        return f"{value:.0%}" if detail.signal.startswith(("pc.", "memory.", "whatif.")) else amount(value, "")
 
     return f"{detail.signal.removeprefix('sass.').removeprefix('pc.')} {shown(detail.before)} -> {shown(detail.after)}"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from argus.analysis.advice.evidence import NOTABLE, CandidateFinding, KernelFacts, Saving
@@ -13,6 +13,7 @@ from argus.model.units import duration
 COSTLY_WORK = "costly_work"
 # A what-if speaks for a cause only if it deletes this much of the cause's work.
 _COVERED = 0.95
+_LEAST_HIDDEN = 0.05
 
 
 def _sentence(saving: Saving) -> str:
@@ -35,11 +36,22 @@ def bounded(candidate: CandidateFinding, kernel: KernelFacts) -> CandidateFindin
     return replace(candidate, share=least.share.high, message=message, what_if=least.target)
 
 
+def _explained(parts: Sequence[Saving]) -> float:
+    """A sum of targets is news only if it saves more than its parts do."""
+    return sum(max(each.share.high, 0) for each in parts) + _LEAST_HIDDEN if parts else 0.0
+
+
 def costly_work(kernel: KernelFacts, stated: Collection[str | None]) -> Iterator[CandidateFinding]:
     """For the savings that no other finding has `stated`."""
+    by_target = {each.target: each for each in kernel.savings}
     for saving in kernel.savings:
-        if saving.target in stated or saving.share.value < NOTABLE or saving.share.low <= 0:
+        parts = [by_target[part] for part in saving.target.split("+") if part != saving.target and part in by_target]
+        if saving.target in stated or saving.share.value < NOTABLE or saving.share.low <= _explained(parts):
             continue
+        message = f"without {_sentence(saving)}"
+        if len(parts) == saving.target.count("+") + 1:
+            alone = " and ".join(f"{each.share.value:.1%}" for each in parts)
+            message += f" Alone they save {alone}, since one hides the other: a fix must speed up both."
         owners = (row.owner for row, is_removed in zip(kernel.listing, saving.removed, strict=True) if is_removed)
         regions = sorted({name for owner in owners for name in owner.candidates})
         region = posixpath.commonpath(regions) if regions else ""
@@ -50,7 +62,7 @@ def costly_work(kernel: KernelFacts, stated: Collection[str | None]) -> Iterator
             source,
             saving.share.value,
             "likely",
-            f"without {_sentence(saving)}",
+            message,
             "Do less of this work, or overlap it with the rest. A what-if on one of its lines or opcodes tells which "
             "part costs most.",
             also=tuple(regions),

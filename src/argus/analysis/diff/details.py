@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from argus.analysis.diff.measured import Measured
 from argus.model.changes import Detail
@@ -36,7 +36,16 @@ def _stalls(was: _Signals, now: _Signals) -> list[Detail]:
     return [detail for _, detail in sorted(found, key=lambda each: -each[0])[:_MOST_STALLS]]
 
 
+def _savings(old: Measured, new: Measured, targets: Iterable[str]) -> Iterator[Detail]:
+    """Those whose bounds don't meet."""
+    for target in targets:
+        was, now = old.savings.get(target), new.savings.get(target)
+        if was and now and (was.high < now.low or now.high < was.low):
+            yield Detail(was.signal if target in new.regions else f"{was.signal}({target})", was.value, now.value)
+
+
 def of_region(region: str, old: Measured, new: Measured) -> Iterator[Detail]:
+    yield from _savings(old, new, [region])
     was, now = old.signals_of[region], new.signals_of[region]
     if _STATIC[0] in was and _STATIC[0] in now:
         values = ((name, _value(was, name), _value(now, name)) for name in _STATIC)
@@ -68,5 +77,6 @@ def _facts(each: Measured) -> dict[str, float | str]:
 
 
 def of_kernel(old: Measured, new: Measured) -> Iterator[Detail]:
+    yield from _savings(old, new, (target for target in new.savings if target not in new.regions))
     was, now = _facts(old), _facts(new)
     yield from (Detail(name, was[name], now[name]) for name in was if now.get(name, was[name]) != was[name])

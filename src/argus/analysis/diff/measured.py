@@ -20,6 +20,7 @@ from argus.evidence.counts import Values
 from argus.evidence.hardware.join import HardwareJoin
 from argus.evidence.time import bounds
 from argus.evidence.time.join import TimeJoin
+from argus.evidence.whatif import SAVING_SHARE, by_target
 from argus.isa import opcodes as ops
 from argus.model import statistics
 from argus.model.regions import AMBIGUOUS
@@ -128,6 +129,12 @@ class Measured(InstanceJoin):
         """By region below the kernel, and signal."""
         found = self.measurements(Observation(signals=registry.plain_groups()))
         return {(m.region.removeprefix(self.instance.path("")), m.signal): m for m in found}
+
+    @cached_property
+    def savings(self) -> dict[str, Measurement]:
+        """By target: the share of the kernel's time that a what-if saved."""
+        found = by_target(self.measurements(Observation(signals=(SAVING_SHARE,))))
+        return {target: signals[SAVING_SHARE] for target, signals in found.items()}
 
     @cached_property
     def instructions(self) -> Tally:

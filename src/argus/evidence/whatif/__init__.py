@@ -1,4 +1,4 @@
-"""What a kernel would gain without some of its work. It is measured only for the targets that a request names."""
+"""What a kernel would gain without some of its work. It is measured only if a request asks for it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SCOPES = ("kernel", "rank", "device", "stream", "launch")
 
 _GROUP = Group(
     WHAT_IF,
-    "variants without the target of each --what-if, timed on a copy",
+    "variants without each busy region, or each --what-if, timed on a copy",
     _SCOPES,
     (
         Signal(REMOVED, INSTRUCTIONS, "The instructions of the target that can be deleted."),

@@ -15,8 +15,6 @@ from argus.evidence.reference.collector import REPLAY_CACHE, REPLAYING
 from argus.evidence.whatif import WHAT_IF
 from argus.evidence.whatif.deletions import facts_of, what_ifs_of
 from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
-from argus.model.errors import InputError
-from argus.model.request import Request
 from argus.model.runs import LaunchResult
 from argus.target import protocol as p
 from argus.variants.errors import Declined
@@ -39,11 +37,6 @@ def _control(prepared: PreparedKernel) -> p.Probed:
 
 class WhatIfs(Collector):
     spec = CollectorSpec(WHAT_IF, (WHAT_IF,), REPLAYING, run_cost_s=0.3)
-
-    @classmethod
-    def check_request(cls, request: Request) -> None:
-        if not request.what_ifs:
-            raise InputError(f"the signals `{WHAT_IF}` need a target. Name one with --what-if.")
 
     @classmethod
     def demand(cls, prepared: PreparedKernel) -> Demand:

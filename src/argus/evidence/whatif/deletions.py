@@ -17,6 +17,7 @@ from argus.toolchain.tools import nvdisasm
 from argus.variants.errors import Declined
 from argus.variants.what_if import targets
 from argus.variants.what_if.facts import Facts
+from argus.variants.what_if.survey import survey
 from argus.variants.what_if.variant import WhatIf, what_if
 
 _BUILDING_COST_S = 1.0
@@ -35,12 +36,14 @@ def facts_of(prepared: PreparedKernel) -> Facts:
 def _targets(prepared: PreparedKernel) -> dict[str, targets.Target]:
     kernel, asked = prepared.kernel, prepared.request.what_ifs if WHAT_IF in prepared.groups else ()
     code = targets.Code(kernel.instructions, prepared.owners, kernel.label, list(prepared.wanted))
+    if not asked:
+        return survey(kernel, code, prepared.regions(WHAT_IF))
     return {name: target for name in asked if (target := targets.find(name, code))}
 
 
 @remembered
 def what_ifs_of(prepared: PreparedKernel) -> dict[str, WhatIf]:
-    """For each of the request's targets that the kernel has."""
+    """For each of the request's targets that the kernel has, or for those of a survey if it names none."""
     try:
         return {name: what_if(facts_of(prepared), name, target) for name, target in _targets(prepared).items()}
     except Declined as error:

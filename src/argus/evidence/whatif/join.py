@@ -89,7 +89,8 @@ class WhatIfJoin(Join):
     def findings(self, overview: Sequence[Measurement]) -> Iterator[Finding]:
         for deletion in (deletion for deletion in self.deletions if deletion.declined):
             message = f'the what-if "{deletion.target}" is declined: {deletion.declined}.'
-            yield self.joined.finding("what_if_declined", "missing", message)
+            is_named = deletion.target in self.joined.capture.manifest.request.what_ifs
+            yield self.joined.finding("what_if_declined", "missing" if is_named else "note", message)
         for run in (run for run in self.stored if run.collector != DELETIONS):
             if not any(_savings([self.tables[run.id, result.launch] for result in run.results])):
                 message = f'the what-if "{run.tasks[0]}" was timed too few times for bounds. Select more launches.'

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from argus.binary.kernel import Kernel
 from argus.model.what_ifs import Deletion
 from argus.variants.errors import Declined
 from argus.variants.relink import relink
@@ -44,29 +45,29 @@ def control(facts: Facts) -> bytes:
     return without(facts, Selection(frozenset(), {}, frozenset()))
 
 
-def _cost(facts: Facts, indexes: Iterable[int]) -> float:
-    depths = facts.kernel.flow.loop_depths
-    return sum(relative_cost(facts.code[at]) * frequency_at(depths[at]) for at in indexes if is_work(facts.code[at]))
+def cost(kernel: Kernel, indexes: Iterable[int]) -> float:
+    """A guess, from the kinds of the instructions and the loops around them. Branches and waits don't count."""
+    code, depths = kernel.instructions, kernel.flow.loop_depths
+    return sum(relative_cost(code[at]) * frequency_at(depths[at]) for at in indexes if is_work(code[at]))
 
 
 def share_removed(facts: Facts, selection: Selection) -> float:
-    """A guess, from the kinds of the instructions and the loops around them. Branches and waits don't count."""
-    removed = _cost(facts, selection.removed)
-    return removed and removed / (removed + _cost(facts, selection.kept))
+    removed = cost(facts.kernel, selection.removed)
+    return removed and removed / (removed + cost(facts.kernel, selection.kept))
 
 
 def _why_little(facts: Facts, selection: Selection, target: Target) -> str:
-    if _cost(facts, target.ambiguous) > _cost(facts, target.instructions):
+    if cost(facts.kernel, target.ambiguous) > cost(facts.kernel, target.instructions):
         return "most of what may be its work may as well be another region's. Name both, as in A+B"
     if not selection.removed and not selection.kept:
         return "it owns no instructions: the compiler removed it, or merged it with other code"
-    if not _cost(facts, [*selection.removed, *selection.kept]):
+    if not cost(facts.kernel, [*selection.removed, *selection.kept]):
         return "it only waits or branches, and that must stay"
     if share_removed(facts, selection) >= LEAST_SHARE_REMOVED:
         return ""
     costs = Counter[str]()
     for kept in selection.kept.values():
-        costs[kept.reason.meaning] += round(_cost(facts, [kept.index]))
+        costs[kept.reason.meaning] += round(cost(facts.kernel, [kept.index]))
     part = "most" if selection.removed else "all"
     return f"{part} of its work must stay, so its time would mean little. What stays mainly {costs.most_common()[0][0]}"
 
