@@ -16,7 +16,7 @@ from argus.runtime.supervisor import Guard
 
 ROOT = Path(__file__).resolve().parent.parent
 LIMIT_S = 480
-TIMED = "accuracy diff_noise overhead phase_bytes step_fixes time_to_answer timeline_cost"
+TIMED = "accuracy diff_noise overhead phase_bytes step_fixes time_to_answer timeline_cost what_if"
 OF_THE_HOST = (
     "architectures compiler_evidence cuda_ownership flash_attention html_report import_memory perfetto_export "
     "scaling splice_corpus start_up timeline_analysis trace_decoding what_if_corpus"
@@ -38,8 +38,6 @@ PARTS = {
     # The search's table of every candidate takes longer than a part may: its README has the steps.
     "kernel_search_check": ["-m", "studies.kernel_search.check"],
     "kernel_search_retime": ["-m", "studies.kernel_search.retime", "--afresh"],
-    "time_to_answer": ["liger_kernel", "transformers"],
-    "step_fixes": ["torchvision", "transformers"],
     "kernel_search_report": ["-m", "studies.kernel_search.report"],
     "megakernel": ["-m", "studies.megakernel.benchmark"],
     **{
@@ -51,6 +49,9 @@ PARTS = {
 NEEDS = {
     "flash_attention": ["flash_attn"],
     "overhead": ["liger_kernel"],
+    "what_if": ["liger_kernel"],
+    "time_to_answer": ["liger_kernel", "transformers"],
+    "step_fixes": ["torchvision", "transformers"],
     "kernel_search_report": ["matplotlib", "optuna"],
     "megakernel": ["transformers"],
 }

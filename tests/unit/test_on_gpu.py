@@ -15,6 +15,10 @@ def test_every_result_and_every_setting_has_a_part():
     assert sorted(" ".join(on_gpu.OVERLAPS.values()).split()) == sorted(SETTINGS)
 
 
+def test_every_part_runs_a_module_or_a_file():
+    assert all(first == "-m" or (on_gpu.ROOT / first).is_file() for first, *_ in on_gpu.PARTS.values())
+
+
 def test_a_part_that_fails_or_outlasts_its_limit_is_not_ok(monkeypatch):
     assert [on_gpu.outcome(["-c", program]) for program in ("pass", "raise SystemExit(1)")] == ["ok", "failed"]
     monkeypatch.setattr(on_gpu, "LIMIT_S", 0.1)
