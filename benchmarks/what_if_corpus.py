@@ -24,8 +24,8 @@ from argus.binary.elf import Cubin
 from argus.binary.kernel import kernel_named
 from argus.variants.errors import Declined
 from argus.variants.what_if import targets
-from argus.variants.what_if.facts import Facts
 from argus.variants.what_if.selection import select
+from argus.variants.what_if.slow_paths import facts_without_slow_paths
 from argus.variants.what_if.variant import LEAST_SHARE_REMOVED, share_removed, what_if, without
 
 TARGET_SHARE = 0.9
@@ -40,7 +40,10 @@ class Outcome(NamedTuple):
 
 
 def outcome_of(facts, target):
-    declined, selection = what_if(facts, "", target).deletion.declined, select(facts, target.instructions)
+    declined, selection = (
+        what_if(facts, "", target).deletion.declined,
+        select(facts, target.instructions & facts.reached),
+    )
     rejected = "" if selection.removed else "nothing can go"
     try:
         if declined and selection.removed:
@@ -52,7 +55,7 @@ def outcome_of(facts, target):
 
 def outcomes_of(kernel, regions):
     try:
-        facts = Facts(kernel)
+        facts = facts_without_slow_paths(kernel)
     except Declined as error:
         return [Outcome(str(error), str(error))] * len(regions)
     return [outcome_of(facts, target) for target in regions]

@@ -8,8 +8,8 @@ import native
 
 from argus.binary.kernel import Kernel
 from argus.variants.what_if import targets
-from argus.variants.what_if.facts import Facts
 from argus.variants.what_if.selection import select
+from argus.variants.what_if.slow_paths import facts_without_slow_paths
 
 STEERED = compiled.ROOT / "tests/kernels/steered.cu"
 
@@ -21,7 +21,7 @@ class Case:
 
     @functools.cached_property
     def facts(self):
-        return Facts(self.kernel)
+        return facts_without_slow_paths(self.kernel)
 
     def target(self, name):
         return targets.find(name, self.code)

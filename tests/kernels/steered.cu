@@ -149,3 +149,18 @@ extern "C" __global__ void generic_stack(float *elsewhere, float *out, int which
   either[threadIdx.x & 7] = 0;
   ARGUS_REGION("tile") { out[threadIdx.x] = own[which >> 1]; }
 }
+
+// The slow paths of divisions and roots branch on the data.
+extern "C" __global__ void divided(const float *x, const double *y, float *out) {
+  float single;
+  double wide;
+  ARGUS_REGION("tile") { single = x[threadIdx.x], wide = y[threadIdx.x]; }
+  out[threadIdx.x] = 3 / sqrtf(single) + 1 / single + float(3 / sqrt(wide));
+}
+
+extern "C" __global__ void through_a_quotient(const float *rows, const float *x, float *out) {
+  float row, value;
+  ARGUS_REGION("index") { row = rows[threadIdx.x]; }
+  ARGUS_REGION("tile") { value = x[threadIdx.x]; }
+  out[int(3 / sqrtf(row))] = 1 / value;
+}

@@ -17,6 +17,7 @@ from argus.toolchain.tools import nvdisasm
 from argus.variants.errors import Declined
 from argus.variants.what_if import targets
 from argus.variants.what_if.facts import Facts
+from argus.variants.what_if.slow_paths import facts_without_slow_paths
 from argus.variants.what_if.survey import survey
 from argus.variants.what_if.variant import WhatIf, what_if
 
@@ -29,7 +30,7 @@ def deletions_file(run: str) -> str:
 
 @remembered
 def facts_of(prepared: PreparedKernel) -> Facts:
-    return Facts(prepared.kernel)
+    return facts_without_slow_paths(prepared.kernel)
 
 
 @remembered

@@ -47,6 +47,7 @@ _LEPC_DISTANCE = Field(24, 58)
 _SHIFT = Field(75, 5)
 _PREDICATE_RESULT = Field(81, 3)
 _COUNTED_SCOREBOARD = Field(44, 3)
+_BRANCH_PREDICATE = Field(87, 4)
 _ALWAYS, _NEVER = 7, 15
 
 
@@ -213,6 +214,11 @@ def expecting_no_bytes(arrival: int) -> int:
 def never_executing(word: int) -> int:
     """Under `@!PT`. It does nothing, but keeps its place in its queue, and sets its scoreboards."""
     return GUARD.put(word, _NEVER)
+
+
+def always_branching(word: int) -> int:
+    """A `BRA` has a predicate operand beside its guard."""
+    return _BRANCH_PREDICATE.put(GUARD.put(word, _ALWAYS), _ALWAYS)
 
 
 def branch() -> int:

@@ -5,7 +5,7 @@ The builder searches backwards from what steers. This follows wrong values forwa
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from argus.binary.graph import propagate
 from argus.isa import opcodes as ops
@@ -16,11 +16,12 @@ from argus.variants.what_if.facts import Facts
 
 
 def faults(facts: Facts, comparison: Comparison) -> Iterator[str]:
-    yield from _steering(facts, comparison.gone)
+    yield from steering(facts, comparison.gone, {})
     yield from _bytes(facts, comparison)
 
 
-def _steering(facts: Facts, gone: set[int]) -> Iterator[str]:
+def steering(facts: Facts, gone: set[int], wrong_after: Mapping[int, int]) -> Iterator[str]:
+    """`wrong_after` has further locations that are wrong once some instructions have run."""
     code, found, aliasing = facts.code, facts.definitions.effects, facts.aliasing
     stores = [each.index for each in code if any(access.writes for access in accesses(each))]
     loads = [each.index for each in code if each.index not in gone and any(access.reads for access in accesses(each))]
@@ -29,7 +30,8 @@ def _steering(facts: Facts, gone: set[int]) -> Iterator[str]:
 
     def after(index: int, wrong: int) -> int:
         each = found[index]
-        return wrong & ~each.overwrites | (each.writes if index in spoilt or wrong & each.reads else 0)
+        written = each.writes if index in spoilt or wrong & each.reads else 0
+        return wrong & ~each.overwrites | written | wrong_after.get(index, 0)
 
     while True:
         wrong = propagate(facts.kernel.flow.through_calls.successors, dict.fromkeys(range(len(code)), 0), after)
@@ -39,8 +41,8 @@ def _steering(facts: Facts, gone: set[int]) -> Iterator[str]:
         wrong_stores = now
         spoilt.update(index for index in loads if aliasing.stores_before(index) & wrong_stores)
     for each in (each for each in code if each.index not in gone):
-        if steering := wrong[each.index] & effects(each).steering:
-            yield f"{each.where} is steered by {name_of(numbers(steering)[0])}, which depends on what is gone"
+        if inputs := wrong[each.index] & effects(each).steering:
+            yield f"{each.where} is steered by {name_of(numbers(inputs)[0])}, which depends on what is gone"
         elif each.is_a(ops.USES_TENSOR_MAP) and aliasing.stores_before(each.index, only_steering=True) & wrong_stores:
             yield f"{each.where} reads a tensor map that depends on what is gone"
 

@@ -43,6 +43,10 @@ class Facts:
         return {copy: {at for at in expecting if places[at].meets(places[copy])} for copy in delivering}
 
     @cached_property
+    def reached(self) -> set[int]:
+        return self.kernel.flow.through_calls.ahead_of(0)
+
+    @cached_property
     def races(self) -> Races:
         return Races(self.kernel.flow)
 

@@ -73,6 +73,7 @@ def _why_little(facts: Facts, selection: Selection, target: Target) -> str:
 
 
 def what_if(facts: Facts, name: str, target: Target) -> WhatIf:
+    target = Target(target.instructions & facts.reached, target.ambiguous & facts.reached)
     selection, image = select(facts, target.instructions), b""
     try:
         declined = _why_little(facts, selection, target)
