@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import re
 import sys
 import time
 from dataclasses import dataclass
@@ -182,7 +183,8 @@ def interleaved_us(kernel_names, contenders, rounds, lead_ins=0):
                 torch.cuda.synchronize()
                 time.sleep(0.002)
                 order.append(name)
-    events = sorted((e for e in profile.events() if e.name in kernel_names.split()), key=lambda e: e.time_range.start)
+    events = [e for e in profile.events() if re.match(r"(?:void )?(\w*)", e.name)[1] in kernel_names.split()]
+    events.sort(key=lambda e: e.time_range.start)
     times = {name: [] for name in names}
     for name, event in zip(order, events, strict=True):
         times[name].append(event.device_time)

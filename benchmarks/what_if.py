@@ -1,0 +1,108 @@
+"""Sets what-ifs against the same work removed in the source. It needs nvcc, Nsight Compute and liger-kernel.
+
+python benchmarks/what_if.py
+
+what_if_cases.py has the kernels and edits. The truth is the share of the kernel's time that an edit saves: the median
+of rounds of interleaved launches. An error is a difference of such shares. Only regions have a share and a blame, so
+those errors are of these cases, with the what-if's beside them. A case without a saving is listed, and fails the run.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import torch
+from harness import interleaved_us
+from results_file import write_result
+from what_if_cases import SUBJECTS
+
+import argus
+from argus.evidence.whatif import SAVING_SHARE, by_target
+from argus.model.regions import matches
+
+ROUNDS, LIMIT_S = 15, 120
+OF_REGIONS = {"share": "time.share", "blame": "wait.blame"}
+
+
+def launch(name):
+    subject = SUBJECTS[name]
+    once = subject.launch(subject.file, subject.kernel)
+    for _ in range(10):
+        once()
+    torch.cuda.synchronize()
+
+
+def truth(name):
+    with tempfile.TemporaryDirectory() as folder:
+        launches = SUBJECTS[name].launches(folder)
+        for once in launches.values():
+            once()
+        torch.cuda.synchronize()
+        times = interleaved_us(SUBJECTS[name].kernel, launches, ROUNDS, lead_ins=1)
+    clean = times.pop("")
+    print(
+        json.dumps(
+            {target: median(1 - a / b for a, b in zip(own, clean, strict=True)) for target, own in times.items()}
+        )
+    )
+
+
+def said(rows, target):
+    """What a report says of a target."""
+    saving = by_target(rows).get(target, {}).get(SAVING_SHARE)
+    found = {"what_if": saving.value} if saving else {}
+    for key, signal in OF_REGIONS.items():
+        parts = [
+            [m.value for m in rows if m.signal == signal and matches(m.region, part)] for part in target.split("+")
+        ]
+        found |= {key: sum(map(sum, parts))} if all(parts) else {}
+    return found
+
+
+def cases_of(name, capture):
+    subject, script = SUBJECTS[name], [sys.executable, __file__]
+    asked = [word for target in subject.edits for word in ("--what-if", target)]
+    options = "-o", capture, "--kernel", f"{subject.kernel}*", "--signals", "time,waits,stalls", *asked
+    subprocess.run([sys.executable, "-m", "argus", "run", *options, "--", *script, "launch", name], timeout=LIMIT_S)
+    rows = argus.load(capture).measurements
+    printed = subprocess.check_output([*script, "truth", name], text=True, timeout=LIMIT_S)
+    return {
+        f"{name} without {target}": {
+            key: round(value, 4) for key, value in {"truth": saved, **said(rows, target)}.items()
+        }
+        for target, saved in json.loads(printed.splitlines()[-1]).items()
+    }
+
+
+def errors(cases, key):
+    found = [abs(case[key] - case["truth"]) for case in cases if key in case]
+    return {"cases": len(found), "median_error": round(median(found), 4), "worst_error": round(max(found), 4)}
+
+
+def main():
+    cases, failed = {}, {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in SUBJECTS:
+            try:
+                cases |= cases_of(name, Path(scratch, name))
+            except (subprocess.SubprocessError, argus.ArgusError) as error:
+                failed[name] = type(error).__name__
+    unanswered = [name for name, case in cases.items() if "what_if" not in case]
+    regions = [case for case in cases.values() if case.keys() >= {"what_if", *OF_REGIONS}]
+    result = {
+        **errors(cases.values(), "what_if"),
+        "kernels": len(SUBJECTS) - len(failed),
+        "unanswered": unanswered,
+        "failed": failed,
+        "of_regions": {key: errors(regions, key) for key in ("what_if", *OF_REGIONS) if regions},
+        "by_case": cases,
+    }
+    write_result("what_if", result, ("triton", "torch", "liger-kernel"))
+    sys.exit(f"no answer for: {', '.join([*failed, *unanswered])}" if failed or unanswered else 0)
+
+
+if __name__ == "__main__":
+    {"launch": launch, "truth": truth}[sys.argv[1]](sys.argv[2]) if sys.argv[1:] else main()
