@@ -21,6 +21,7 @@ from argus.variants.errors import Declined
 from argus.variants.what_if import targets
 from argus.variants.what_if.facts import Facts
 from argus.variants.what_if.selection import Selection, is_work, select
+from argus.variants.what_if.survey import survey
 from argus.variants.what_if.variant import control, what_if, without
 
 
@@ -186,6 +187,19 @@ def test_a_tensor_map_that_the_kernel_makes_is_steering(tmp_path):
         described.removed
     )
     assert "STG" in own.mnemonics(own.selection("store").removed)
+
+
+def test_a_survey_has_local_memory_only_where_there_is_some():
+    found = {
+        name: survey(case(name).kernel, case(name).code, ["index"]) for name in ("through_local", "through_shuffle")
+    }
+    assert [list(each) for each in found.values()] == [["index", "LDL+STL"], ["index"]]
+
+
+def test_a_survey_pairs_the_regions_that_hold_the_work():
+    own = case("layer_norm")
+    pairs = [set(name.split("+")) for name in survey(own.kernel, own.code, own.code.regions) if "+" in name]
+    assert {"statistics/mean", "normalise"} in pairs and not any("statistics" in pair for pair in pairs)
 
 
 def test_a_spill_carries_only_what_was_stored_to_its_slot():
