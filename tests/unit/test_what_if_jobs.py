@@ -6,6 +6,7 @@ from pathlib import Path
 
 import compiled
 import pytest
+from what_ifs import case
 
 import argus
 from argus.model.errors import InputError
@@ -65,6 +66,11 @@ def test_without_a_target_the_busiest_regions_and_their_pairs_are_taken(cubin):
     assert taken(region="qk") == ["qk"]
 
 
+def test_a_kernel_with_local_memory_gets_no_what_if_unasked(tmp_path):
+    (file := tmp_path / "steered.cubin").write_bytes(case("through_local").kernel.cubin.image)
+    assert [run.collector for run in argus.inspect(file, argus.observe(kernel="through_local")).runs] == ["compiler"]
+
+
 def test_in_python(cubin):
     report = argus.inspect(cubin, argus.observe(signals="sass.instructions"), what_if="softmax")
     (owned,) = (m for m in report.measurements if m.region == "attention/softmax")
@@ -81,6 +87,8 @@ def test_another_architecture_is_declined(tmp_path):
     report = argus.inspect(cubin, what_if="normalise")
     assert report.partial and not report.measurements
     assert any(each.kind == "what_if_declined" and "sm_80" in each.message for each in report.findings)
+    surveyed = argus.inspect(cubin, argus.observe(signals="whatif.removed"))
+    assert [each.severity for each in surveyed.findings if each.kind == "what_if_declined"] == ["missing"]
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from argus.capture.store import Capture
 from argus.evidence.base import Collector, PreparedKernel, remembered
 from argus.evidence.whatif import DELETIONS, WHAT_IF
 from argus.model.conflicts import CollectorSpec, Demand, Task
+from argus.model.findings import Finding
 from argus.model.runs import KernelInstance, StoredRun
 from argus.model.what_ifs import Deletion
 from argus.toolchain.tools import nvdisasm
@@ -35,7 +36,9 @@ def facts_of(prepared: PreparedKernel) -> Facts:
 
 @remembered
 def _targets(prepared: PreparedKernel) -> dict[str, targets.Target]:
-    kernel, asked = prepared.kernel, prepared.request.what_ifs if WHAT_IF in prepared.groups else ()
+    if WHAT_IF not in prepared.groups:
+        return {}
+    kernel, asked = prepared.kernel, prepared.request.what_ifs
     code = targets.Code(kernel.instructions, prepared.owners, kernel.label, list(prepared.wanted))
     if not asked:
         return survey(kernel, code, prepared.regions(WHAT_IF))
@@ -81,3 +84,7 @@ class Deletions(Collector):
             tools = {"nvdisasm": nvdisasm(prepared.kernel.cubin.cuda_major).version}
             run = ledger.add_run(capture, StoredRun("", DELETIONS, prepared.instance, tuple(made), tools=tools))
             capture.write(deletions_file(run), msgspec.json.encode([each.deletion for each in made.values()]))
+        elif WHAT_IF in prepared.groups and not prepared.request.what_ifs:
+            label = prepared.kernel.label
+            message = f"{label} has no region with work to leave out. Name a line or an opcode with --what-if."
+            capture.note(Finding("what_if_declined", "note", message, label))

@@ -87,10 +87,14 @@ class WhatIfJoin(Join):
             yield Answer([WHAT_IF], {TARGET: run.tasks[0]}, _savings([self.tables[run.id, r.launch] for r in results]))
 
     def findings(self, overview: Sequence[Measurement]) -> Iterator[Finding]:
-        for deletion in (deletion for deletion in self.deletions if deletion.declined):
-            message = f'the what-if "{deletion.target}" is declined: {deletion.declined}.'
-            is_named = deletion.target in self.joined.capture.manifest.request.what_ifs
-            yield self.joined.finding("what_if_declined", "missing" if is_named else "note", message)
+        # Of the targets that Argus chose, some may be declined in a whole result.
+        is_gap = bool(self.joined.capture.manifest.request.what_ifs) or all(each.declined for each in self.deletions)
+        for why in dict.fromkeys(each.declined for each in self.deletions if each.declined):
+            names = [f'"{each.target}"' for each in self.deletions if each.declined == why]
+            subject = f"the what-ifs {', '.join(names)} are" if len(names) > 1 else f"the what-if {names[0]} is"
+            yield self.joined.finding(
+                "what_if_declined", "missing" if is_gap else "note", f"{subject} declined: {why}."
+            )
         for run in (run for run in self.stored if run.collector != DELETIONS):
             if not any(_savings([self.tables[run.id, result.launch] for result in run.results])):
                 message = f'the what-if "{run.tasks[0]}" was timed too few times for bounds. Select more launches.'
