@@ -64,7 +64,9 @@ def _skipped_by(kernel: Kernel, branch: Instruction, entries: set[int]) -> SlowP
 def find(kernel: Kernel) -> list[SlowPath]:
     entries = {each.value // INSTRUCTION_BYTES for each in kernel.subroutines if _SLOW.fullmatch(each.name)}
     code = kernel.instructions if entries else ()
-    branches = (each for each in code if each.opcode == "BRA" and each.is_conditional and len(each.references) == 1)
+    branches = (
+        each for each in code if each.is_a(ops.PLAIN_JUMP) and each.is_conditional and len(each.references) == 1
+    )
     return [path for each in branches if (path := _skipped_by(kernel, each, entries))]
 
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 from argus.binary.kernel import Kernel
+from argus.isa import opcodes as ops
 from argus.model.regions import AMBIGUOUS, UNMARKED
 from argus.variants.what_if.targets import Code, Target, find
 from argus.variants.what_if.variant import cost
 
 _MOST_REGIONS, _MOST_PAIRED = 8, 4
-_LOCAL_MEMORY = "LDL+STL"
+_LOCAL_MEMORY = f"{ops.LOCAL_LOAD.patterns}+{ops.LOCAL_STORE.patterns}"
 
 
 def _apart(kernel: Kernel, busiest: Sequence[Target]) -> list[Target]:
