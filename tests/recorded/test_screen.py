@@ -48,7 +48,8 @@ def assert_answers(cli, folder):
     assert (status == 3) == out.startswith("PARTIAL: ") == joined.is_partial and " --full" in out
     for finding in [each for each in joined.findings if each.advice][:1]:
         first = letters(out.partition("\n1. ")[2].partition("\n\n")[0])
-        assert all(letters(each) in first for each in (finding.advice.title, finding.advice.source or "", "Saves at"))
+        saves = "Saves an estimated" if finding.advice.is_estimate else "Saves at"
+        assert all(letters(each) in first for each in (finding.advice.title, finding.advice.source or "", saves))
     for finding in (each for each in joined.findings if each.severity in ("missing", "warning")):
         assert letters(finding.message.removeprefix(f"{finding.kernel}: ")) in letters(out), finding
     for note in (each for each in joined.findings if each.severity == "note" and each.kind != "start_up"):
