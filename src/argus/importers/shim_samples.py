@@ -37,16 +37,13 @@ class Sampled:
     records: Records
     launches: Records
 
-    def columns(self, log: Log, instructions: int) -> dict[str, NDArray[np.int64]]:
+    def columns(self, stalls: dict[str, int], instructions: int) -> dict[str, NDArray[np.int64]]:
         """A value for each instruction, and one more for what has none."""
         index, counts = (
             np.minimum(self.records["stream"] // INSTRUCTION_BYTES, instructions),
             self.records["size_bytes"],
         )
-        chosen = {
-            f"pc.stall.{log.names[each]}": self.records["path"] == each
-            for each in np.unique(log.of(Kind.PC_SAMPLES)["path"])
-        }
+        chosen = {signal: self.records["path"] == number for signal, number in stalls.items()}
         return {
             signal: np.bincount(index, counts * is_own, instructions + 1).astype(np.int64)
             for signal, is_own in {"pc.samples": True, **chosen}.items()
@@ -72,6 +69,12 @@ class Samples:
         """The program's launches."""
         work, _, _, is_own = self.log.work
         return np.extract((work["kind"] == Kind.KERNEL) & ~is_own, work)
+
+    @cached_property
+    def stalls(self) -> dict[str, int]:
+        """The signal of each stall reason that was seen, with its number in the records."""
+        numbers = np.unique(self.log.of(Kind.PC_SAMPLES)["path"]).tolist()
+        return {f"pc.stall.{self.log.names[each]}": each for each in numbers}
 
     def launches_in(self, windows: Records) -> Records:
         """Those whose middle is in one, since the GPU's times are a few microseconds off."""

@@ -133,7 +133,7 @@ class Opener:
         key = LaunchKey(samples.log.rank, int(first["place"]), "", build.kernel, (0, 0, 0), "", 0)
         ledger.add_launch(capture, instance, Launch(key, index, 0, Shape((0, 0, 0), (0, 0, 0)), build.code_hash))
         capture.manifest.settled.append(instance)
-        gpu, columns = self._gpu, sampled.columns(samples.log, length)
+        gpu, columns = self._gpu, sampled.columns(samples.stalls, length)
         facts = facts_of(busy) | {
             "duration_ns": float(np.mean(sampled.launches["end_ns"] - sampled.launches["start_ns"])),
             "samples": float(columns["pc.samples"].sum()),

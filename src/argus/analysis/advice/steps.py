@@ -39,10 +39,11 @@ def of_the_step(rank: Rank, busy: Busy) -> Iterator[Finding]:
     by_cause = defaultdict(list)
     for each in _changes(steps, busy):
         by_cause[each[1].cause].append(each)
+    summed = ((sum(each[0] for each in found), found) for found in by_cause.values())
+    if not (notable := [each for each in summed if each[0] >= _NOTABLE * steps.spans.total_ns]):
+        return
     operated = sorted(operators.operated(steps), key=lambda each: -each.time_ns - each.idle_ns)
-    for found in by_cause.values():
-        if (saving_ns := sum(each[0] for each in found)) < _NOTABLE * steps.spans.total_ns:
-            continue
+    for saving_ns, found in notable:
         _, change, pacing = max(found, key=lambda each: each[0])
         sites, site = {each.merged for each in compress(pacing.sites, change.calls)}, change.site
         rows = [each for each in operated if each.site in sites][:_MOST_EVIDENCE]

@@ -66,6 +66,7 @@ class Launches:
         ]
         self.rows: Ints = rows[max(tuning, default=-1) + 1 :]
         self._names = _identities(records, self.rows)
+        self._name_count = int(self._names.max(initial=0)) + 1
         self._before_ns = np.append(0, np.cumsum(work.end[self.rows] - work.start[self.rows]))
 
     def _covers(self, cuts: Ints) -> bool:
@@ -92,7 +93,7 @@ class Launches:
         return np.append(cuts, min(cuts[-1] + length, len(self.rows)))
 
     def _have_same_kernels(self, first: slice, second: slice) -> bool:
-        one, other = (np.bincount(self._names[each], minlength=self._names.max() + 1) for each in (first, second))
+        one, other = (np.bincount(self._names[each], minlength=self._name_count) for each in (first, second))
         return bool(np.minimum(one, other).sum() >= _LEAST_ALIKE * max(one.sum(), other.sum()))
 
     def _of_order(self, anchors: Iterable[Ints]) -> Iterator[tuple[float, int, Loop]]:

@@ -94,8 +94,8 @@ class Stretches:
 
     def _described_kinds(self) -> Iterator[StepKind]:
         for own, kernel in self._kinds:
-            means_ns = (float(each[own].mean()) for each in (self.ends - self.starts, self.parts_ns[KERNEL_TIME]))
-            yield StepKind(len(own), next(means_ns), next(means_ns), kernel)
+            duration_ns, kernel_ns = self.ends[own] - self.starts[own], self.parts_ns[KERNEL_TIME][own]
+            yield StepKind(len(own), float(duration_ns.mean()), float(kernel_ns.mean()), kernel)
 
     @cached_property
     def step(self) -> Step:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from argus.evidence.timeline import pauses, work
 from argus.evidence.timeline.critical import critical_path
@@ -44,7 +45,7 @@ class Process:
         if self.is_withheld:
             self.disturbed, self.calm = pauses.ALWAYS, self.calm & False
 
-    @property
+    @cached_property
     def lengthened(self) -> Spans:
         """A step that touches none of this took as long as it would have without Argus's pauses."""
         return pauses.lengthened(self.records) | self._held_up

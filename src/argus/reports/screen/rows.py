@@ -108,11 +108,10 @@ def _hosts(spent: Sequence[Spent], where: str) -> Table:
 def of_timeline(joined: Joined, steps: Sequence[Step]) -> tuple[Table, Table]:
     spent, where = _spent(joined, steps)
     step_ns = fmean(step.duration_ns for step in steps) if steps and steps[0].steady else 0
-    limits, hosts = verdicts(m for section in joined.sections for m in section.overview), _hosts(spent, where)
+    limits = verdicts(m for section in joined.sections for m in section.overview)
     is_unmarked = all(_OF_TORCH.match(each.host) for each in spent if each.host and each.host != UNMARKED)
-    return _kernels(spent, where, step_ns, limits), operator_tables.heaviest(
-        joined
-    ) if joined.operators and is_unmarked else hosts
+    hosts = operator_tables.heaviest(joined) if joined.operators and is_unmarked else _hosts(spent, where)
+    return _kernels(spent, where, step_ns, limits), hosts
 
 
 def of_summaries(joined: Joined) -> Iterator[Table]:
