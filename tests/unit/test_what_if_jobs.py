@@ -111,7 +111,7 @@ def test_a_default_run_times_what_its_budget_allows_on_one_launch(job):
     assert not values(report, "whatif.clock")
     assert any(line.split()[:1] == [region] and f"{saving.value:.1%}" in line for line in out.splitlines())
     (left,) = (each for each in report.findings if each.kind.startswith("what_if"))
-    assert left.severity == "note" and "11 of its 12 what-ifs found no time" in left.message
+    assert left.severity == "note" and "12 of its 13 what-ifs found no time" in left.message
 
 
 @pytest.mark.slow

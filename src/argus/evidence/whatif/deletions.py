@@ -47,14 +47,9 @@ def _launched(prepared: PreparedKernel, sms: int = 0) -> Launched:
 
 
 def _fixes(prepared: PreparedKernel) -> list[str]:
-    """They are about the whole kernel, and of use only to those who have its source.
-
-    A default run has only the one that is a deletion. The others haven't been set against real fixes on a GPU.
-    """
+    """They are about the whole kernel, and of use only to those who have its source."""
     if len(prepared.regions(WHAT_IF)) < len(prepared.wanted) or not any(owner.line for owner in prepared.owners):
         return []
-    if is_unasked(prepared.request):
-        return [Fix.NO_SPILLS.value] * bool(_launched(prepared).instructions(Fix.NO_SPILLS))
     return [fix.value for fix in _launched(prepared).suggested()]
 
 
