@@ -363,7 +363,8 @@ def test_a_long_start_up_hides_no_cause_and_dilutes_no_saving():
     script = launches(20, 2)
     script.launch("fill", "", -5e6, -5e6 + 4, -5e6 + 6)
     (finding,) = advice_of(script)
-    assert (finding.kind, finding.advice.step_saving_ns, finding.advice.step_share) == ("launch_bound", 18_000, 0.9)
+    assert (finding.kind, finding.advice.step_saving_ns) == ("launch_bound", 17_000)  # 1 us is the recording's
+    assert finding.advice.step_share == 17 / 19
     assert finding.advice.saving_share < 0.002
 
 
@@ -427,7 +428,7 @@ def test_a_region_is_given_only_its_own_exposed_communication(regions, region, s
     (finding,) = advice_of(exchanges(regions))
     assert (finding.region, finding.advice.saving_ns) == (region, saving_us * 1000)
     assert f"for {saving_us / 1000:.2f} ms" in finding.message
-    assert finding.advice.step_share == pytest.approx(saving_us / 10_000)
+    assert finding.advice.step_share == pytest.approx(saving_us / 10_000, rel=0.005)  # less the recording
     assert ("Other regions have" in finding.message) == bool(region)
 
 

@@ -53,6 +53,25 @@ def test_a_run_of_small_kernels_would_take_as_long_as_its_longest():
     assert "unfused_elementwise" not in advice([small[0], ("product", 3, 600), small[1], ("other", 3, 600)])
 
 
+def test_a_fused_run_takes_in_a_softmax_whose_launch_stays():
+    def saved_us(middle):
+        small = [(name, 98, 1) for name in ("vectorized_elementwise_kernel<0>", middle, "elementwise_kernel<2>")]
+        return advice([*small, ("product", 98, 1)])["unfused_elementwise"].step_saving_ns / 1e3
+
+    assert saved_us("elementwise_kernel<1>") == pytest.approx(2 * 99, rel=0.01)
+    assert saved_us("cunn_SoftMaxForward<4>") == pytest.approx(99, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("gpu_us", "source", "recording_us"), [(1, None, 20), (35.8, None, 20), (50, None, 0), (1, "trace.json", 0)]
+)
+def test_recording_lengthens_only_a_step_that_argus_recorded_and_the_host_paces(gpu_us, source, recording_us):
+    report = reported(steps([(f"kernel{n}", 38, gpu_us) for n in range(20)], count=30, source=source))
+    assert report.steps[0].recording_ns == pytest.approx(recording_us * 1000, abs=1)
+    assert ("Recording adds an estimated 20.00 us" in str(report)) == bool(recording_us)
+    assert bool(found(report, "launch_bound")) == (gpu_us == 1)
+
+
 def test_a_kernel_for_its_own_gpu_is_not_called_older():
     script = steps([("ampere_bf16_s16816gemm_bf16_128x128_ldg8", 8, 1000), ("other", 8, 100)])
     assert found(reported(script), "older_kernel")

@@ -35,7 +35,7 @@ class Step:
 
     Where no step repeats both counts are 0, and it is all the time from the GPU's first work to its last.
     `parts_ns` add up to it. In `spent`, kernels that run side by side each have their whole time.
-    `kinds` is empty if all steps are of one.
+    `kinds` is empty if all steps are of one. `recording_ns` estimates the idle time that is there only under Argus.
     """
 
     run: str
@@ -46,6 +46,7 @@ class Step:
     parts_ns: dict[str, float]
     spent: tuple[Spent, ...]
     kinds: tuple[StepKind, ...] = ()
+    recording_ns: float = 0
 
     @property
     def duration_ns(self) -> float:

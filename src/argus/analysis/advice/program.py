@@ -17,7 +17,11 @@ from argus.evidence.timeline.intervals import Flags
 from argus.model.sites import OPTIMISER, Site
 from argus.model.units import counted, duration
 
-_ELEMENTWISE = re.compile(r"(\w*elementwise_kernel\w*|reduce_kernel|CatArrayBatchedCopy\w*|batch_norm_\w+)\b")
+# PyTorch's kernels that Inductor fuses.
+_ELEMENTWISE = re.compile(r"\w*elementwise_kernel|CatArrayBatchedCopy|batch_norm_|fused_dropout_kernel")
+_REDUCTION = re.compile(
+    r"reduce_kernel\b|\w*layer_norm_\w*kernel|GammaBetaBackward|cunn_SoftMax|softmax_warp_|nll_loss_"
+)
 _PRODUCT = re.compile(r"gemm|fprop|dgrad|wgrad|convolve|scudnn")
 _SCALAR_FP32 = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32\w*ffma")
 _WEIGHTS = re.compile(r"float16\[(\d+),(\d+)\]")
@@ -174,14 +178,16 @@ def _streamed_ns(step: StepFacts, at: int) -> float:
 
 
 def unfused_elementwise(step: StepFacts) -> Iterator[Change]:
-    """One kernel in place of a run would move the bytes of the run's largest, and need one launch."""
-    pacing = step.pacing
-    is_small = step.launching(_ELEMENTWISE.match) & np.array([each.phase != OPTIMISER for each in pacing.sites])
+    """One kernel in place of a run would move the bytes of the run's largest. It, and each reduction, is a launch of
+    the run's mean cost."""
+    pacing, reduces = step.pacing, step.launching(_REDUCTION.match)
+    is_small = (step.launching(_ELEMENTWISE.match) | reduces) & [each.phase != OPTIMISER for each in pacing.sites]
     working = np.flatnonzero(step.launching(bool) | pacing.waits).tolist()
     host_ns, gpu_ns, chosen, runs = pacing.host_ns.copy(), pacing.gpu_ns.copy(), np.zeros(len(is_small), bool), 0
     for phase, calls in groupby(working, lambda at: pacing.sites[at].phase if is_small[at] else None):
         if phase is not None and len(run := list(calls)) > 1:
-            host_ns[run[1:]], gpu_ns[run], chosen[run], runs = 0, 0, True, runs + 1
+            host_ns[run] = host_ns[run].mean() * np.append(True, reduces[run[1:]])
+            gpu_ns[run], chosen[run], runs = 0, True, runs + 1
             gpu_ns[run[0]] = max(_streamed_ns(step, at) for at in run)
     if runs:
         site = step.heaviest(pacing.gpu_ns * chosen)[0]

@@ -11,7 +11,7 @@ from itertools import compress
 from argus.analysis.advice.program import RULES, Busy, Change, StepFacts
 from argus.analysis.advice.timeline import Rank
 from argus.analysis.steps import operators
-from argus.analysis.steps.pacing import Pacing, pacing_of
+from argus.analysis.steps.pacing import Pacing
 from argus.analysis.steps.steady import Stretches
 from argus.model.findings import Finding
 
@@ -25,11 +25,10 @@ def _changes(steps: Stretches, busy: Busy) -> Iterator[tuple[float, Change, Paci
     """Each with what it saves in all the steps of its kind."""
     records = steps.process.records
     optimisers = tuple(dict.fromkeys(name for region in records.regions for name in _OPTIMISER.findall(region)))
-    for kind in steps.by_kind:
-        if pacing := pacing_of(kind):
-            facts = StepFacts(pacing, records.timeline.gpu or "", busy, optimisers)
-            for change in (change for rule in RULES for change in rule(facts)):
-                yield change.saving_ns / pacing.step_ns * kind.spans.total_ns, change, pacing
+    for pacing, times in steps.paced:
+        facts = StepFacts(pacing, records.timeline.gpu or "", busy, optimisers)
+        for change in (change for rule in RULES for change in rule(facts)):
+            yield change.saving_ns * times, change, pacing
 
 
 def of_the_step(rank: Rank, busy: Busy) -> Iterator[Finding]:

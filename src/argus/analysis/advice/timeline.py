@@ -104,8 +104,9 @@ class Rank:
         if not self.steady:
             return advice
         step = self.steady.step
-        saving_ns = min(min(steady_ns, advice.saving_ns) / step.steady, step.duration_ns)
-        return replace(advice, step_saving_ns=saving_ns, step_share=saving_ns / step.duration_ns)
+        own_ns = step.duration_ns - step.recording_ns
+        saving_ns = min(min(steady_ns, advice.saving_ns) / step.steady, own_ns)
+        return replace(advice, step_saving_ns=saving_ns, step_share=saving_ns / own_ns)
 
     def part(self, rows: Iterable[Measurement]) -> Rank:
         return replace(self, rows=list(rows), whole=self.whole or self)
@@ -179,7 +180,9 @@ def may_be_launch_bound(rank: Rank) -> bool:
 
 
 def launch_bound(rank: Rank, dry: Dry) -> Iterator[Finding]:
-    if dry.gaps < _FEWEST_GAPS or (share := rank.share(dry.time_ns, dry.steady_ns)) < _NOTABLE:
+    step = rank.steady.step if rank.steady else None
+    own = 1 - min(step.recording_ns / step.parts_ns[IDLE_TIME], 1) if step and step.recording_ns else 1
+    if dry.gaps < _FEWEST_GAPS or (share := own * rank.share(dry.time_ns, dry.steady_ns)) < _NOTABLE:
         return
     kernel_ns = rank.total("gpu.kernel_time").value / max(rank.total("gpu.kernels").value, 1)
     message = (
@@ -197,7 +200,7 @@ def launch_bound(rank: Rank, dry: Dry) -> Iterator[Finding]:
         "Capture these launches in a CUDA graph, or fuse or batch the small kernels.",
     )
     # A graph also removes longer gaps, and those before copies.
-    advice = replace(rank.on_the_step(advice, dry.steady_region_ns), is_estimate=True)
+    advice = replace(rank.on_the_step(advice, own * dry.steady_region_ns), is_estimate=True)
     yield Finding(LAUNCH_BOUND, "advice", message, None, dry.region, rank.run, advice)
 
 

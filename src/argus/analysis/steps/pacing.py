@@ -12,10 +12,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from argus.analysis.steps.steady import Stretches
 from argus.evidence.timeline.intervals import Flags, Spans
-from argus.evidence.timeline.records import COPY
-from argus.model.changes import IDLE_TIME
+from argus.evidence.timeline.records import COPY, Records
 from argus.model.sites import Site
 
 Times = NDArray[np.float64]
@@ -23,6 +21,8 @@ Times = NDArray[np.float64]
 _LATENCY_NS = 3000
 # A launch that takes longer is waiting for room in the queue, or is a graph's, which recording slows.
 _LONGEST_CALL_NS = 30_000
+# Without Argus a launch takes about this part of the median one with it. See benchmarks/timeline_cost.py.
+_BARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,20 @@ class Pacing:
     """For each of a step's calls: the host's own time up to its end, its work's time, and whether the host waits.
 
     `kernels` are the names of the kernels that the calls launch, or are empty. `loading_ns` is the part of `host_ns`
-    that a data loader took.
+    that a data loader took. `recorded_ns` is the host's time as it was measured, with the cost of recording. In
+    `dry_ns` of `idle_ns` the GPU had been given no work.
     """
 
     step_ns: float
     idle_ns: float
+    dry_ns: float
     sites: list[Site]
     kernels: list[str]
     host_ns: Times
     gpu_ns: Times
     waits: Flags
     loading_ns: Times
+    recorded_ns: Times
 
     @staticmethod
     def _period_ns(host_ns: Times, gpu_ns: Times, waits: Flags) -> float:
@@ -61,30 +64,40 @@ class Pacing:
     def _as_it_is_ns(self) -> float:
         return self._period_ns(self.host_ns, self.gpu_ns, self.waits)
 
+    @cached_property
+    def _as_measured_ns(self) -> float:
+        return self._period_ns(self.recorded_ns, self.gpu_ns, self.waits)
+
+    def _scaled(self, modelled_ns: float) -> float:
+        """What the model misses of the measured step isn't saved."""
+        return max(modelled_ns, 0) * min(self.step_ns / self._as_measured_ns, 1)
+
+    @property
+    def recording_ns(self) -> float:
+        """By how much the step was longer for being recorded."""
+        return min(self._scaled(self._as_measured_ns - self._as_it_is_ns), self.dry_ns)
+
     def saving_ns(self, host_ns: Times | None = None, gpu_ns: Times | None = None, waits: Flags | None = None) -> float:
-        """With these in place of its own. What the model misses of the measured step isn't saved."""
+        """With these in place of its own."""
         changed_ns = self._period_ns(
             self.host_ns if host_ns is None else host_ns,
             self.gpu_ns if gpu_ns is None else gpu_ns,
             self.waits if waits is None else waits,
         )
         less_work_ns = 0.0 if gpu_ns is None else float((self.gpu_ns - gpu_ns).sum())
-        saving_ns = max(self._as_it_is_ns - changed_ns, 0) * min(self.step_ns / self._as_it_is_ns, 1)
-        return min(saving_ns, self.idle_ns + less_work_ns)
+        return min(self._scaled(self._as_it_is_ns - changed_ns), self.idle_ns - self.recording_ns + less_work_ns)
 
     @property
     def fits(self) -> bool:
         """Whether the model gives the measured step, as it doesn't where streams or threads run side by side."""
-        return abs(self._as_it_is_ns / self.step_ns - 1) <= 0.2
+        return abs(self._as_measured_ns / self.step_ns - 1) <= 0.2
 
 
-def pacing_of(steps: Stretches) -> Pacing | None:
-    """Of the steady step of median length. None without a loop, or if its work isn't tied to its calls."""
-    records, work, calls = steps.process.records, steps.process.records.activities, steps.process.records.calls
-    middle = np.argsort(steps.ends - steps.starts)[(len(steps.starts) - 1) // 2]
-    start, end = int(steps.starts[middle]), int(steps.ends[middle])
+def pacing_of(records: Records, start: int, end: int, idle_ns: float) -> Pacing | None:
+    """Of one step. None if its work isn't tied to its calls."""
+    work, calls = records.activities, records.calls
     inside = np.flatnonzero((work.end > start) & (work.end <= end))
-    if not steps.loop or not len(inside) or (records.call[inside] < 0).any():
+    if not len(inside) or (records.call[inside] < 0).any():
         return None
     first, last = int(records.call[inside].min()), int(records.call[inside].max())
     earlier = records.call[work.end <= start]
@@ -100,8 +113,11 @@ def pacing_of(steps: Stretches) -> Pacing | None:
     before = np.maximum.accumulate(calls.end[first - 1 : last])
     begins = np.maximum(calls.start[rows], before)
     is_brief = calls.are("launch", "memset", "graph")[rows]
-    most_ns = np.where(waits, _LATENCY_NS, np.where(is_brief, _LONGEST_CALL_NS, np.inf))
-    host_ns = begins - before + np.clip(calls.end[rows] - begins, 0, most_ns)
+    call_ns = np.clip(calls.end[rows] - begins, 0, np.where(waits, _LATENCY_NS, np.inf))
+    is_ours = not records.timeline.source and is_brief.any()
+    brief_ns = min(float(np.median(call_ns[is_brief])), _LONGEST_CALL_NS) * _BARE if is_ours else _LONGEST_CALL_NS
+    host_ns = begins - before + np.minimum(call_ns, np.where(is_brief, brief_ns, np.inf))
+    recorded_ns = begins - before + call_ns if is_ours else host_ns
     is_loading = np.array(["DataLoader" in each for each in records.regions])[records.ranges.region]
     loading = Spans(records.ranges.start[is_loading], records.ranges.end[is_loading])
     kernels, is_launch = [""] * len(rows), calls.are("launch")[rows]
@@ -109,7 +125,7 @@ def pacing_of(steps: Stretches) -> Pacing | None:
         if records.is_kernel[row] and is_launch[place]:
             kernels[place] = records.names[work.name[row]]
     sites = [records.sites[each] for each in calls.site[rows]]
-    idle_ns = float(steps.parts_ns[IDLE_TIME][middle])
-    return Pacing(
-        end - start, idle_ns, sites, kernels, host_ns, gpu_ns, waits, loading.within(before, begins).astype(np.float64)
-    )
+    loading_ns = loading.within(before, begins).astype(np.float64)
+    done = np.maximum.accumulate(np.append(start, work.end[inside]))[:-1]
+    dry_ns = float(np.maximum(work.start[inside] - done, 0)[records.handed[inside] > done].sum())
+    return Pacing(end - start, idle_ns, dry_ns, sites, kernels, host_ns, gpu_ns, waits, loading_ns, recorded_ns)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from argus.analysis.steps.kinds import kinds_of
 from argus.analysis.steps.loops import Launches, Loop
+from argus.analysis.steps.pacing import Pacing, pacing_of
 from argus.capture.manifest import Manifest
 from argus.evidence.timeline.idle import CAUSES
 from argus.evidence.timeline.intervals import Ints, Spans, rows_by, shares
@@ -88,9 +89,17 @@ class Stretches:
         found = kinds_of(self.process.records, self.starts, self.ends) if self.loop else []
         return found if len(found) > 1 else []
 
-    @property
-    def by_kind(self) -> list[Stretches]:
-        return [replace(self, starts=self.starts[own], ends=self.ends[own]) for own, _ in self._kinds] or [self]
+    @cached_property
+    def paced(self) -> list[tuple[Pacing, float]]:
+        """The step of median length of each kind, and how many times as long all of that kind take."""
+        found = []
+        for own in ([own for own, _ in self._kinds] or [np.arange(len(self.starts))]) * bool(self.loop):
+            lengths_ns = self.ends[own] - self.starts[own]
+            at = own[np.argsort(lengths_ns)[(len(own) - 1) // 2]]
+            idle_ns = float(self.parts_ns[IDLE_TIME][at])
+            if pacing := pacing_of(self.process.records, int(self.starts[at]), int(self.ends[at]), idle_ns):
+                found.append((pacing, float(lengths_ns.sum()) / pacing.step_ns))
+        return found
 
     def _described_kinds(self) -> Iterator[StepKind]:
         for own, kernel in self._kinds:
@@ -110,6 +119,7 @@ class Stretches:
             {signal: float(each.sum()) / count for signal, each in self.parts_ns.items()},
             (*self._work(count), *self._idle(count)),
             tuple(self._described_kinds()),
+            sum(pacing.recording_ns * times for pacing, times in self.paced) / count,
         )
 
 

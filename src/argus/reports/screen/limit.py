@@ -19,6 +19,7 @@ from argus.reports.wording import PART_NAMES, short, short_path
 
 _NAME_COLUMNS, _KIND_COLUMNS = 40, 26
 _UNEVEN = 0.1
+_SLOWED = 0.02
 
 
 def shown_steps(joined: Joined) -> list[Step]:
@@ -41,6 +42,11 @@ def _idle_cause(steps: Sequence[Step], parts: dict[str, float]) -> Iterator[str]
         named = (f"{CAUSES[cause]} ({ns / causes.total():.0%})" for cause, ns in causes.most_common(2))
         count = 1 + (causes.most_common(1)[0][1] < 0.75 * causes.total())
         yield f"Why it is idle: {'; '.join([*named][:count])}."
+
+
+def _recording(steps: Sequence[Step], step_ns: float) -> Iterator[str]:
+    if (added_ns := fmean(step.recording_ns for step in steps)) >= _SLOWED * step_ns:
+        yield f"Recording adds an estimated {duration(added_ns)} of idle time. Savings are shares of the rest."
 
 
 def _spread(steps: Sequence[Step], step_ns: float) -> Iterator[str]:
@@ -83,6 +89,7 @@ def _of_steps(joined: Joined, steps: Sequence[Step]) -> Iterator[str]:
     yield f"Parts: {', '.join(listed)}."
     yield from _kinds(steps[0])
     yield from _idle_cause(steps, parts)
+    yield from _recording(steps, whole_ns)
     yield from _spread(steps, whole_ns)
     yield _basis(joined, steps)
 
