@@ -98,6 +98,7 @@ def training(program, folder):
         "same_losses": bare["results"] == watched["results"],
         "bare_step_us": round(bare["step_us"]),
         "reported_step_us": round(report.steps[0].duration_ns / 1e3),
+        "of_which_recording_us": round(report.steps[0].recording_ns / 1e3),
     }
 
 
