@@ -32,7 +32,7 @@ Wrap = Callable[[Sequence[str]], list[str]]
 
 
 class _Process:
-    """A worker's process. It has no context until its first command."""
+    """A worker's process. It leaves the GPU alone until its first command."""
 
     def __init__(self, wrap: Wrap, scratch: Path, environment: Mapping[str, str]) -> None:
         with contextlib.ExitStack() as stack:

@@ -158,8 +158,6 @@ def _count(launch: LoadedLaunch, label: str, probed: p.Probed | None) -> p.Tried
 
 def main(path: str) -> None:
     channel, worker = Channel.to(path), Executor()
-    with contextlib.suppress(ArgusError):
-        cuda.gpus()  # a spare worker starts the driver while it waits. That makes no context
     with contextlib.suppress(ConnectionError):
         while True:
             command = channel.receive()
