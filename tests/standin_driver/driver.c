@@ -293,6 +293,7 @@ API(standinGoOn, void) {
 API(cuDevicePrimaryCtxRetain, word *context) {
     const char *file = getenv("STANDIN_EXCLUSIVE");
     if (file && flock(open(file, O_CREAT | O_CLOEXEC, 0600), LOCK_EX | LOCK_NB)) harmed("a second process wanted the GPU");
+    if (getenv("STANDIN_CONTEXTS")) dprintf(open(getenv("STANDIN_CONTEXTS"), O_CREAT | O_WRONLY | O_APPEND, 0600), "%d\n", getpid());
     return *context = 1, 0;
 }
 

@@ -19,6 +19,18 @@ def test_a_copy_is_sampled_and_counted_without_nsight_compute(run, monkeypatch):
     assert ran.total("pc.samples") == ran.total("pc.stall.long_scoreboard") > 0 == ran.total("pc.samples") % 100
 
 
+@pytest.mark.parametrize(("options", "workers"), [("", 1), (",timeline --rerun", 2)])
+def test_counters_go_on_in_the_worker_before_them_unless_the_program_runs_between(
+    run, monkeypatch, tmp_path, options, workers
+):
+    monkeypatch.setenv("STANDIN_SAMPLING", "yes")
+    monkeypatch.setenv("STANDIN_EXCLUSIVE", str(tmp_path / "gpu"))
+    monkeypatch.setenv("STANDIN_CONTEXTS", str(contexts := tmp_path / "contexts"))
+    ran = run(f"--region eager --signals stalls{options}")
+    assert ran.status == 0 and ran.total("pc.samples") > 0, ran
+    assert len(set(contexts.read_text().split())) - ran.err.count(WHOLE) == workers
+
+
 def test_each_kernel_gets_its_samples(run, built, monkeypatch):
     monkeypatch.setenv("STANDIN_SAMPLING", "yes")
     ran = run("--verbose --signals stalls --region eager", "reloading", built / "other.cubin")

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from argus.cli import options
 from argus.cli.numbered import CAPTURES, claimed, existing, for_this_process
@@ -15,6 +16,9 @@ from argus.evidence.timeline import TIMELINE
 from argus.model.errors import ArgusError, InputError
 from argus.model.request import Bounds, Request
 from argus.toolchain import cuda
+
+if TYPE_CHECKING:
+    from argus.capture.store import Capture
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +72,12 @@ def _wake_driver() -> None:
         cuda.gpus()
 
 
+def _show(capture: Capture, arguments: argparse.Namespace, request: Request) -> int:
+    from argus.analysis.join import join
+
+    return options.show_new(join(capture), arguments, request)
+
+
 def execute(arguments: argparse.Namespace) -> int:
     threading.Thread(target=_wake_driver).start()  # it takes as long as the imports
     request = options.request_from(arguments)
@@ -80,7 +90,6 @@ def execute(arguments: argparse.Namespace) -> int:
             f'"{arguments.stray[0]}" stands before `--`, and is no option. Put the whole command after `--`.'
         )
 
-    from argus.analysis.join import join
     from argus.capture.manifest import Manifest
     from argus.capture.store import Capture
     from argus.runtime import discovery, job, resuming
@@ -109,7 +118,7 @@ def execute(arguments: argparse.Namespace) -> int:
         capture = Capture.reopen(folder := arguments.output or (existing() or [CAPTURES])[-1])
         if not resuming.prepare(capture, command, request):
             options.progress(f"{folder} lacks nothing that another try could give")
-            return options.show_new(join(capture), arguments, request)
+            return _show(capture, arguments, request)
     else:
         manifest = Manifest(command=command, request=request, programs=resuming.programs_in(command))
         capture = Capture.create(folder := arguments.output or claimed(), manifest, force=arguments.force)
@@ -128,4 +137,4 @@ def execute(arguments: argparse.Namespace) -> int:
             options.progress(options.how_to_see(folder))
         raise
     capture.close()
-    return options.show_new(join(capture), arguments, request)
+    return _show(capture, arguments, request)

@@ -35,7 +35,7 @@ from argus.target import protocol as p
 from argus.variants.pool import BuildPool, load
 
 # Imported while the program starts.
-_NEEDED_LATER = ("pyarrow.compute",)
+_NEEDED_LATER = ("pyarrow.compute", "argus.analysis.join")
 
 
 def label(collectors: Collectors) -> str:
@@ -73,9 +73,8 @@ class Job:
 
     @contextlib.contextmanager
     def execution(self, kinds: Collectors) -> Iterator[Execution]:
-        number, watch = next(self.numbers), Watch(is_here=self.is_here)
+        number, watch = next(self.numbers), Watch(self.guard, is_here=self.is_here)
         collectors = [kind(self.capture, number, self.progress) for kind in kinds]
-        watch.follow(self.guard)
         with tempfile.TemporaryDirectory(dir=self.setting.scratch, prefix="") as scratch:
             request, injection = self.capture.manifest.request, None
             if self.library and not any(kind.spec.isolated for kind in kinds):
@@ -190,6 +189,7 @@ class Job:
                         profiler.finish()
                     has_failed = profiler.has_failed
                     self.capture.commit()
+        self.setting.release()
 
 
 def _find_library(capture: Capture, *, quietly: bool) -> Library | None:

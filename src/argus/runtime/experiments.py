@@ -112,7 +112,7 @@ class Experiments:
 
     def worker(self, copies: Sequence[Copy], wrap: Wrap = list) -> Worker:
         """A worker for these copies, which are all from one GPU."""
-        return Worker(self._setting, _begin(copies, self.lock), wrap)
+        return self._setting.worker(_begin(copies, self.lock), wrap)
 
     def handle(self, worker: Worker, copy: Copy, *, is_profiled: bool = False) -> CopyHandle:
         prepared = self._assignments.prepared[copy.instance]
@@ -159,9 +159,12 @@ class Experiments:
         return (replace(stage, done=done) for done in range(len(copies)))
 
     def run(
-        self, copies: Sequence[Copy], collectors_for: Callable[[str], Sequence[Collector]]
+        self, copies: Sequence[Copy], collectors_for: Callable[[str], Sequence[Collector]], *, is_followed: bool
     ) -> Iterator[tuple[str, list[Copy]]]:
-        """Gives each instance with its copies, once those have their verdicts and the trusted ones are measured."""
+        """Gives each instance with its copies, once those have their verdicts and the trusted ones are measured.
+
+        If it `is_followed` at once by profilers, the first of them may go on in its worker.
+        """
         stages = self._stages(copies)
         for group in by_gpu(copies):
             with self.worker(group) as worker:
@@ -174,6 +177,7 @@ class Experiments:
                         if not copy.problem:
                             self._result(collectors_for(instance), copy, handle)
                     yield instance, done
+                self._setting.kept = worker if is_followed else None
 
     def profile(
         self, profiler: Collector, wrap: Wrap, copies: Sequence[Copy], *, among: Sequence[Copy], done: int

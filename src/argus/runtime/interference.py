@@ -40,8 +40,8 @@ class Watch:
     The job's processes are those of the guards that it follows, and this one if the program `is_here`.
     """
 
-    def __init__(self, *, is_here: bool = False) -> None:
-        self._variables, self._is_here = list[str](), is_here
+    def __init__(self, guard: Guard, *, is_here: bool = False) -> None:
+        self._variables, self._is_here = [guard.variable], is_here
         try:
             visible = [gpu.uuid for gpu in cuda.gpus()]
         except ArgusError:

@@ -161,7 +161,11 @@ class Session:
         try:
             for instance in self._assignments.prepared.keys() - {copy.instance for copy in left}:
                 settle(instance)
-            for instance, copies in experiments.run(left, lambda each: () if earlier.keeps(each) else collectors):
+            for instance, copies in experiments.run(
+                left,
+                lambda each: () if earlier.keeps(each) else collectors,
+                is_followed=bool(routes.users.profilers) and len(manifest.plan.executions) == 1,
+            ):
                 left = [copy for copy in left if copy.instance != instance]
                 for copy in (copy for copy in copies if copy.problem):
                     routes.discard(copy, is_new=not earlier.keeps(instance))

@@ -34,7 +34,7 @@ Wrap = Callable[[Sequence[str]], list[str]]
 class _Process:
     """A worker's process. It leaves the GPU alone until its first command."""
 
-    def __init__(self, wrap: Wrap, scratch: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str], scratch: Path, environment: Mapping[str, str]) -> None:
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch, prefix="")))
             path = stack.enter_context(address(folder / "socket"))
@@ -45,7 +45,7 @@ class _Process:
             self._errors = stack.enter_context(os.fdopen(memory_file(b"argus-worker"), "w+b"))
             inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
             self._process = subprocess.Popen(
-                wrap([*COMMAND, str(path)]),
+                [*command, str(path)],
                 env=inherited | QUICK_START | dict(environment),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,  # a kernel that prints has done so in the program
@@ -85,32 +85,51 @@ class _Process:
 
 
 class WorkerSetting:
-    """What all workers share. `limit_s` is for each command. They end with the guard whose `environment` they get."""
+    """What all workers share. `limit_s` is for each command. They end with the guard whose `environment` they get.
+
+    A worker that is `kept` outlasts its block, to spare the next one the making of a context.
+    """
 
     def __init__(self, scratch: Path, environment: Mapping[str, str], limit_s: float) -> None:
         self.scratch, self._environment, self.limit_s = scratch, environment, limit_s
         self._spare: _Process | None = None
+        self.kept: Worker | None = None
 
     def keep_spare(self) -> None:
         """From now on one process is started ahead of need, since its imports take longer than most experiments."""
-        self._spare = self._spare or _Process(list, self.scratch, self._environment)
+        self._spare = self._spare or _Process(COMMAND, self.scratch, self._environment)
 
-    def process(self, wrap: Wrap) -> _Process:
-        if not (spare := self._spare) or wrap(COMMAND) != COMMAND:
-            return _Process(wrap, self.scratch, self._environment)
-        self._spare = _Process(list, self.scratch, self._environment)
+    def process(self, command: list[str]) -> _Process:
+        if not (spare := self._spare) or command != COMMAND:
+            return _Process(command, self.scratch, self._environment)
+        self._spare = _Process(COMMAND, self.scratch, self._environment)
         return spare
 
+    def worker(self, begin: p.Begin, wrap: Wrap) -> Worker:
+        """`wrap` puts a profiler around its process."""
+        command = wrap(COMMAND)
+        if (kept := self.kept) and kept.can_be(begin, command):
+            self.kept = None
+            return kept
+        self.release()
+        return Worker(self, begin, command)
+
+    def release(self, patience_s: float = _ENDING_S) -> None:
+        kept, self.kept = self.kept, None
+        if kept:
+            kept.close(patience_s)
+
     def close(self) -> None:
+        self.release(0)
         if self._spare:
             self._spare.end(0)
 
 
 class Worker:
-    """Argus's end of a worker, which starts at its first command. `wrap` puts a profiler around the process."""
+    """Argus's end of a worker, which starts at its first command."""
 
-    def __init__(self, setting: WorkerSetting, begin: p.Begin, wrap: Wrap = list) -> None:
-        self._setting, self._begin, self._wrap = setting, begin, wrap
+    def __init__(self, setting: WorkerSetting, begin: p.Begin, command: list[str]) -> None:
+        self._setting, self._begin, self._command = setting, begin, command
         self._process: _Process | None = None
         self._channel: Channel | None = None
         self.starts = 0
@@ -119,12 +138,23 @@ class Worker:
     def is_running(self) -> bool:
         return self._channel is not None
 
+    def can_be(self, begin: p.Begin, command: list[str]) -> bool:
+        """One that was started again may lack the addresses of its earlier copies."""
+        is_alike = (begin.gpu.uuid, begin.device, begin.lock) == (
+            self._begin.gpu.uuid,
+            self._begin.device,
+            self._begin.lock,
+        )
+        return (
+            is_alike and set(begin.ranges) <= set(self._begin.ranges) and (command, self.starts) == (self._command, 1)
+        )
+
     def execute(self, command: p.Command) -> p.Reply:
         """After a reply that `is_fault`, the process has gone."""
         try:
             if not self._channel:
                 self.starts += 1
-                self._process = self._setting.process(self._wrap)
+                self._process = self._setting.process(self._command)
                 self._channel = self._process.connect(self._setting.limit_s)
                 if isinstance(reply := self._channel.execute(self._begin), p.Refused):
                     self.close()
@@ -151,4 +181,5 @@ class Worker:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        self.close(0 if kind else _ENDING_S)
+        if self is not self._setting.kept:
+            self.close(0 if kind else _ENDING_S)

@@ -120,6 +120,7 @@ class Executor:
     def _open(self, opened: p.Open) -> p.Reply:
         assert self._device
         self._close_launch()
+        self._device.release_buffer()  # this copy may need the room
         for stretch in (stretch for stretch in opened.memory if not stretch.variable):
             if any(0 <= stretch.address - start < size for start, size in self._taken):
                 return p.Refused(f"its memory can't be put back at {stretch.address:#x}", for_now=True)
