@@ -4,7 +4,8 @@ python benchmarks/time_to_answer.py [warm] [attention] [liger] [compiled]
 
 `warm` fills Triton's and Inductor's caches. On the attention example the peers are `ncu --set full`, of only the three
 launches that Argus measures, and then one run of Proton. On ten training steps of a Llama, with liger-kernel's kernels
-or under torch.compile, the peer is torch.profiler writing its trace. Each command is timed once.
+or under torch.compile, the peer is torch.profiler writing its trace. Attention's times are
+medians of three rounds, and the others are timed once.
 """
 
 import json
@@ -16,6 +17,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 
 from results_file import stored, write_result
 
@@ -37,7 +39,7 @@ TRAINING = {
     name: [sys.executable, str(EXAMPLES / "programs/llama_train.py"), option]
     for name, option in {"liger": "--liger", "compiled": "--compile"}.items()
 }
-STAGES = ("warm", "attention", *TRAINING)
+STAGES, ROUNDS = ("warm", "attention", *TRAINING), 3
 
 
 def timed(command, folder):
@@ -69,12 +71,13 @@ def attention(folder):
         "ncu": ncu,
         "proton": [sys.executable, "-c", PROTON],
     }
-    times = {f"{name}_s": timed(command, folder)[0] for name, command in commands.items()}
+    rounds = [{name: timed(command, folder)[0] for name, command in commands.items()} for _ in range(ROUNDS)]
+    times = {f"{name}_s": median(each[name] for each in rounds) for name in commands}
     assert "softmax" in (folder / "profile.hatchet").read_text(), "Proton recorded no scope"
     return {
         "added_s": round(times["argus_s"] - times["bare_s"], 2),
         "argus_over_peers": round(times["argus_s"] / (times["ncu_s"] + times["proton_s"]), 3),
-        "attention": times,
+        "attention": times | {"rounds": rounds},
     }
 
 
