@@ -98,7 +98,7 @@ def test_the_plan_has_the_named_targets_or_else_a_survey(cli, cubin):
         (plan,) = json.loads(cli("plan", cubin, *options, "--format", "json")[1])["plans"]
         return [task for run in plan["runs"] if run["collector"] == "whatif" for task in run["tasks"]]
 
-    assert len(tasks()) == 12 and "fix:prefetched" in tasks("--signals", "whatif")
+    assert len(tasks()) == 13 and "fix:prefetched" in tasks() == tasks("--signals", "whatif")
     assert tasks("--signals", "time") == []
     assert tasks("--what-if", "qk", "--what-if", "pv") == ["qk", "pv"]
 
@@ -108,7 +108,7 @@ def test_a_default_run_times_what_its_budget_allows_on_one_launch(job):
     report = argus.load("capture")
     ((region, saving),) = values(report, "whatif.saving_share").items()
     assert [run.launches for run in report.runs if run.collector == "whatif"] == [(1,)]
-    assert not values(report, "whatif.clock")
+    assert saving.value > 0.05 and list(values(report, "whatif.clock")) == [region]
     assert any(line.split()[:1] == [region] and f"{saving.value:.1%}" in line for line in out.splitlines())
     (left,) = (each for each in report.findings if each.kind.startswith("what_if"))
     assert left.severity == "note" and "12 of its 13 what-ifs found no time" in left.message

@@ -9,6 +9,7 @@ import itertools
 import time
 from collections import defaultdict
 from math import inf
+from statistics import median
 from typing import Any
 
 import pyarrow as pa
@@ -27,7 +28,7 @@ from argus.evidence.whatif.deletions import (
     targets_of,
     variant_of,
 )
-from argus.evidence.whatif.savings import COLUMNS, VARIANT_NS
+from argus.evidence.whatif.savings import CLEAN_NS, COLUMNS, VARIANT_NS
 from argus.model.conflicts import CollectorSpec, Demand, Effect, Task, Traits
 from argus.model.runs import LaunchResult
 from argus.target import protocol as p
@@ -36,6 +37,8 @@ _DELETING = Traits(frozenset({Effect.PATCHES_CODE}))
 
 # For a kernel's what-ifs that nobody asked for. They get one launch, unless that gives too few rounds.
 BUDGET_S, _ENOUGH_ROUNDS = 3.0, 9
+# Of those, a single target that saves this share gets its cycles too: a higher clock can be all of such a saving.
+_LEAST_CLOCKED = 0.05
 
 
 class WhatIfs(Collector):
@@ -95,7 +98,8 @@ class WhatIfs(Collector):
             return False
         run = self.run_of(prepared, [task], reached, {}, cache=REPLAY_CACHE)
         facts: dict[str, float] = {}
-        if clocked := self._clocked(prepared, handle, variants):
+        wants_clocks = not is_unasked(prepared.request) or ("+" not in task.name and _saves_much(table))
+        if wants_clocks and (clocked := self._clocked(prepared, handle, variants)):
             self.capture.write_table(clocks_file(run, reached.launch.index), cycles.table_of(clocked, variant.scale))
             facts[cycles.STEP_NS] = clocked.step_ns * max(variant.scale, 1)
         ledger.add_result(self.capture, run, LaunchResult(reached.launch.index, facts=facts), table)
@@ -104,8 +108,8 @@ class WhatIfs(Collector):
     def _clocked(
         self, prepared: PreparedKernel, handle: p.LaunchHandle, variants: tuple[p.Probed, ...]
     ) -> p.Clocked | None:
-        """A default run spends its budget on times. One failure ends the readings, since each may cost a worker."""
-        if is_unasked(prepared.request) or prepared.instance in self._without_clocks:
+        """One failure ends the readings, since each may cost a worker."""
+        if prepared.instance in self._without_clocks:
             return None
         try:
             return ask(handle, p.Clock(variants), p.Clocked)
@@ -113,6 +117,11 @@ class WhatIfs(Collector):
             self._without_clocks.add(prepared.instance)
             self.note(prepared, "what_if_clocks", "note", f"what-ifs have times, but lack cycles and clocks: {error}.")
             return None
+
+
+def _saves_much(table: pa.Table) -> bool:
+    clean_ns, variant_ns = (median(table[name].to_pylist() or [0]) for name in (CLEAN_NS, VARIANT_NS))
+    return bool(variant_ns < (1 - _LEAST_CLOCKED) * clean_ns)
 
 
 def _timed(handle: p.LaunchHandle, variants: tuple[p.Probed, ...], scale: float) -> pa.Table:
