@@ -1,4 +1,4 @@
-"""Tunes six kernels of liger-kernel and flash-linear-attention with no task file, beside exhaustive `triton.autotune`.
+"""Tunes kernels of liger-kernel, flash-linear-attention and Inductor with no task file, beside `triton.autotune`.
 
 python benchmarks/others_kernels.py [KERNEL...]
 
@@ -63,6 +63,10 @@ def outputs():
     chunk_fwd_o(*(random(4, 2048, 16, 128) for _ in "qkv"), random(4, 32, 16, 128, 128), scale=0.1)
 
 
+def log_softmax():
+    torch.compile(lambda x: torch.log_softmax(x.float(), -1))(random(2048, 32000))
+
+
 PROGRAMS = {
     "_rms_norm_forward_kernel": rms_norm,
     "_swiglu_forward_kernel": swiglu,
@@ -70,6 +74,7 @@ PROGRAMS = {
     "chunk_local_cumsum_scalar_kernel": cumulative_sum,
     "chunk_fwd_kernel_h": states,
     "chunk_fwd_kernel_o": outputs,
+    "triton_red_*": log_softmax,
 }
 
 

@@ -1,6 +1,7 @@
 """Inductor's fused kernels, compiled without a GPU. A program takes seconds to start, so each compiles several."""
 
 import re
+import shutil
 
 import pytest
 from compiled import ROOT
@@ -88,3 +89,58 @@ def test_another_release_is_named_and_left_alone(tmp_path):
 def test_a_measured_program_keeps_its_cache_of_graphs(monkeypatch, cache, is_watched):
     monkeypatch.setenv("TORCHINDUCTOR_FX_GRAPH_CACHE", cache)
     assert Inductor().needs_watching == is_watched
+
+
+TAKING = """
+import torch
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from argus.target import triton_call
+run = CachingAutotuner.run
+{without_a_gpu}
+
+def precompile(tuner, *_, **__):
+    def launcher(*_, stream):
+        open(name + ".call", "wb").write(triton_call.written(name).pickled)
+
+    name, launcher.config, launcher.store_cubin, launcher.cache_hash = tuner.fn.__name__, tuner.configs[0], False, ""
+    tuner.launchers, tuner.fn.fn = [launcher], None
+
+CachingAutotuner.run, CachingAutotuner.precompile = run, precompile
+torch.compile(lambda x, y: (2 * x + 1, y.sum(1)))(torch.ones(3000), torch.ones(24, 3000))
+"""
+AGAIN = """
+import glob, torch
+from argus.target import pickling
+
+def call_of(kind):
+    (file,) = glob.glob(f"triton_{kind}_*.call")
+    return pickling.loads(open(file, "rb").read(), lambda placed: torch.rand(placed.shape))
+"""
+RUNNING = """
+x, y, _ = (call := call_of("poi")).arguments
+for choices in {}, {"XBLOCK": 64}:
+    y.zero_()
+    call.launch(choices)
+    torch.testing.assert_close(y, 2 * x + 1)
+"""
+COMPILING = """
+import pytest
+from argus.languages.triton.internals import compile_only
+from argus.tuning.search.copied import launch, patch, space
+
+compile_only(90)
+(call := call_of("red")).launch({"R0_BLOCK": 512})
+((kernels, *_),) = call.function.device_caches.values()
+assert ["x512x" in each.asm["ttir"] for each in kernels.values()] == [True]
+found, used = space.parameters_of(launch.CopiedLaunch("", 0, (1, 1, 1), [], b"", [], "", [], (), 32, False), call)
+assert sorted(found.names) == ["R0_BLOCK", "XBLOCK", "num_warps"]
+with pytest.raises(Exception, match="Inductor generated it"):
+    patch.patch_for(call, used, used)
+"""
+
+
+def test_a_fused_kernels_launch_is_made_again_with_other_blocks(tmp_path):
+    python(tmp_path, TAKING.format(without_a_gpu=WITHOUT_A_GPU), variables(tmp_path))
+    shutil.rmtree(tmp_path / "generated")
+    python(tmp_path, AGAIN + RUNNING, {"TRITON_INTERPRET": "1"})
+    python(tmp_path, AGAIN + COMPILING, {"CUDA_VISIBLE_DEVICES": ""})

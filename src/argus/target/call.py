@@ -13,7 +13,7 @@ from argus.target import protocol as p
 class Call:
     """`storages` are those of its tensors, where it has typed arguments. `scratch` is what its launcher will allocate.
 
-    `blocks` gives those of the program's allocator. Only a launch by Triton's launcher was `written` in Python.
+    `blocks` gives those of the program's allocator. `written` gives its Python call, or raises.
     """
 
     symbol: str
@@ -22,7 +22,7 @@ class Call:
     stream: int
     code: Callable[[bool], p.Code]
     arguments: Callable[[], p.Arguments]
+    written: Callable[[], p.Written]
     storages: Sequence[p.Range] = ()
     scratch: Sequence[p.Range] = ()
     blocks: Callable[[], list[p.Range]] = list
-    written: Callable[[], p.Written] | None = None

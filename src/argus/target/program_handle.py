@@ -50,10 +50,7 @@ class ProgramHandle:
             case p.Describe(tags):
                 return self._call.code(tags)
             case p.AskWritten():
-                written = self._call.written
-                return (
-                    written() if written else p.Refused("it is no Triton launch, or is one in a graph or of Inductor's")
-                )
+                return self._call.written()
             case p.Survey(words):
                 return self._survey(words)
             case p.AskIdle():

@@ -10,6 +10,7 @@ from typing import Any
 
 from argus.languages.triton import internals
 from argus.languages.triton.internals import Compiled, calls, parameters
+from argus.model.errors import ArgusError
 from argus.target import arguments
 from argus.target import protocol as p
 from argus.target.call import Call
@@ -35,10 +36,14 @@ def _storages(values: Iterable[Any]) -> Iterator[p.Range]:
             yield from _storages([value.base])
 
 
-def _written(compiled: Compiled) -> p.Written:
+def written(name: str, compiled: Compiled | None = None) -> p.Written:
+    """Of the launch that this thread is making. Only Triton's own launcher says what it has `compiled`."""
+    from argus.languages.triton.fused import calls as fused
     from argus.target import pickling
 
-    call = calls.written_call(sys._getframe(), compiled)
+    frame = sys._getframe()
+    if not (call := fused.written_call(frame, name) or (compiled and calls.written_call(frame, compiled))):
+        raise ArgusError("it is no Triton launch, or is one in a graph")
     return p.Written(pickling.dumps(call), [os.path.abspath(each) for each in sys.path], pickling.environment())
 
 
@@ -61,8 +66,8 @@ def call_of(call: internals.Call, driver: Driver) -> Call:
         call.stream,
         functools.partial(code_of, compiled),
         packed,
+        functools.partial(written, compiled.name, compiled),
         [storage for storage in _storages(call.arguments) if all(storage)],
         [each for each in scratch if all(each)],
         allocator.blocks,
-        functools.partial(_written, compiled),
     )

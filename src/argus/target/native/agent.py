@@ -11,7 +11,7 @@ from pathlib import Path
 from argus.model.errors import ArgusError
 from argus.model.findings import Finding
 from argus.model.launches import LaunchKey, Shape
-from argus.target import arguments
+from argus.target import arguments, triton_call
 from argus.target import protocol as p
 from argus.target.additions import Addition
 from argus.target.call import Call
@@ -161,7 +161,8 @@ class NativeAgent:
             self._driver.word("argus_resume")
 
     def _reach(self, pick: Pick, kernel: NativeKernel, stream: int, read: Callable[[], p.Arguments]) -> Addition | None:
-        call = Call(kernel.symbol, kernel.function, pick.launch.shape, stream, kernel.code, read, blocks=self.blocks)
+        symbol, written = kernel.symbol, functools.partial(triton_call.written, kernel.symbol)
+        call = Call(symbol, kernel.function, pick.launch.shape, stream, kernel.code, read, written, blocks=self.blocks)
         handle = ProgramHandle(call, context := self._contexts.current())
         details = kernel.build, pick.warm_up, context.gpu, kernel.triton, kernel.symbol
         if self._link.send(p.Reached(pick.launch, *details, context=context.name), handle):

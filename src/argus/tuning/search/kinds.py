@@ -27,7 +27,7 @@ _NAMES = {
     WARPS: r"(num)?warps",
     CTAS: r"(ctas|blocks)persm|occupancy",
     REGISTERS: r"maxnreg|(num)?regs",
-    STEP: r"(b|block|blocksize|tile)k|rblock|.*unroll.*",
+    STEP: r"(b|block|blocksize|tile)k|r\d?block|.*unroll.*",
     TILE: r"b[cdmnqstvxy]|[xyz]?block.*|tile.*",
     OTHER: r".*",
 }

@@ -48,7 +48,8 @@ class Tuner:
 class WrittenCall:
     """`wrappers` are the decorators above `function` from the outermost: a `Tuner`, or the values of heuristics.
 
-    The call's text ends at `end`, a line and a column in UTF-8, of `file`. It was compiled with `options`.
+    The call's text ends at `end`, a line and a column in UTF-8, of `file`. A generated kernel's has no text. It was
+    compiled with `options`.
     """
 
     function: Any
@@ -57,7 +58,7 @@ class WrittenCall:
     arguments: Sequence[Any]
     keywords: Keywords
     file: str
-    end: tuple[int, int]
+    end: tuple[int, int] | None
     options: Keywords
 
     @property

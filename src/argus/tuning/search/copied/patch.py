@@ -115,6 +115,8 @@ def _parsed(text: str) -> ast.Module:
 
 def patch_for(call: WrittenCall, used: Choices, choices: Choices) -> Patch:
     """`used` are the program's own choices. It raises `ArgusError` if the source has no place for new ones."""
+    if not call.end:
+        raise ArgusError(f"Inductor generated it, so there is no patch. Copy it from {call.file} into your code")
     file = os.path.relpath(call.code.co_filename if call.tuner else call.file)
     changed = {name: value for name, value in choices.items() if value != used[name]}
     try:
