@@ -6,9 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import msgspec
+
 from argus.capture.store import Capture
 from argus.evidence.base import Collector, Faulted, NotNow, NoTotals, PreparedKernel, Unavailable
+from argus.model.progress import Doing, Progress
 from argus.runtime import planning
+from argus.target import protocol as p
 from argus.variants.pool import BuildPool
 
 
@@ -36,6 +40,32 @@ class Assignments:
     def able(self, instance: str, collectors: Sequence[Collector]) -> Iterator[Collector]:
         """Yields the collectors that can measure an instance. It is lazy, since one's result may change the plan."""
         return (each for each in collectors if each.measures_launches and self.is_able(instance, type(each)))
+
+    def prepare(self, instance: str, collectors: Sequence[Collector], handle: p.LaunchHandle) -> None:
+        """Has the collectors start building an instance's variants."""
+        for collector in self.able(instance, collectors):
+            with self.attempt(instance, collector):
+                collector.prepare(self.prepared[instance], handle)
+
+    def measure(
+        self,
+        instance: str,
+        collectors: Sequence[Collector],
+        reached: p.Reached,
+        handle: p.LaunchHandle,
+        progress: Progress,
+    ) -> None:
+        """Has the collectors experiment on a launch whose memory is Argus's own."""
+        reached = msgspec.structs.replace(reached, isolated=True)
+        for collector in self.able(instance, collectors):
+            with self.attempt(instance, collector):
+                collector.count(self.prepared[instance], handle)
+        for collector in self.able(instance, sorted(collectors, key=lambda each: each.counts_first)):
+            prepared = self.prepared[instance]
+            progress(Doing(f"{prepared.kernel.label}: launch {reached.launch.index}: {collector.spec.name}"))
+            with self.attempt(instance, collector):
+                collector.measure(prepared, reached, handle)
+            self.capture.commit()
 
     def give_up(
         self, instance: str, collector: type[Collector], why: Exception | str, *, for_now: bool = False

@@ -12,7 +12,7 @@ from argus.binary.sharing import may_vary
 from argus.evidence.base import Collector, PreparedKernel
 from argus.model.conflicts import CollectorSpec
 from argus.model.errors import InputError
-from argus.model.progress import Doing, Progress, Stage
+from argus.model.progress import Progress, Stage
 from argus.planner.plan import ISOLATED_EXECUTION_COST_S
 from argus.runtime.assignments import Assignments
 from argus.runtime.copies import Copy, possible_outputs
@@ -130,17 +130,8 @@ class Experiments:
         copy.problem = reply.problem if isinstance(reply, p.Checked) else reply.reason
 
     def _result(self, collectors: Sequence[Collector], copy: Copy, handle: CopyHandle) -> None:
-        assignments, reached = self._assignments, msgspec.structs.replace(copy.reached, isolated=True)
-        for collector in assignments.able(copy.instance, collectors):
-            with assignments.attempt(copy.instance, collector):
-                collector.count(assignments.prepared[copy.instance], handle)
-        for collector in assignments.able(copy.instance, sorted(collectors, key=lambda each: each.counts_first)):
-            prepared = assignments.prepared[copy.instance]
-            self._progress(Doing(f"{prepared.kernel.label}: launch {reached.launch.index}: {collector.spec.name}"))
-            with assignments.attempt(copy.instance, collector):
-                collector.measure(prepared, reached, handle)
-            assignments.capture.commit()
-        self._look(reached.gpu.uuid)
+        self._assignments.measure(copy.instance, collectors, copy.reached, handle, self._progress)
+        self._look(copy.reached.gpu.uuid)
 
     def _stages(self, copies: Sequence[Copy], profiler: CollectorSpec | None = None) -> Iterator[Stage]:
         """One for each copy in turn. The profilers follow all other collectors, and each other."""

@@ -63,8 +63,8 @@ class Instances:
         self._progress(Doing(f"finding the regions of {name}"))
         try:
             code = self.codes[reached.build] = ask(handle, p.Describe(), p.Code)
-            kernel = self._kernels.read(code.cubin, reached.symbol or name)
-            return preparing.from_code(reached.build, kernel, code, self._capture.manifest.request)
+            reading = preparing.reading(reached, code, self._capture.manifest.request, self._kernels)
+            return self._assignments.builder.get(*reading)
         except InputError:
             raise
         except ArgusError as error:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from argus.binary import sharing
 from argus.binary.kernel import Kernel
+from argus.binary.kernel_reader import KernelReader
 from argus.binary.roles import Roles
 from argus.capture import instructions, ledger
 from argus.capture.store import Capture
@@ -28,7 +29,7 @@ from argus.model.regions import AMBIGUOUS, UNMARKED, matches
 from argus.model.request import Request
 from argus.model.scopes import role_in
 from argus.model.sources import Source
-from argus.target.protocol import Code
+from argus.target.protocol import Code, Reached
 from argus.variants import divergence, windows
 from argus.variants.windows import Windows
 
@@ -98,6 +99,18 @@ def from_code(build: str, kernel: Kernel, code: Code, request: Request) -> Prepa
         assembler=code.assembler,
     )
     return as_closed(analysed) if code.is_closed else analysed
+
+
+def _read(reached: Reached, code: Code, request: Request, kernels: KernelReader) -> PreparedBuild:
+    kernel = kernels.read(code.cubin, reached.symbol or reached.launch.key.kernel)
+    return from_code(reached.build, kernel, code, request)
+
+
+def reading(
+    reached: Reached, code: Code, request: Request, kernels: KernelReader
+) -> tuple[Hashable, Callable[[], PreparedBuild]]:
+    """What a `BuildPool` needs to prepare a launch's kernel."""
+    return (reached.build, request.marks), partial(_read, reached, code, request, kernels)
 
 
 def as_closed(analysed: PreparedBuild) -> PreparedBuild:

@@ -181,9 +181,7 @@ class Routes:
                 copy.written = str(error)
         if copy.instance not in self._prepared:
             self._prepared.add(copy.instance)
-            for collector in self._assignments.able(copy.instance, self.users.collectors):
-                with self._assignments.attempt(copy.instance, collector):
-                    collector.prepare(self._assignments.prepared[copy.instance], handle)
+            self._assignments.prepare(copy.instance, self.users.collectors, handle)
 
     def _check_room(self, surveyed: p.Surveyed) -> None:
         size_bytes = sum(stretch.size_bytes for stretch in surveyed.memory)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import pickle
@@ -22,7 +23,9 @@ from argus.model.errors import ArgusError
 from argus.toolchain.tools import QUICK_START
 
 _Built = TypeVar("_Built")
+THREADS = "argus-build"
 _MOST_PROCESSES = 12
+_OBJECTS_A_COLLECTION = 200_000
 # One is for Argus itself, and one for the program.
 _CORES_LEFT = 2
 
@@ -40,21 +43,24 @@ def load(modules: tuple[str, ...]) -> None:
 
 
 class BuildPool:
-    """A key names all that a variant depends on. Without spare cores, each is built when it is first needed."""
+    """A key names all that a variant depends on. Without spare cores, each is built when it is first needed.
+
+    `get` is inside the context `waiting` while its variant isn't built. The pool's threads only move bytes, so they
+    don't hold up one that times something.
+    """
 
     def __init__(self, processes: int = 0, environment: Mapping[str, str] | None = None) -> None:
         self.processes = processes
-        self._environment, self._pool = environment, ThreadPoolExecutor(processes, "argus-build") if processes else None
+        self.waiting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+        self._environment, self._pool = environment, ThreadPoolExecutor(processes, THREADS) if processes else None
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
         self._started: list[subprocess.Popen[bytes]] = []
-        self._ahead: dict[Hashable, Future[object]] = {}
+        self._ahead: dict[Hashable, Future[bytes | None]] = {}
         self._built: dict[Hashable, object] = {}
 
     @classmethod
-    def on_spare_cores(cls, environment: Mapping[str, str]) -> BuildPool:
-        return cls(
-            max(min(len(os.sched_getaffinity(0)) - _CORES_LEFT, _MOST_PROCESSES), 0), QUICK_START | dict(environment)
-        )
+    def on_spare_cores(cls, environment: Mapping[str, str], most: int = _MOST_PROCESSES) -> BuildPool:
+        return cls(max(min(len(os.sched_getaffinity(0)) - _CORES_LEFT, most), 0), QUICK_START | dict(environment))
 
     def start(self, *modules: str) -> None:
         """Has the processes import these modules now, which takes about as long as a build."""
@@ -69,12 +75,14 @@ class BuildPool:
         """Raises what `make` does."""
         if key not in self._built:
             future = self._ahead.pop(key, None)
-            self._built[key] = (future and not future.cancel() and future.result()) or _attempt(make)
+            with contextlib.nullcontext() if future and future.done() and future.result() else self.waiting():
+                pickled = future and not future.cancel() and future.result()
+                self._built[key] = pickle.loads(pickled) if pickled else _attempt(make)
         if isinstance(built := self._built[key], ArgusError):
             raise built
         return cast(_Built, built)
 
-    def _elsewhere(self, task: bytes) -> object:
+    def _elsewhere(self, task: bytes) -> bytes | None:
         """None if the process fails. The variant is then built here, where the failure shows."""
         with contextlib.suppress(OSError, EOFError, pickle.PickleError):
             try:
@@ -91,7 +99,7 @@ class BuildPool:
             assert process.stdin and process.stdout
             process.stdin.write(task)
             process.stdin.flush()
-            built = pickle.load(process.stdout)
+            built: bytes = pickle.load(process.stdout)
             self._idle.put(process)
             return built
         return None
@@ -109,7 +117,8 @@ class BuildPool:
 
 if __name__ == "__main__":
     os.nice(5)  # the program's own threads come first
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     with contextlib.suppress(EOFError):
         while True:
-            pickle.dump(_attempt(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            pickle.dump(pickle.dumps(_attempt(pickle.load(sys.stdin.buffer))), sys.stdout.buffer)
             sys.stdout.buffer.flush()

@@ -49,30 +49,36 @@ class LoadedLaunch:
             raise
 
     def _load(self, share: float) -> None:
-        device, opened, driver = self.device, self.opened, self._driver
+        device, opened = self.device, self.opened
         placed = [stretch.range for stretch in opened.memory if not stretch.variable]
         pages, room_bytes = covering(placed, PAGE_BYTES), int(device.free_bytes * share) - _SPARE_BYTES
         if (size_bytes := sum(size for _, size in pages)) > room_bytes:
             raise ArgusError(f"its copy needs {size_bytes >> 20:,} MiB, and the GPU has room for {room_bytes >> 20:,}")
         for page in pages:
             self._stack.enter_context(device.mapped(*page))
-        self.function = self._function(opened.cubin)
-        self._launcher = arguments.Launcher(driver, self.shape, opened.arguments)
-        self._stack.callback(self._launcher.close)
-        filled = [stretch for stretch in opened.memory if not stretch.is_blank]
-        self._variables = places(driver, self.function, [each.variable for each in filled if each.variable])
-        if lost := [each.variable for each in filled if each.variable and each.variable not in self._variables]:
-            raise ArgusError(f"its code has no variable {lost[0]}")
-        self.ranges = [self._variables[each.variable] if each.variable else each.range for each in filled]
+        self._load_code(opened.arguments)
         self.gaps = without(pages, placed)
         self.fill(self.gaps, GAP_FILL)
         self.fill(without(placed, self.ranges), 0)
         self.found = [self.stored(number, stored.before) for number, stored in enumerate(opened.stored)]
-        self._snapshot: list[int] = []
-        for _, size in self.ranges if 2 * size_bytes <= room_bytes else ():
-            self._snapshot.append(driver.call("cuMemAlloc_v2", WORD, size))
-            self._stack.callback(driver.attempt, "cuMemFree_v2", self._snapshot[-1])
+        self._snapshot = [self._allocate(size) for _, size in self.ranges if 2 * size_bytes <= room_bytes]
         self.before = self._upload_found()
+
+    def _load_code(self, given: p.Arguments) -> None:
+        """In a module of its own, which has its own variables."""
+        self.function = self._function(self.opened.cubin)
+        self._launcher = arguments.Launcher(self._driver, self.shape, given)
+        self._stack.callback(self._launcher.close)
+        filled = [stretch for stretch in self.opened.memory if not stretch.is_blank]
+        self._variables = places(self._driver, self.function, [each.variable for each in filled if each.variable])
+        if lost := [each.variable for each in filled if each.variable and each.variable not in self._variables]:
+            raise ArgusError(f"its code has no variable {lost[0]}")
+        self.ranges = [self._variables[each.variable] if each.variable else each.range for each in filled]
+
+    def _allocate(self, size_bytes: int) -> int:
+        address = int(self._driver.call("cuMemAlloc_v2", WORD, size_bytes))
+        self._stack.callback(self._driver.attempt, "cuMemFree_v2", address)
+        return address
 
     def close(self) -> None:
         self._driver.attempt("cuCtxSynchronize")

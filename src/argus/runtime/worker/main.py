@@ -46,10 +46,11 @@ def _give_way(path: str) -> None:
 
 
 class Executor:
-    def __init__(self) -> None:
-        self._cupti = functools.cache(Cupti)
-        self._device: Device | None = None
-        self._launch: LoadedLaunch | None = None
+    """One that is given its `launch` needs neither `Begin` nor `Open`."""
+
+    def __init__(self, launch: LoadedLaunch | None = None, most_rounds: int = replay.MOST_ROUNDS) -> None:
+        self._cupti, self._most_rounds = functools.cache(Cupti), most_rounds
+        self._launch, self._device = launch, launch.device if launch else None
         self._taken: list[p.Range] = []
         self._share = 1.0
 
@@ -86,7 +87,7 @@ class Executor:
                 launch.find_outputs(ranges)
                 return p.Done()
             case p.Replay(variants):
-                return replay.replay(launch, variants)
+                return replay.replay(launch, variants, self._most_rounds)
             case p.Clock(variants):
                 return clocks.measure(launch, variants)
             case p.Try(variant):

@@ -75,7 +75,7 @@ def turns(
         yield number, contender, run(contender)
 
 
-def replay(launch: LoadedLaunch, variants: Sequence[Probed]) -> Replayed:
+def replay(launch: LoadedLaunch, variants: Sequence[Probed], most_rounds: int = MOST_ROUNDS) -> Replayed:
     device, stream = launch.device, launch.stream
     clean = Contender(launch.function, None)
     contenders = [clean, *(Contender(launch.variant(probed), probed) for probed in variants)]
@@ -113,7 +113,7 @@ def replay(launch: LoadedLaunch, variants: Sequence[Probed]) -> Replayed:
     if is_long:
         clean.durations_ns.append(check(clean) - event_ns)
     else:
-        rounds = rounds_for(first_ns * len(contenders))
+        rounds = min(rounds_for(first_ns * len(contenders)), most_rounds)
         for number, contender, duration_ns in turns(contenders, rounds, run):
             contender.durations_ns.append(max(duration_ns - event_ns, 0.0))
             if number >= rounds - contender.recorded_rounds:

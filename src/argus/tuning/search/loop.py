@@ -43,6 +43,14 @@ def fastest(steps: Sequence[SearchStep]) -> list[SearchStep]:
     return sorted((step for step in steps if step.result.timing), key=lambda step: -step.result.speedup)
 
 
+def profiled(step: SearchStep, pool: Pool, signals: tuple[str, ...], *, wants_digest: bool) -> SearchStep:
+    """Its time stays the first one, by which it was ranked."""
+    candidate = replace(step.candidate, signals=signals, profile_from=0.0, wants_digest=wants_digest)
+    found, first = pool.evaluate(candidate), step.result
+    result = replace(found, verdict=first.verdict, message=first.message, timing=first.timing, device=first.device)
+    return replace(step, candidate=candidate, result=result)
+
+
 class Loop:
     """Without `signals` it searches by timing alone."""
 
@@ -60,14 +68,10 @@ class Loop:
         least = parents[-1].result.speedup if len(parents := self._parents) == PARENTS else 0.0
         choices, starts = self._task.parameters.choices(proposal.point), self._task.starts
         signals = () if proposal.why == START and len(starts) > PARENTS else self._signals
-        return Candidate(choices, baseline=starts[0], signals=signals, profile_from=least)
+        return Candidate(choices, baseline=starts[0], signals=signals, profile_from=least, wants_digest=False)
 
     def _profile(self, step: SearchStep) -> None:
-        """Its time stays the first one, by which it was ranked."""
-        candidate = replace(step.candidate, signals=self._signals, profile_from=0.0)
-        found = self._pool.evaluate(candidate)
-        result = replace(step.result, evidence=found.evidence, digest=found.digest, profiling_s=found.profiling_s)
-        self._journal.amend(replace(step, candidate=candidate, result=result))
+        self._journal.amend(profiled(step, self._pool, self._signals, wants_digest=False))
 
     def _run(self, threads: ThreadPoolExecutor, propose: Callable[[list[Point]], Proposal | None]) -> None:
         running: dict[Future[Result], tuple[Proposal, Candidate]] = {}

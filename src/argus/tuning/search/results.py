@@ -27,7 +27,8 @@ DEFAULT_SIGNALS = ("compiler", "time")
 class Candidate:
     """`source` replaces the file that defines the task's kernel. `baseline` is by default the task's first start.
 
-    It is profiled with `signals`, and with the targets `what_ifs`, if its speedup reaches `profile_from`.
+    It is profiled with `signals`, and with the targets `what_ifs`, if its speedup reaches `profile_from`. Unless it
+    `wants_digest`, the profile may measure only what its `Evidence` needs.
     """
 
     choices: Choices = field(default_factory=dict)
@@ -37,6 +38,7 @@ class Candidate:
     signals: tuple[str, ...] = DEFAULT_SIGNALS
     profile_from: float = 0.0
     what_ifs: tuple[str, ...] = ()
+    wants_digest: bool = True
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,10 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Result:
-    """Only a candidate that is "ok" has a `timing`. `profiling_s` is the wall-clock cost of its `digest`."""
+    """Only a candidate that is "ok" has a `timing`.
+
+    `profiling_s` is what its profile added to the wall-clock time, and `profiling_gpu_s` the part that held the GPU.
+    """
 
     verdict: Verdict
     message: str = ""
@@ -112,6 +117,7 @@ class Result:
     digest: str = ""
     device: str = ""
     profiling_s: float = 0.0
+    profiling_gpu_s: float = 0.0
 
     @property
     def speedup(self) -> float:

@@ -118,6 +118,11 @@ def symptoms(evidence: Evidence) -> list[Symptom]:
     return sorted((each for each in scaled if each.share > 0), key=lambda each: -each.share)
 
 
+def worded(symptom: Symptom) -> str:
+    place = f" in {symptom.region}" if symptom.region else ""
+    return f"{symptom.cause.replace('_', ' ')}{place}: up to {symptom.share:.0%} of the time"
+
+
 def promise(found: list[Symptom], change: Change) -> tuple[float, Symptom | None]:
     """The share of the time that a change may reach, and the symptom that speaks most for it."""
     parts = [(each.share * REMEDIES.get(each.cause, {}).get(change, 0), each) for each in found]

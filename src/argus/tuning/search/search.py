@@ -108,7 +108,7 @@ class Search:
         chosen = random.choice(valid)
         if random.random() > self._tolerance(drawn[0], _changes(point, chosen), trust):
             return None
-        reasons = dict.fromkeys(_worded(move.reason) for move in made.values() if move.reason)
+        reasons = dict.fromkeys(rules.worded(move.reason) for move in made.values() if move.reason)
         return Proposal(chosen, parent.number, "; ".join(reasons) or "a random change")
 
     def _child(self, parent: SearchStep, random: Random) -> Proposal | None:
@@ -147,8 +147,3 @@ class Search:
             points = list(filter(space.is_valid, drawn))
         left = [point for point in points if point not in taken]
         return Proposal(random.choice(left), None, "nothing near the best is left") if left else None
-
-
-def _worded(symptom: Symptom) -> str:
-    place = f" in {symptom.region}" if symptom.region else ""
-    return f"{symptom.cause.replace('_', ' ')}{place}: up to {symptom.share:.0%} of the time"

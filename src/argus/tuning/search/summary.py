@@ -12,9 +12,10 @@ import msgspec
 
 from argus.model.units import counted, duration
 from argus.reports.saving import save
+from argus.tuning.search import rules
 from argus.tuning.search.journal import FORMAT
 from argus.tuning.search.loop import START, Outcome
-from argus.tuning.search.results import Result, SearchStep, Timing
+from argus.tuning.search.results import Evidence, Result, SearchStep, Timing
 from argus.tuning.search.task import Task
 from argus.tuning.space import Choices
 
@@ -101,10 +102,19 @@ def _fenced(content: str, language: str = "") -> str:
     return f"~~~~{language}\n{content.rstrip()}\n~~~~"
 
 
+def _told(evidence: Evidence) -> Iterator[str]:
+    yield f"In {evidence.kernel}, by share of the working warps' cycles:"
+    for window in sorted(evidence.windows, key=lambda each: -each.share):
+        saving = "" if window.saving is None else f"; without it the kernel saves {window.saving:.1%}"
+        yield f"- {window.region} {window.share:.1%}{saving}"
+    yield "Symptoms:"
+    yield from (f"- {rules.worded(symptom)}" for symptom in rules.symptoms(evidence))
+
+
 def _story(outcome: Outcome, original: str) -> Iterator[str]:
     yield "# The steps to the best kernel"
     yield "\n".join(_headline(outcome))
-    yield "Each step was timed against the first start. Its digest is the evidence that the next step was made from."
+    yield "Each step was timed against the first start. The next step was made from its evidence."
     before = original
     for step in lineage(outcome):
         yield f"## Step {step.number}: {_change(step, outcome.steps)}"
@@ -115,6 +125,8 @@ def _story(outcome: Outcome, original: str) -> Iterator[str]:
             before = source
         if step.result.digest:
             yield _fenced(step.result.digest)
+        elif step.result.evidence:
+            yield _fenced("\n".join(_told(step.result.evidence)))
 
 
 def as_module(outcome: Outcome, task: Task, original: str, folder: Path) -> Winner:

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 import torch
 
 from argus.tuning.search.evaluation.outputs import Rejected
+from argus.variants import pool
 
 # The packages whose functions time and judge a candidate. The order of turns and the statistics are in `model`.
 _JUDGING = "argus.tuning.", "argus.model."
@@ -34,8 +35,8 @@ def _settings() -> dict[str, object]:
 
 
 def _is_a_compilers(thread: threading.Thread) -> bool:
-    """`torch.compile` leaves its progress bar's thread behind."""
-    return type(thread).__module__.startswith("tqdm.")
+    """`torch.compile` leaves its progress bar's thread behind, and Argus's own wait for the variants' builders."""
+    return type(thread).__module__.startswith("tqdm.") or thread.name.startswith(pool.THREADS)
 
 
 class Guard:

@@ -53,7 +53,7 @@ class Data(Protocol):
 class Judge:
     def __init__(self, data: Data) -> None:
         self._data, self._check_s = data, 0.0
-        self.on_gpu, self.bind = data.on_gpu, data.bind
+        self.on_gpu, self.bind, self.refill = data.on_gpu, data.bind, data.refill
 
     def _run(self, timer: timers.Timer) -> tuple[float, list[Any], Sequence[Any]]:
         """The time, a copy of the outputs, and the inputs as they were given."""

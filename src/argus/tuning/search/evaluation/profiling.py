@@ -2,37 +2,95 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from argus.analysis.join import join
 from argus.capture.manifest import Manifest
 from argus.capture.store import Capture
 from argus.evidence import whatif
+from argus.evidence.compiler import COMPILER
 from argus.evidence.requests import explicit, observe
+from argus.model.errors import ArgusError
+from argus.model.regions import UNMARKED
 from argus.model.request import Request
 from argus.reports import brief
+from argus.runtime import own
 from argus.runtime.job import run_function
+from argus.runtime.worker.replay import MOST_ROUNDS
 from argus.tuning.search.evidence import of_capture
 from argus.tuning.search.results import DEFAULT_SIGNALS, Candidate, Evidence
 
-# The rules need rough shares, so all regions go in one run.
-_MAX_OVERHEAD = 0.25
+# The rules need rough shares, so all regions go in one run, and few rounds do.
+_MAX_OVERHEAD, _ROUNDS_FOR_THE_RULES = 0.25, 7
 _LAST_LINE = "The times that rank candidates are of the unprobed kernel."
 
+Step = Callable[[], object]
+Turn = Callable[[], AbstractContextManager[None]]
 
-def measured(step: Callable[[], object], candidate: Candidate, on_gpu: bool) -> Capture | None:
-    if not on_gpu:
+
+def _request(signals: tuple[str, ...], what_ifs: tuple[str, ...] = ()) -> Request:
+    request = Request(tuple(explicit([observe(signals=signals)], DEFAULT_SIGNALS)), (), _MAX_OVERHEAD)
+    return whatif.asking(request, what_ifs)
+
+
+class Profile:
+    """Of one candidate. It has no `process` unless the inputs are on a GPU."""
+
+    def __init__(self, candidate: Candidate, process: own.OwnProcess | None) -> None:
+        self._candidate, self._process = candidate, process
+        self._launches = own.Launches(process.read_ahead if process else lambda *_: None)
+
+    def getting_ready(self) -> AbstractContextManager[None]:
+        """The kernels that are launched within it are disassembled meanwhile, and while the candidate is timed."""
+        return self._launches.watching() if self._process else contextlib.nullcontext()
+
+    @property
+    def getting_ready_s(self) -> float:
+        return self._launches.spent_s
+
+    def _for_the_rules(self, process: own.OwnProcess) -> Request:
+        """They read no compiler's listings, and of what-ifs only the times without each region."""
+        signals, targets = self._candidate.signals, self._candidate.what_ifs
+        request = _request(tuple(each for each in signals if each not in (COMPILER, whatif.WHAT_IF)) or signals)
+        if whatif.WHAT_IF not in signals and not targets:
+            return request
+        builds = (process.build_of(*stop) for stop in self._launches.first.values())
+        targets = targets or tuple(name for build in builds for name in build.windows.names if name != UNMARKED)
+        times_alone = replace(observe(signals=whatif.WHAT_IF), is_optional=True)
+        return replace(request, observations=(*request.observations, times_alone), what_ifs=(*dict.fromkeys(targets),))
+
+    def _here(self, process: own.OwnProcess, request: Request, step: Step, turn: Turn) -> Capture | None:
+        """None if its launches need a job that copies them."""
+        wants_digest = self._candidate.wants_digest
+        try:
+            capture = Capture.create(None, Manifest(request=request if wants_digest else self._for_the_rules(process)))
+            job = own.OwnJob(process, capture, MOST_ROUNDS if wants_digest else _ROUNDS_FOR_THE_RULES)
+            job.prepare(self._launches.first.values())
+        except ArgusError:
+            return None
+        with turn(), contextlib.suppress(own.Unsuited):
+            job.run(step)
+            return capture
         return None
-    request = Request(tuple(explicit([observe(signals=candidate.signals)], DEFAULT_SIGNALS)), (), _MAX_OVERHEAD)
-    capture = Capture.create(None, Manifest(request=whatif.asking(request, candidate.what_ifs)))
-    try:
-        run_function(capture, step, progress=lambda _: None)
-    finally:
-        capture.close()
-    return capture
 
+    def measured(self, step: Step, turn: Turn) -> Capture | None:
+        if not self._process:
+            return None
+        request = _request(self._candidate.signals, self._candidate.what_ifs)
+        is_here = self._launches.first and own.can_serve(request)
+        if is_here and (capture := self._here(self._process, request, step, turn)):
+            return capture
+        with contextlib.closing(Capture.create(None, Manifest(request=request))) as capture, turn():
+            run_function(capture, step, progress=lambda _: None)
+        return capture
 
-def profile(step: Callable[[], object], candidate: Candidate, on_gpu: bool) -> tuple[Evidence | None, str]:
-    if not (capture := measured(step, candidate, on_gpu)):
-        return None, "No evidence: the inputs aren't on a GPU."
-    return of_capture(capture), brief.digest(join(capture), _LAST_LINE)
+    def take(self, step: Step, turn: Turn) -> tuple[Evidence | None, str]:
+        """It uses the GPU only within a `turn`. Without evidence there is always a digest, which says why."""
+        if not (capture := self.measured(step, turn)):
+            return None, "No evidence: the inputs aren't on a GPU."
+        evidence = of_capture(capture)
+        is_read = self._candidate.wants_digest or not evidence
+        return evidence, brief.digest(join(capture), _LAST_LINE) if is_read else ""

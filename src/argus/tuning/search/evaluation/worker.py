@@ -23,6 +23,7 @@ import torch
 from argus.languages.triton import internals
 from argus.model.errors import InputError
 from argus.reports.wording import clipped
+from argus.runtime.own import OwnProcess, Spoilt
 from argus.tuning import gpu
 from argus.tuning.search import loading
 from argus.tuning.search.copied import launch as copied
@@ -55,7 +56,7 @@ class Worker:
     def __init__(self, link: socket.socket, path: Path, scratch: Path) -> None:
         self._link, self._path, self._scratch = link.makefile("rwb"), path, scratch
         self._baselines: dict[str, Admitted] = {}
-        self._has_turn = False
+        self._has_turn, self._turn_from_s, self._turns_s = False, 0.0, 0.0
 
     def _send(self, message: m.Message) -> None:
         self._link.write(msgspec.json.encode(message) + b"\n")
@@ -65,14 +66,15 @@ class Worker:
         if wanted != self._has_turn:
             if not wanted:
                 gpu.idle()
+                self._turns_s += time.monotonic() - self._turn_from_s
             self._send(m.Wait() if wanted else m.Leave())
             if wanted:
                 self._link.readline()
-            self._has_turn = wanted
+            self._has_turn, self._turn_from_s = wanted, time.monotonic()
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
-        """Others use the GPU while this one compiles."""
+        """Others use the GPU while this one compiles, or waits for a variant."""
         had_turn = self._has_turn
         self._turn(False)
         try:
@@ -84,6 +86,18 @@ class Worker:
     def _judge(self) -> Judge:
         task = self._task
         return Judge(DrawnData(task) if isinstance(task, Task) else CopiedData(task.launch, task.copied, task.used))
+
+    @contextlib.contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """With the inputs set for a call. An error keeps the turn, since a kernel may hang until this process ends."""
+        self._turn(True)
+        self._judge.refill()
+        yield
+        self._turn(False)
+
+    @cached_property
+    def _own(self) -> OwnProcess:
+        return OwnProcess(self._aside)
 
     def _baseline(self, choices: Choices) -> Admitted:
         if (key := repr(choices)) not in self._baselines:
@@ -117,11 +131,14 @@ class Worker:
         judge, guard, is_edited = self._judge, Guard(self._modules), candidate.source is not None
         device = torch.cuda.get_device_name() if judge.on_gpu else "CPU"
         file = self._scratch / self._task.source_file.name if is_edited else self._task.source_file
+        profile = profiling.Profile(candidate, self._own if judge.on_gpu and candidate.signals else None)
         try:
             kernel = self._kernel(candidate.source, file)
             guard.check()
             call = judge.bind(kernel, candidate.choices)
-            timing = judge.race(judge.admit(call, guard), baseline, candidate.rounds)
+            with profile.getting_ready():
+                admitted = judge.admit(call, guard)
+            timing = judge.race(admitted, baseline, candidate.rounds)
             guard.check()
         except Rejected as error:
             return m.Done(Result(error.verdict, clipped(str(error), _MESSAGE_BYTES), device=device), True)
@@ -133,14 +150,17 @@ class Worker:
         if not candidate.signals or timing.speedup < candidate.profile_from:
             return m.Done(result, is_edited)
         self._send(m.Timed(result))
-        started_s = time.monotonic()
+        started_s = time.monotonic() - profile.getting_ready_s
         try:
-            evidence, digest = profiling.profile(call, candidate, judge.on_gpu)
+            self._turn(False)
+            self._turns_s = 0.0
+            evidence, digest = profile.take(call, self._in_turn)
+        except Spoilt as error:
+            return m.Done(replace(result, digest=f"No evidence: {error}"), True)
         except Exception as error:  # the timing stands
             return m.Done(replace(result, digest=f"No evidence: {_explained(error, file)}"), True)
-        return m.Done(
-            replace(result, evidence=evidence, digest=digest, profiling_s=time.monotonic() - started_s), is_edited
-        )
+        result = replace(result, profiling_s=time.monotonic() - started_s, profiling_gpu_s=self._turns_s)
+        return m.Done(replace(result, evidence=evidence, digest=digest), is_edited)
 
     def serve(self) -> None:
         known = set(sys.modules)

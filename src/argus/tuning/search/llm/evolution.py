@@ -24,7 +24,7 @@ from argus.tuning.search.evaluation.local import Pool
 from argus.tuning.search.journal import Journal
 from argus.tuning.search.llm import checkpoints, openevolve_scorer
 from argus.tuning.search.llm.settings import Model, settings
-from argus.tuning.search.loop import fastest
+from argus.tuning.search.loop import fastest, profiled
 from argus.tuning.search.results import Result, SearchStep
 from argus.tuning.search.task import Task
 
@@ -55,8 +55,10 @@ class Evolution:
         known = [step for step in self._journal.steps if step.candidate.source == source]
         if source == self._source or known:
             return known[0].result if known else self._root.result
-        signals, what_ifs = signals and (*signals, WHAT_IF), tuple(_ASKED.findall(source)[:_MOST_ASKED])
-        candidate = replace(self._root.candidate, source=source, signals=signals, profile_from=0, what_ifs=what_ifs)
+        what_ifs = tuple(_ASKED.findall(source)[:_MOST_ASKED])
+        candidate = replace(
+            self._root.candidate, source=source, signals=signals, profile_from=0, what_ifs=what_ifs, wants_digest=True
+        )
         step = self._journal.add(candidate, self._pool.evaluate(candidate), self._root.number, EDIT)
         self._show(step)
         checkpoints.prune(self._folder)
@@ -104,6 +106,9 @@ class Evolution:
         last = next(reversed(checkpoints.whole(self._folder)), None)
         if (left := model.edits - (last.edits if last else 0)) <= 0:
             return
+        if (signals := signals and (*signals, WHAT_IF)) and not self._root.candidate.wants_digest:
+            self._root = profiled(self._root, self._pool, signals, wants_digest=True)
+            self._journal.amend(self._root)
         own = settings(model, self._task, self._root.candidate.choices, self._source, self._pool.slots, seed)
         log_file = self._folder / "output.log"
         with contextlib.ExitStack() as stack:
