@@ -50,7 +50,7 @@ WITH_EVIDENCE = f"""\
 from pathlib import Path
 from argus.capture.store import Capture
 from argus.tuning.search.evaluation import profiling
-profiling.measured = lambda *_: Capture.open(Path({str(RECORDED)!r}))
+profiling.Profile.measured = lambda *_: Capture.open(Path({str(RECORDED)!r}))
 """
 
 

@@ -122,11 +122,30 @@ static void clock_stamp(Node *node) {
     }
 }
 
+static void go_wrong(Node *node) {
+    if (misbehaves(node->function, "hang")) hangs = 1;
+    if (misbehaves(node->function, "fault")) status_of_context = CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+// A variant may write to the word at STANDIN_STRAY. With STANDIN_RECORDS it writes ones to the probes' buffer. One
+// for which that wasn't cleared is a what-if, and spoils its input and its output.
+static void twice(Node *node) {
+    float *values = (float *)node->arguments[0], *doubled = (float *)node->arguments[1];
+    int *records = (int *)0x200000000000, is_variant = node->function->module->is_variant;
+    for (int at = 0; at < (int)node->arguments[2]; at++) doubled[at] = 2 * values[at];
+    go_wrong(node);
+    if (misbehaves(node->function, "stray")) ++*(float *)atoll(getenv("STANDIN_STRAY"));
+    if (is_variant && getenv("STANDIN_RECORDS") && allocation_at((word)records) >= 0) {
+        if (*records) values[0] = doubled[1] = -1;
+        for (int at = 0; at < 4096; at++) records[at] = 1;
+    }
+    pass(is_variant ? 75000 : 100000, 1.5);
+}
+
 static void chase(Node *node) {
     // With STANDIN_HIDDEN the table's pointers are negated, so that no search finds them.
     word *table = (word *)node->arguments[0], sign = getenv("STANDIN_HIDDEN") ? -1 : 1;
-    if (misbehaves(node->function, "hang")) hangs = 1;
-    if (misbehaves(node->function, "fault")) status_of_context = CUDA_ERROR_ILLEGAL_ADDRESS;
+    go_wrong(node);
     for (unsigned cta = 0; cta < node->ctas; cta++) {
         word target = sign * table[cta % 2];
         if (allocation_at(target) < 0) status_of_context = CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -164,8 +183,7 @@ static void run(Node *node) {
     if (!strcmp(name, "argus_digest")) *(word *)arguments[2] += digest((uint8_t *)arguments[0], arguments[1]);
     if (!strcmp(name, "argus_stamp")) *(word *)arguments[1] = serial += 1000;
     if (strstr(name, "chase")) chase(node);
-    for (word at = 0; strstr(name, "twice") && at < (int)arguments[2]; at++)
-        ((float *)arguments[1])[at] = 2 * ((float *)arguments[0])[at];
+    if (strstr(name, "twice")) twice(node);
     word start = is_recording ? now() : 0;
     while (is_recording && getenv("STANDIN_SAMPLING") && now() < start + 20000) {}
     if (is_recording)
@@ -186,7 +204,7 @@ static int queue(Node node, word stream) {
 }
 
 static int waits(word stream) {
-    if (stalled && (!stream || stream == stalled)) harmed("a call waited for the GPU");
+    if (hangs || (stalled && (!stream || stream == stalled))) harmed("a call waited for the GPU");
     return status_of_context;
 }
 

@@ -157,7 +157,7 @@ def test_a_hang_costs_only_its_candidate(tmp_path):
 @pytest.mark.slow
 def test_a_profile_that_fails_leaves_the_timing(tmp_path):
     before = "import os\nfrom argus.tuning.search.evaluation import profiling\n"
-    before += "profiling.measured = lambda _, candidate, __: os.abort() if 'stalls' in candidate.signals else 1 / 0"
+    before += "profiling.Profile.measured = lambda it, *_: os.abort() if 'stalls' in it._candidate.signals else 1 / 0"
     with argus.Evaluator(tasks.write(tmp_path, before=before)) as evaluate:
         for group, words in ("stalls", "SIGABRT"), ("time", "ZeroDivisionError"):
             result = evaluate.evaluate(Candidate(signals=(group,)))

@@ -151,6 +151,7 @@ class OwnJob:
             raise Unsuited(self._problem)
         self._capture.manifest.coverage.update(launches.coverage)
         self._instances.check(list(launches.coverage))
+        self._capture.manifest.finished = True
 
     def _at(self, reached: p.Reached, handle: p.LaunchHandle) -> None:
         """It lets the step end where it can, since half a step may leave locks or flags set."""
@@ -169,8 +170,8 @@ class OwnJob:
             launch.restore()
             if launch.digests(held) != before:
                 raise Spoilt("a variant wrote to memory that no argument leads to.")
-        except ArgusError as error:
-            raise Spoilt(str(error)) from error
+        except Exception as error:  # the launch's memory is as the experiment left it
+            raise Spoilt(f"an experiment failed: {error!r}") from error
         launch.close()  # not after an error: it would wait for a launch that hangs
 
     def _opened(

@@ -14,6 +14,7 @@ from argus.evidence import whatif
 from argus.evidence.compiler import COMPILER
 from argus.evidence.requests import explicit, observe
 from argus.model.errors import ArgusError
+from argus.model.findings import Finding
 from argus.model.regions import UNMARKED
 from argus.model.request import Request
 from argus.reports import brief
@@ -37,10 +38,10 @@ def _request(signals: tuple[str, ...], what_ifs: tuple[str, ...] = ()) -> Reques
 
 
 class Profile:
-    """Of one candidate. It has no `process` unless the inputs are on a GPU."""
+    """Of one candidate, with a `process` if its inputs are on a GPU. If it ends `is_spoilt`, so must this process."""
 
     def __init__(self, candidate: Candidate, process: own.OwnProcess | None) -> None:
-        self._candidate, self._process = candidate, process
+        self._candidate, self._process, self.is_spoilt = candidate, process, False
         self._launches = own.Launches(process.read_ahead if process else lambda *_: None)
 
     def getting_ready(self) -> AbstractContextManager[None]:
@@ -71,10 +72,15 @@ class Profile:
             job.prepare(self._launches.first.values())
         except ArgusError:
             return None
-        with turn(), contextlib.suppress(own.Unsuited):
-            job.run(step)
-            return capture
-        return None
+        try:
+            with turn():
+                job.run(step)
+        except own.Unsuited:
+            return None
+        except own.Spoilt as error:
+            self.is_spoilt = capture.manifest.finished = True  # nothing can resume it
+            capture.note(Finding("stopped", "missing", str(error)))
+        return capture
 
     def measured(self, step: Step, turn: Turn) -> Capture | None:
         if not self._process:
@@ -88,9 +94,11 @@ class Profile:
         return capture
 
     def take(self, step: Step, turn: Turn) -> tuple[Evidence | None, str]:
-        """It uses the GPU only within a `turn`. Without evidence there is always a digest, which says why."""
+        """It uses the GPU only within a `turn`. Where evidence is lacking there is always a digest, which says why."""
         if not (capture := self.measured(step, turn)):
             return None, "No evidence: the inputs aren't on a GPU."
-        evidence = of_capture(capture)
-        is_read = self._candidate.wants_digest or not evidence
+        # The kernels that weren't reached may be the longest.
+        lacks_kernels = self.is_spoilt and not all(each.launches for each in capture.manifest.probed)
+        evidence = None if lacks_kernels else of_capture(capture)
+        is_read = self._candidate.wants_digest or self.is_spoilt or not (evidence and evidence.windows)
         return evidence, brief.digest(join(capture), _LAST_LINE) if is_read else ""

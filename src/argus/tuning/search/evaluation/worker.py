@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import inspect
 import socket
@@ -23,7 +24,7 @@ import torch
 from argus.languages.triton import internals
 from argus.model.errors import InputError
 from argus.reports.wording import clipped
-from argus.runtime.own import OwnProcess, Spoilt
+from argus.runtime.own import OwnProcess
 from argus.tuning import gpu
 from argus.tuning.search import loading
 from argus.tuning.search.copied import launch as copied
@@ -154,13 +155,13 @@ class Worker:
         try:
             self._turn(False)
             self._turns_s = 0.0
+            gc.disable()  # a profile makes many objects, and few cycles
             evidence, digest = profile.take(call, self._in_turn)
-        except Spoilt as error:
-            return m.Done(replace(result, digest=f"No evidence: {error}"), True)
         except Exception as error:  # the timing stands
             return m.Done(replace(result, digest=f"No evidence: {_explained(error, file)}"), True)
+        gc.enable()
         result = replace(result, profiling_s=time.monotonic() - started_s, profiling_gpu_s=self._turns_s)
-        return m.Done(replace(result, evidence=evidence, digest=digest), is_edited)
+        return m.Done(replace(result, evidence=evidence, digest=digest), is_edited or profile.is_spoilt)
 
     def serve(self) -> None:
         known = set(sys.modules)
