@@ -14,12 +14,14 @@ import pytest
 import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver, interpreter
+from what_ifs import case_of
 
 from argus.binary.elf import Cubin
 from argus.binary.kernel import kernel_named
 from argus.model.regions import UNMARKED
 from argus.tuning.search import rules
 from argus.variants.totals import record
+from argus.variants.what_if.variant import what_if
 from argus.variants.windows import REST
 from studies.kernel_search import binaries, check
 from studies.kernel_search.configurations import ATTENTIONS, BY_NAME, GEMMS, PRACTICE, STUDIED, family, task_of
@@ -169,6 +171,17 @@ def test_each_structure_compiles_and_takes_probes(name):
             assert not any(window.spills for window in evidence.windows)
             # Serialised products would each have a wait. A loop over K has one.
             assert windows["multiply"].product_waits == 1 + choices["OVERLAP"]
+
+
+@pytest.mark.parametrize(("name", "products"), [("opt-1.3b/down/5000", "multiply"), ("sd2.1/2x2304", "qk")])
+def test_the_byte_that_gives_a_warp_its_role_keeps_no_work_in_a_what_if(name, products):
+    choices = task_of(BY_NAME[name], is_wide=True).starts[0] | check.CHECKED[name][-1]
+    built = compiled.Built(binaries.launches_of(name, choices)[0].compile())
+    own = case_of(built.kernel, built.ownership)
+    compiled.given(own.indexes("LDS.U8"), "keeps a warp's role in a byte of shared memory")
+    for region in "load", products, "store":
+        assert not what_if(own.facts, region, own.target(region)).deletion.declined
+    assert own.selection("LDS.U8").kept.keys() >= set(own.indexes("LDS.U8"))
 
 
 def test_a_kernel_without_spare_registers_is_probed_in_several_runs():

@@ -24,7 +24,7 @@ from argus.isa.effects import PREDICATES, depends_only_on_inputs_and_thread
 from argus.isa.instruction import Instruction
 from argus.isa.ranges import PARAMETERS_ADDRESSES, Constant, Range
 
-_MOST_THREADS = 1024
+_MOST_THREADS, _MOST_WARPS = 1024, 32
 _POINTER_BYTES, _BESIDE_BYTES = 8, 16
 # All that the tensor maps among the parameters describe.
 _TENSORS = Origin(Constant(-1, None), False)
@@ -113,7 +113,10 @@ class Aliasing:
         return sum(1 << each.index for each in self._code if each.is_a(ops.TILE_STORE))
 
     def _is_beside_mbarrier(self, index: int, access: Access) -> bool:
-        """cuBLAS's warp roles leave each other the next tile's number there, in rings whose bounds don't show."""
+        """cuBLAS's warp roles leave each other the next tile's number there, in rings whose bounds don't show.
+
+        Triton's warps find their roles there, a byte each, at an address that they compute another way.
+        """
 
         def bases(at: int, of: Access) -> set[str]:
             writers = (self._definitions.value(at, number).writers for number in of.registers or ())
@@ -121,6 +124,10 @@ class Aliasing:
 
         if access.space is not Space.SHARED or not self._code[index].is_a(ops.SHARED_LOAD):
             return False
+        own = self.footprints.of(index, access)
+        is_a_warps_byte = access.size_bytes == 1 and own.high - own.low < _MOST_WARPS
+        if is_a_warps_byte and any(0 <= own.low - at <= _BESIDE_BYTES for at in self.footprints.set_up):
+            return True
         mbarriers = ((each.index, found) for each in self._code if (found := mbarrier_of(each)))
         return any(
             other.registers == access.registers

@@ -46,6 +46,11 @@ class Footprints:
         access = mbarrier_of(self._code[index])
         return self._in_window(index, access) if access else _EVERYWHERE
 
+    @property
+    def set_up(self) -> list[float]:
+        """The addresses at which an mbarrier is known to be."""
+        return [at.low for at, _ in self._mbarriers if at.low == at.high]
+
     def _in_window(self, index: int, access: Access) -> Range:
         """An address with upper bits names a CTA too, and then its range says nothing."""
         start = self._start(self._any_stage, index, access)
