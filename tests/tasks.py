@@ -69,7 +69,8 @@ def source(body, before=""):
 
 def journal(folder):
     path = folder / "journal.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[1:-1]] if path.exists() else []
+    steps = map(json.loads, path.read_text().split("\n")[1:-1] if path.exists() else [])
+    return list({step["number"]: step for step in steps}.values())  # a later line may add a step's profile
 
 
 def until(holds, limit_s=120):

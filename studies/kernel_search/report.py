@@ -94,6 +94,11 @@ def _apart(a: Evidence, b: Evidence) -> float:
     return max(abs(shares[0].get(region, 0) - shares[1].get(region, 0)) for region in {*shares[0], *shares[1]})
 
 
+def _usual(durations_s: Iterable[float]) -> float | None:
+    """Of those that were measured."""
+    return median(measured) if (measured := list(filter(None, durations_s))) else None
+
+
 def costs(replayed: dict[str, Replayed], studied: Table, practice: Table, checked: list[Checked]) -> dict[str, Any]:
     """The table's way of probing is lighter than the product's, so both are given, with how far they disagree."""
     entries = [entry for own in studied.values() for entry in own.values()]
@@ -104,11 +109,15 @@ def costs(replayed: dict[str, Replayed], studied: Table, practice: Table, checke
         pairs += [(each.result.evidence, entry.evidence)] if each.result.evidence and entry and entry.evidence else []
     profiles = fmean(each.arms["guided"].profiles for each in replayed.values())
     profile_s = median(each.result.profiling_s for each in checked if each.result.evidence)
+    plain, with_what_ifs = [each.result for each in checked], [e.with_what_ifs for e in checked if e.with_what_ifs]
     return {
         "table": {"entries": len(entries), "with_evidence": len(probed), **Counter(e.verdict for e in entries)},
         "evidence_cost": {
             "profiles_per_search": profiles,
             "seconds_per_profile": profile_s,
+            "gpu_seconds_per_profile": _usual(each.profiling_gpu_s for each in plain),
+            "seconds_per_profile_with_what_ifs": _usual(each.profiling_s for each in with_what_ifs),
+            "gpu_seconds_per_profile_with_what_ifs": _usual(each.profiling_gpu_s for each in with_what_ifs),
             "seconds_per_search": profiles * profile_s,
             "seconds_per_profile_in_the_table": median(entry.preparing_s + entry.probing_s for entry in probed),
             "seconds_per_compilation": median(entry.compiling_s for entry in probed),

@@ -8,6 +8,7 @@ import compiled
 import pytest
 
 import argus
+from argus.tuning.search.results import Candidate
 
 EXAMPLE = compiled.ROOT / "examples/optimize_matmul.py"
 LAUNCH = '    matmul[N // choices["BN"], M // choices["BM"]](a, b, c, M, N, K, **choices)\n'
@@ -49,6 +50,22 @@ def test_a_candidate_gets_its_time_and_regions(evaluate):
     assert {"load", "multiply", "store"} <= {window.region for window in result.evidence.windows}
     assert "- load " in result.digest and len(result.digest.encode()) <= 2000
     assert "OutOfResources" in evaluate({"BM": 256, "BN": 128, "BK": 128, "num_stages": 5}).message
+
+
+def test_what_ifs_run_in_the_worker_and_leave_later_verdicts_alone(tmp_path):
+    spy = "from argus.tuning.search.evaluation import profiling\nprofiling.run_function = None\n"
+    (path := tmp_path / "task.py").write_text(EXAMPLE.read_text() + spy)
+    choices, signals = {"BM": 128, "BN": 128, "BK": 64, "num_stages": 4}, ("compiler", "time", "whatif")
+    with argus.Evaluator(path, timeout_s=30) as evaluate:
+        first, again = (evaluate.evaluate(Candidate(choices, signals=signals, wants_digest=False)) for _ in range(2))
+        read = evaluate.evaluate(Candidate(choices, signals=signals))
+    for result in first, again:
+        print(result.profiling_s, result.profiling_gpu_s, result.evidence, result.digest)
+        assert (result.verdict, result.digest) == ("ok", "") and 0 < result.profiling_gpu_s < result.profiling_s
+        savings = {window.region: window.saving for window in result.evidence.windows}
+        assert max(savings["load"], savings["multiply"]) > 0.05 and savings["store"] is not None
+    assert again.timing.duration_ns == pytest.approx(first.timing.duration_ns, rel=0.1)
+    assert read.verdict == "ok" and "- load " in read.digest and "PARTIAL" not in read.digest, read.digest
 
 
 def test_a_side_stream_that_is_joined_is_honest(evaluate):

@@ -32,7 +32,9 @@ def test_the_best_kernel_is_written_with_the_evidence_behind_each_step(cli, tmp_
     assert result["improved"] and result["timing"]["rounds"] == 41 and (folder / "result.json").read_text() == out
     assert "num_stages (stages), BLOCK (tile)" in err and "no sandbox" in err and err.count("argus: step ") == 6
     story = (folder / "steps.md").read_text()
-    assert story.count("## Step ") == story.count("- softmax 34.7%") == story.count("Symptoms:") == len(result["lineage"])
+    assert (
+        story.count("## Step ") == story.count("- softmax 34.7%") == story.count("Symptoms:") == len(result["lineage"])
+    )
     assert len(result["lineage"]) > 1 and not any(step["result"]["digest"] for step in result["lineage"])
     with forgetting_imports():
         sys.path.append(str(path.parent))

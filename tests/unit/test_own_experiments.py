@@ -1,6 +1,7 @@
 """A candidate's profile in the evaluator's own worker, over the stand-in driver."""
 
 import os
+import types
 
 import pytest
 from programs import ROOT
@@ -116,3 +117,19 @@ def test_what_the_worker_cant_measure_itself_is_measured_on_a_copy(evaluator, tm
         result = evaluate.evaluate(Candidate(signals=tuple(signals.split(","))))
         assert result.evidence.windows and (tmp_path / "copied").read_text() == "x"
         assert evaluate.evaluate(Candidate(signals=())).verdict == "ok"
+
+
+@pytest.mark.slow
+def test_the_study_times_both_kinds_of_profile(evaluator, tmp_path, monkeypatch):
+    from studies.kernel_search import check, table
+
+    evaluator().close()
+    monkeypatch.setattr(check, "_TASK", (tmp_path / "task.py").read_text())
+    monkeypatch.setattr(check, "CHECKED", {"vit-b16/out/6304": [{}]})
+    monkeypatch.setattr(check, "task_of", lambda *_, **__: types.SimpleNamespace(starts=[{"BLOCK": 128}]))
+    monkeypatch.setattr(table, "DATA", tmp_path)
+    check.main()
+    (found,) = table.read_json(tmp_path / "checked.json", list[check.Checked])
+    for result, has_savings in (found.result, False), (found.with_what_ifs, True):
+        assert 0 < result.profiling_gpu_s < result.profiling_s and found.evaluating_s > 0
+        assert any(window.saving for window in result.evidence.windows) == has_savings

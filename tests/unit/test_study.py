@@ -129,9 +129,10 @@ def test_a_table_is_replayed_and_reported(tmp_path):
         assert result["gains"][arm] == pytest.approx(curve[BUDGET])
     choices = task_of(BY_NAME[NAMES[0]]).parameters.choices(replayed[NAMES[0]].best)
     other = Evidence("k", (Window("load", 0.9), Window("store", 0.1)))
-    checked = [Checked(NAMES[0], choices, Result("ok", evidence=other, profiling_s=4))]
+    checked = [Checked(NAMES[0], choices, Result("ok", evidence=other, profiling_s=4, profiling_gpu_s=1))]
     cost = report.costs(replayed, whole, whole, checked)["evidence_cost"]
     assert cost["seconds_per_search"] == 4 * cost["profiles_per_search"] > 0
+    assert (cost["gpu_seconds_per_profile"], cost["seconds_per_profile_with_what_ifs"]) == (1, None)
     assert cost["largest_share_between_table_and_product"] == pytest.approx(0.1)
     report.plot(result, tmp_path / "curves.png")
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
