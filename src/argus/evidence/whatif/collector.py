@@ -37,7 +37,7 @@ _DELETING = Traits(frozenset({Effect.PATCHES_CODE}))
 
 # For a kernel's what-ifs that nobody asked for. They get one launch, unless that gives too few rounds.
 BUDGET_S, _ENOUGH_ROUNDS = 3.0, 9
-# Of those, a single target that saves this share gets its cycles too: a higher clock can be all of such a saving.
+# A single target of Argus's own choice that saves this share gets its cycles too: a higher clock can be all of that.
 _LEAST_CLOCKED = 0.05
 
 
@@ -98,8 +98,8 @@ class WhatIfs(Collector):
             return False
         run = self.run_of(prepared, [task], reached, {}, cache=REPLAY_CACHE)
         facts: dict[str, float] = {}
-        wants_clocks = not is_unasked(prepared.request) or ("+" not in task.name and _saves_much(table))
-        if wants_clocks and (clocked := self._clocked(prepared, handle, variants)):
+        is_notable = not prepared.request.what_ifs and "+" not in task.name and _saves_much(table)
+        if (is_notable or not is_unasked(prepared.request)) and (clocked := self._clocked(prepared, handle, variants)):
             self.capture.write_table(clocks_file(run, reached.launch.index), cycles.table_of(clocked, variant.scale))
             facts[cycles.STEP_NS] = clocked.step_ns * max(variant.scale, 1)
         ledger.add_result(self.capture, run, LaunchResult(reached.launch.index, facts=facts), table)
