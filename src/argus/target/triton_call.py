@@ -38,11 +38,11 @@ def _storages(values: Iterable[Any]) -> Iterator[p.Range]:
 
 def written(name: str, compiled: Compiled | None = None) -> p.Written:
     """Of the launch that this thread is making. Only Triton's own launcher says what it has `compiled`."""
-    from argus.languages.triton.fused import calls as fused
+    from argus.languages.triton.internals import inductor_calls
     from argus.target import pickling
 
     frame = sys._getframe()
-    if not (call := fused.written_call(frame, name) or (compiled and calls.written_call(frame, compiled))):
+    if not (call := inductor_calls.written_call(frame, name) or (compiled and calls.written_call(frame, compiled))):
         raise ArgusError("it is no Triton launch, or is one in a graph")
     return p.Written(pickling.dumps(call), [os.path.abspath(each) for each in sys.path], pickling.environment())
 
