@@ -41,6 +41,23 @@ SOURCE = """
         ARGUS_REGION("b") y[threadIdx.x] = y[1];
       }
     }
+    __global__ void roles(float* x, int n) {
+      float v = 0;
+      if (threadIdx.x < 128) {
+        ARGUS_REGION("a") {
+    #pragma unroll 1
+          for (int k = 0; k < n; ++k)
+            x[k] = 1;
+        }
+      } else {
+        ARGUS_REGION("b") {
+    #pragma unroll
+          for (int i = 0; i < 4; ++i)
+            v = __sinf(v + n);
+          atomicAdd(x, v);
+        }
+      }
+    }
 """
 
 
@@ -52,3 +69,5 @@ def test_what_both_arms_do_belongs_to_either(tmp_path):
         assert module.owners_of("SIN", "decided", with_ptx=with_ptx) == ["a"]
         assert module.owners_of("SIN", "hoisted", with_ptx=with_ptx) == ["(unmarked)|a|b"]
         assert sorted(module.owners_of("STG", "apart", with_ptx=with_ptx)) == ["a", "b"]
+        # The other arm's loop is unrolled and has no counter, but code in one arm's loop is never merged code.
+        assert module.owners_of("ISETP", "roles", with_ptx=with_ptx)[-1] == "a"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
+from argus.binary.kernel import Kernel
 from argus.isa import opcodes as ops
 from argus.isa.instruction import Instruction
 from argus.languages.cuda.places import Origin
@@ -42,11 +43,23 @@ def _at(calls: Calls, line: int) -> Calls:
     return (*calls[:-1], Frame(calls[-1].file, line))
 
 
+def _source_loop(origins: Iterable[Origin], regions: RegionMap) -> set[Calls]:
+    """The lines of the loop that a loop of the machine code was made from. That has code of its first line."""
+    places = [place for origin in origins if origin.method == "inline chain" for place in origin.places]
+    places.sort(key=lambda calls: [frame.line for frame in calls])
+    lines = regions.loop_lines(places[0], places[-1]) if places else []
+    return set(lines) if lines and lines[0] in places else set()
+
+
 class _Arms:
-    def __init__(self, code: Sequence[Instruction], origins: Sequence[Origin], regions: RegionMap) -> None:
+    def __init__(self, kernel: Kernel, origins: Sequence[Origin], regions: RegionMap) -> None:
         self._regions = regions
         self._kinds: dict[Calls, set[str]] = {}
-        for instruction, origin in zip(code, origins, strict=True):
+        self._loops: dict[int, set[Calls]] = {}
+        for loop in sorted(kernel.flow.loops.values(), key=len, reverse=True):
+            if lines := _source_loop((origins[index] for index in loop), regions):
+                self._loops |= dict.fromkeys(loop, lines)
+        for instruction, origin in zip(kernel.instructions, origins, strict=True):
             for calls in (place[: end + 1] for place in origin.places for end in range(len(place))):
                 self._kinds.setdefault(calls, set()).add(instruction.mnemonic)
         self._twins, self._moved_out = cache(self._find_twins), cache(self._find_moved_out)
@@ -75,19 +88,22 @@ class _Arms:
 
     def others(self, origin: Origin, instruction: Instruction) -> Iterator[Calls]:
         kind, is_telling = instruction.mnemonic, not instruction.is_a(ops.INTERCHANGEABLE)
+        loop = self._loops.get(instruction.index, ())
         for place in filter(None, origin.places):
             if is_telling and origin.method in ("line table", "neighbours"):  # it may have lost its line
                 yield from self._moved_out(place)
             for end in range(1, len(place) + 1):
                 for twin in self._twins(place[:end]):
+                    if place[:end] in loop and twin not in loop:  # merged code lies outside an arm's own loops
+                        continue
                     if twin not in self._kinds or (is_telling and kind not in self._kinds[twin]):
                         yield twin + place[end:]
 
 
-def shared(code: Sequence[Instruction], origins: Sequence[Origin], regions: RegionMap) -> list[Origin]:
+def shared(kernel: Kernel, origins: Sequence[Origin], regions: RegionMap) -> list[Origin]:
     """An instruction may also be that of a like line in another compiled arm, if that has none of its kind."""
-    arms, found = _Arms(code, origins, regions), []
-    for instruction, origin in zip(code, origins, strict=True):
+    arms, found = _Arms(kernel, origins, regions), []
+    for instruction, origin in zip(kernel.instructions, origins, strict=True):
         more = list(arms.others(origin, instruction))
         own = {region for place in origin.places for region in regions.regions_of(place)} if more else set()
         more = [other for other in more if not regions.regions_of(other) <= own]

@@ -45,7 +45,7 @@ def resolve(kernel: Kernel, inputs: Inputs) -> Ownership:
     origins = [replace(origin, places=lines.alike(origin.places)) for origin in places.origins(regions)]
     if kernel.cubin.data(".debug_info"):
         origins = [_rooted(origin, places.entry, regions) for origin in origins]
-    origins = _called(kernel, arms.shared(kernel.instructions, origins, regions))
+    origins = _called(kernel, arms.shared(kernel, origins, regions))
     located.findings += _of_build(kernel)
     shown = lines.shown()
     owners = {origin: origin.owner(regions, shown) for origin in set(origins)}
