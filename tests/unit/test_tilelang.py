@@ -108,6 +108,16 @@ def test_the_examples_pipelined_copies_and_products_are_in_their_regions(kernels
 
 
 @pytest.mark.slow
+def test_the_stage_counter_of_a_loop_that_is_not_unrolled_is_the_loops(cache, tmp_path):
+    example = (ROOT / FILES[0]).read_text()
+    (tmp_path / "tilelang_gemm.py").write_text(example.replace("4096, 4096, 1024", "4096, 4096, 4096"))
+    (kernel,) = watched(tmp_path, EXAMPLE, **cache).compilations()
+    found, ownership = owned(kernel)
+    assert found["UTMALDG"] == {"load_a": 4, "load_b": 8} and set(found["HGMMA"]) == {"mma"}
+    assert set(found["UIMAD"]) <= {UNMARKED, "mma"} and found["UIMAD"][UNMARKED] > 20 and is_mostly_sure(ownership)
+
+
+@pytest.mark.slow
 def test_attentions_products_share_a_macro_and_marks_nest_with_markers(kernels, folder):
     cases = folder / "tilelang_cases.py"
     line = next(at for at, text in enumerate(cases.read_text().splitlines(), 1) if "T.exp2" in text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import PurePath
 
 from argus.binary.kernel import Kernel
@@ -10,6 +11,7 @@ from argus.languages.base import Inputs, Keeper, Nesting, Ownership
 from argus.languages.cuda import ptx_owners, sass_owners
 from argus.languages.cuda.tilelang.internals import watching
 from argus.languages.cuda.tilelang.internals.tracing import NAME
+from argus.languages.cuda.tilelang.stages import with_stages
 from argus.languages.line_table import compiled_stamps
 from argus.languages.python.dialect import Dialect
 from argus.languages.python.files import is_python
@@ -46,7 +48,8 @@ class TileLang(PythonLanguage):
         if not _has_table(kernel, inputs):
             return owners.unwatched(kernel, inputs, watching.RELEASES)
         generated = Generated(kernel.name, inputs)
-        return generated.ownership(sass_owners.resolve(kernel, generated.by_lines))
+        found = generated.ownership(sass_owners.resolve(kernel, generated.by_lines))
+        return replace(found, owners=with_stages(kernel, inputs.ptx or "", found.owners))
 
     def statement_owners(self, kernel: Kernel, ptx: Ptx, inputs: Inputs) -> tuple[list[Owner], Nesting]:
         if not _has_table(kernel, inputs):
