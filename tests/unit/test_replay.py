@@ -4,8 +4,8 @@ import pytest
 
 from argus.model.launches import Shape
 from argus.runtime.worker.launch import LoadedLaunch
-from argus.runtime.worker.replay import MOST_ROUNDS, replay
-from argus.target.protocol import Probed
+from argus.runtime.worker.replay import replay
+from argus.target.protocol import MOST_ROUNDS, Probed
 
 RIGHT, WIPED = 1, 2
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
 import functools
 import gc
@@ -102,6 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Status 1 of `diff` is its gate's.
     failed = EXIT_BAD_INPUT if words[:1] == ["diff"] else EXIT_FAILED
     gc.set_threshold(_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)  # or Python's exit searches all that was imported for cycles
     previous = {
         number: signal.signal(number, _interrupt)
         for number in (signal.SIGTERM, signal.SIGHUP)

@@ -182,14 +182,16 @@ def _search_launch(arguments: argparse.Namespace) -> int:
     job.check_command(arguments.command)
     cuda.gpus()
     with contextlib.ExitStack() as stack:
+        path = stack.enter_context(taking.place())
+        pool = stack.enter_context(contextlib.closing(_evaluator(arguments, path)))
         with Display() as progress:
             wanted = arguments.kernel, index, bounds, arguments.tolerance
-            launch, path = stack.enter_context(taking.taken(arguments.command, *wanted, progress))
+            launch = stack.enter_context(taking.taken(arguments.command, *wanted, path, progress))
 
         from argus.tuning.search.copied.task import CopiedTask
         from argus.tuning.search.copied.winner import as_patch
 
-        task, pool, folder = CopiedTask(launch), _evaluator(arguments, path), arguments.output or FOLDER / launch.kernel
+        task, folder = CopiedTask(launch), arguments.output or FOLDER / launch.kernel
         options.progress(f"tuning launch {index} of {launch.kernel}, whose grid is {'x'.join(map(str, launch.grid))}")
         journal, show = stack.enter_context(_journal(task, pool, folder, task.fingerprint))
         if journal.steps:  # the autotuner may have chosen otherwise then

@@ -35,7 +35,7 @@ from argus.target import protocol as p
 from argus.variants.pool import BuildPool, load
 
 # Imported while the program starts.
-_NEEDED_LATER = ("pyarrow.compute", "argus.analysis.join")
+_NEEDED_LATER, _NEEDED_FOR_TUNING = ("pyarrow.compute", "argus.analysis.join"), ("torch", "triton")
 
 
 def label(collectors: Collectors) -> str:
@@ -118,13 +118,16 @@ class Job:
         self.progress(Stage(f"running the command{which}", later_executions=later, is_running=True))
         request, builder = self.capture.manifest.request, self.assignments.builder
         lookout = execution.injection and sampled.Lookout(execution.injection.logs, request, builder)
+        if session and any(each.measures_launches for each in execution.collectors):
+            session.routes.experiments.get_ready()
 
         def meanwhile() -> None:
             self.pool.look()
             if lookout:
                 lookout.look()
             if builder.processes:
-                load(_NEEDED_LATER)
+                with contextlib.suppress(ImportError):  # it shows where the module is needed
+                    load(_NEEDED_FOR_TUNING if session and session.routes.users.is_tuned else _NEEDED_LATER)
 
         try:
             failure = run_once(

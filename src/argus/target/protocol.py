@@ -25,6 +25,8 @@ COUNTED_RANGE = "argus.counted"
 BUFFER_ADDRESS = 0x2000_0000_0000
 # Where a copy has the scratch memory that Triton's launcher allocates.
 SCRATCH_ADDRESS = BUFFER_ADDRESS + (4 << 30)
+# In each, the clean kernel and every variant that it is compared with run once.
+MOST_ROUNDS = 21
 
 Range = tuple[int, int]
 
@@ -272,6 +274,7 @@ class Replay(Message, frozen=True):
     """Replays the clean kernel and the variants in turn, each from the memory that the launch found."""
 
     variants: tuple[Probed, ...] = ()
+    most_rounds: int = MOST_ROUNDS
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -301,6 +304,7 @@ class Clock(Message, frozen=True):
     """Replays as `Replay` does, for the cycles that the SMs count meanwhile."""
 
     variants: tuple[Probed, ...]
+    most_rounds: int = MOST_ROUNDS
 
 
 class Elapsed(NamedTuple):

@@ -36,7 +36,7 @@ from argus.target import protocol as p
 _DELETING = Traits(frozenset({Effect.PATCHES_CODE}))
 
 # For a kernel's what-ifs that nobody asked for. They get one launch, unless that gives too few rounds.
-BUDGET_S, _ENOUGH_ROUNDS = 3.0, 9
+BUDGET_S, _ENOUGH_ROUNDS, _UNASKED_ROUNDS = 3.0, 9, 11
 # A single target of Argus's own choice that saves this share gets its cycles too: a higher clock can be all of that.
 _LEAST_CLOCKED = 0.05
 
@@ -89,7 +89,7 @@ class WhatIfs(Collector):
             if not (unchanged := variant_of(prepared, UNCHANGED)).image:
                 raise Unavailable(f"it has no control: {unchanged.deletion.declined}")
             variants = p.Probed(unchanged.image, 0), p.Probed(variant.image, 0)
-            table = _timed(handle, variants, variant.scale)
+            table = _timed(handle, p.Replay(variants, _rounds(prepared)), variant.scale)
         except NotNow:
             raise
         except Unavailable as error:
@@ -112,11 +112,15 @@ class WhatIfs(Collector):
         if prepared.instance in self._without_clocks:
             return None
         try:
-            return ask(handle, p.Clock(variants), p.Clocked)
+            return ask(handle, p.Clock(variants, _rounds(prepared)), p.Clocked)
         except Unavailable as error:
             self._without_clocks.add(prepared.instance)
             self.note(prepared, "what_if_clocks", "note", f"what-ifs have times, but lack cycles and clocks: {error}.")
             return None
+
+
+def _rounds(prepared: PreparedKernel) -> int:
+    return _UNASKED_ROUNDS if is_unasked(prepared.request) else p.MOST_ROUNDS
 
 
 def _saves_much(table: pa.Table) -> bool:
@@ -124,8 +128,8 @@ def _saves_much(table: pa.Table) -> bool:
     return bool(variant_ns < (1 - _LEAST_CLOCKED) * clean_ns)
 
 
-def _timed(handle: p.LaunchHandle, variants: tuple[p.Probed, ...], scale: float) -> pa.Table:
-    replayed = ask(handle, p.Replay(variants), p.Replayed)
+def _timed(handle: p.LaunchHandle, replay: p.Replay, scale: float) -> pa.Table:
+    replayed = ask(handle, replay, p.Replayed)
     outcomes = dict(zip(COLUMNS, (replayed.clean, *replayed.variants), strict=True))
     if len({outcome.ctas_per_sm for outcome in outcomes.values()}) > 1:
         raise Unavailable("the driver fits another number of its CTAs on an SM")

@@ -17,7 +17,7 @@ from argus.model.errors import ArgusError
 from argus.runtime.worker.device import Device
 from argus.runtime.worker.launch import LoadedLaunch
 from argus.runtime.worker.replay import FEWEST_ROUNDS, LONG_NS, rounds_for, turns
-from argus.target.protocol import Clocked, Elapsed, Probed
+from argus.target.protocol import MOST_ROUNDS, Clocked, Elapsed, Probed
 
 # As clocks.ptx writes it.
 _RECORD = np.dtype([(name, "<i8") for name in ("sm", "first_cycles", "first_ns", "cycles", "ns")])
@@ -71,14 +71,14 @@ class _Stamps:
         return int(max(steps_ns))
 
 
-def measure(launch: LoadedLaunch, variants: Sequence[Probed]) -> Clocked:
+def measure(launch: LoadedLaunch, variants: Sequence[Probed], most_rounds: int = MOST_ROUNDS) -> Clocked:
     device, stream = launch.device, launch.stream
     functions = [launch.function, *map(launch.variant, variants)]
     first_ns = launch.run(launch.function)
     dirty = launch.changed(launch.digests())
     works: list[Callable[[], None]] = [lambda: None, *(functools.partial(launch.launch, each) for each in functions)]
     found: list[list[Elapsed]] = [[] for _ in works]
-    rounds = 1 if first_ns > LONG_NS else rounds_for(first_ns * len(functions))
+    rounds = 1 if first_ns > LONG_NS else rounds_for(first_ns * len(functions), most_rounds)
     with device.scratch(2 * device.gpu.sms * _RECORD.itemsize, stream) as address:
         stamps = _Stamps(device, stream, address)
         step_ns = stamps.checked_step_ns()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import functools
+import gc
 import os
 import sys
 import threading
@@ -48,7 +49,7 @@ def _give_way(path: str) -> None:
 class Executor:
     """One that is given its `launch` needs neither `Begin` nor `Open`."""
 
-    def __init__(self, launch: LoadedLaunch | None = None, most_rounds: int = replay.MOST_ROUNDS) -> None:
+    def __init__(self, launch: LoadedLaunch | None = None, most_rounds: int = p.MOST_ROUNDS) -> None:
         self._cupti, self._most_rounds = functools.cache(Cupti), most_rounds
         self._launch, self._device = launch, launch.device if launch else None
         self._taken: list[p.Range] = []
@@ -86,10 +87,10 @@ class Executor:
             case p.Overwrite(ranges):
                 launch.find_outputs(ranges)
                 return p.Done()
-            case p.Replay(variants):
-                return replay.replay(launch, variants, self._most_rounds)
-            case p.Clock(variants):
-                return clocks.measure(launch, variants)
+            case p.Replay(variants, most_rounds):
+                return replay.replay(launch, variants, min(most_rounds, self._most_rounds))
+            case p.Clock(variants, most_rounds):
+                return clocks.measure(launch, variants, min(most_rounds, self._most_rounds))
             case p.Try(variant):
                 return p.Tried(replay.try_variant(launch, variant))
         with counters_lock.holding(launch.device.index):
@@ -168,6 +169,7 @@ def main(path: str) -> None:
             if isinstance(reply, p.Refused) and reply.is_fault:
                 os._exit(0)  # the driver's own exit handlers would wait for a launch that hangs
     worker.close()
+    gc.freeze()  # Argus waits for this exit, and a program may be waiting for Argus
 
 
 if __name__ == "__main__":

@@ -26,7 +26,9 @@ from argus.target.protocol import AtInstruction, Counted
 from argus.toolchain.driver import WORD
 
 _Call = Callable[..., None]
-_BUFFER_PCS, _NAME_BYTES, _HARDWARE_BYTES, _DRAINING_MS = 4096, 128, 128 << 20, 5
+_BUFFER_PCS, _NAME_BYTES, _DRAINING_MS = 4096, 128, 5
+# Starting takes a millisecond for each MiB of the hardware's buffer, so the large one is for a second try.
+_HARDWARE_BYTES = 16 << 20, 128 << 20
 # CUpti_PCSamplingConfigurationAttributeType, and a collection mode.
 _PERIOD, _REASONS, _HARDWARE_BUFFER, _MODE, _START_STOP, _DATA_BUFFER, _SLEEP, _CONTINUOUS = 1, 2, 4, 5, 6, 8, 9, 1
 # Each SM takes a sample every 2^n cycles. A launch is repeated until a busy SM has about this many.
@@ -77,7 +79,7 @@ def _reasons(call: _Call) -> dict[int, str | None]:
     return {index: stall_signal(text.value.decode()) for index, text in zip(indexes, texts, strict=True)}
 
 
-def _start(call: _Call, reasons: Collection[int], exponent: int, buffer: _Data) -> None:
+def _start(call: _Call, reasons: Collection[int], exponent: int, hardware_bytes: int, buffer: _Data) -> None:
     indexes = (c_uint32 * len(reasons))(*reasons)
     settings: dict[int, Sequence[int]] = {
         _REASONS: (len(indexes), addressof(indexes)),
@@ -85,7 +87,7 @@ def _start(call: _Call, reasons: Collection[int], exponent: int, buffer: _Data) 
         _PERIOD: (exponent,),
         _MODE: (_CONTINUOUS,),
         _START_STOP: (1,),
-        _HARDWARE_BUFFER: (_HARDWARE_BYTES,),
+        _HARDWARE_BUFFER: (hardware_bytes,),
         _SLEEP: (_DRAINING_MS,),
     }
     attributes = (_Attribute * len(settings))(*(_Attribute(kind, 0, value) for kind, value in settings.items()))
@@ -127,14 +129,17 @@ def sample(cupti: Cupti, launch: LoadedLaunch, earlier: Mapping[str, int]) -> Co
     def call(name: str, *fields: int) -> None:
         cupti.call(f"PCSampling{name}", context, *fields)
 
-    call("Enable")
-    with cupti.ending("PCSamplingDisable", context):
-        _start(call, signals := _reasons(call), exponent, _buffer(len(signals), "CUPTI's"))
-        for _ in range(launches):
-            launch.restore(dirty)
-            launch.launch(launch.function)
-        driver.call("cuStreamSynchronize", launch.stream)
-        call("Stop")
-        found, lost = _read(call, signals)
+    for hardware_bytes in _HARDWARE_BYTES:
+        call("Enable")
+        with cupti.ending("PCSamplingDisable", context):
+            _start(call, signals := _reasons(call), exponent, hardware_bytes, _buffer(len(signals), "CUPTI's"))
+            for _ in range(launches):
+                launch.restore(dirty)
+                launch.launch(launch.function)
+            driver.call("cuStreamSynchronize", launch.stream)
+            call("Stop")
+            found, lost = _read(call, signals)
+        if not lost[DROPPED_SAMPLES]:
+            break
     facts = {_INTERVAL: 2**exponent, _REPLAYS: launches, **lost}
     return Counted(found, facts, launch.allocations())

@@ -14,9 +14,8 @@ from argus.model.turns import rotating, rounds_within
 from argus.runtime.worker.device import Device
 from argus.runtime.worker.launch import LoadedLaunch
 from argus.target.arguments import ctas_per_sm
-from argus.target.protocol import Outcome, Probed, Replayed
+from argus.target.protocol import MOST_ROUNDS, Outcome, Probed, Replayed
 
-MOST_ROUNDS = 21
 FEWEST_ROUNDS = 3
 _ROUNDS_BUDGET_NS = 1e9
 _RECORDED_ROUNDS = 5
@@ -59,8 +58,8 @@ class Contender:
         )
 
 
-def rounds_for(round_ns: float) -> int:
-    return rounds_within(_ROUNDS_BUDGET_NS, round_ns, FEWEST_ROUNDS, MOST_ROUNDS)
+def rounds_for(round_ns: float, most: int) -> int:
+    return rounds_within(_ROUNDS_BUDGET_NS, round_ns, FEWEST_ROUNDS, most)
 
 
 def turns(
@@ -113,7 +112,7 @@ def replay(launch: LoadedLaunch, variants: Sequence[Probed], most_rounds: int = 
     if is_long:
         clean.durations_ns.append(check(clean) - event_ns)
     else:
-        rounds = min(rounds_for(first_ns * len(contenders)), most_rounds)
+        rounds = rounds_for(first_ns * len(contenders), most_rounds)
         for number, contender, duration_ns in turns(contenders, rounds, run):
             contender.durations_ns.append(max(duration_ns - event_ns, 0.0))
             if number >= rounds - contender.recorded_rounds:

@@ -41,10 +41,24 @@ def _launch(prepared: PreparedKernel, copy: Copy, file: str, tolerance: float | 
 
 
 @contextlib.contextmanager
+def place() -> Iterator[Path]:
+    """Where workers will read a launch. They can be started before it is there."""
+    with os.fdopen(memory_file(b"argus-launch"), "wb") as file:
+        os.fchmod(file.fileno(), 0o600)
+        yield Path(path_of(file.fileno()))
+
+
+@contextlib.contextmanager
 def taken(
-    command: Sequence[str], kernel: str, index: int, bounds: Bounds, tolerance: float | None, progress: Progress
-) -> Iterator[tuple[CopiedLaunch, Path]]:
-    """The launch numbered `index` of the kernel that matches, and where workers read it meanwhile."""
+    command: Sequence[str],
+    kernel: str,
+    index: int,
+    bounds: Bounds,
+    tolerance: float | None,
+    path: Path,
+    progress: Progress,
+) -> Iterator[CopiedLaunch]:
+    """The launch numbered `index` of the kernel that matches, which it also writes to a `place`."""
     request = Request((observe(signals="time", kernel=kernel, scope=f"launch={index}"),), bounds=bounds)
     capture = Capture.create(None, Manifest(command=tuple(command), request=request))
     with contextlib.ExitStack() as stack:
@@ -54,8 +68,5 @@ def taken(
             assert copy.lease
             stack.callback(os.close, memory := os.dup(copy.lease.file))
             launch = _launch(prepared, copy, path_of(memory), tolerance)
-        file = stack.enter_context(os.fdopen(memory_file(b"argus-launch"), "wb"))
-        os.fchmod(file.fileno(), 0o600)
-        file.write(launch.encoded())
-        file.flush()
-        yield launch, Path(path_of(file.fileno()))
+        path.write_bytes(launch.encoded())
+        yield launch

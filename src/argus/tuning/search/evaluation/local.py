@@ -52,6 +52,7 @@ class Evaluator:
         self.slots = len(self._workers)
         self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
         for worker in self._workers:
+            worker.get_ready()
             self._idle.put(worker)
 
     def evaluate(self, candidate: Candidate) -> Result:

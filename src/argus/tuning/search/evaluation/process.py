@@ -51,12 +51,17 @@ class WorkerProcess:
         self._template: Template | None = None
         self._is_running = self._is_used = self._is_closed = False
 
-    def _start(self) -> None:
-        if self._is_closed:
-            raise ArgusError(_CLOSED)
+    def get_ready(self) -> Template:
+        """Starts the imports, which take seconds, and doesn't wait for them. The task isn't read yet."""
         if not self._template or not self._template.is_alive:
             self.close()
             self._template = Template(self._task, self._environment)
+        return self._template
+
+    def _start(self) -> None:
+        if self._is_closed:
+            raise ArgusError(_CLOSED)
+        template = self.get_ready()
         scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="argus-")))
         self._link, theirs = socket.socketpair()
         self._resources.enter_context(self._link)
@@ -64,7 +69,7 @@ class WorkerProcess:
         deadline_s, self._is_running = time.monotonic() + max(self._limit_s, _START_S), True
         try:
             with theirs:
-                self._template.fork(theirs, scratch, _left_s(deadline_s))
+                template.fork(theirs, scratch, _left_s(deadline_s))
             ready = self._receive(deadline_s)
         except (_Lost, TimeoutError) as error:
             raise ArgusError(f"a worker could not load the task: it {self._fate(error)}") from error

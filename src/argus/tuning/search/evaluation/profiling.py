@@ -20,7 +20,7 @@ from argus.model.request import Request
 from argus.reports import brief
 from argus.runtime import own
 from argus.runtime.job import run_function
-from argus.runtime.worker.replay import MOST_ROUNDS
+from argus.target.protocol import MOST_ROUNDS
 from argus.tuning.search.evidence import of_capture
 from argus.tuning.search.results import DEFAULT_SIGNALS, Candidate, Evidence
 

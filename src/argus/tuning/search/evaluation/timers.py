@@ -11,8 +11,10 @@ import torch
 from argus.tuning import gpu
 
 Call = Callable[[], list[Any]]
-# More than any L2 holds. Clearing it also keeps the GPU busy while the timed work is queued.
+# More than any L2 holds.
 _CACHE_BYTES = 256 << 20
+# The GPU clears that sooner than a busy host launches a graph, and would then wait between the two events.
+_HEAD_START_CYCLES = 1_000_000
 
 
 class Timer(Protocol):
@@ -51,6 +53,7 @@ class GraphReplay:
 
     def __call__(self) -> tuple[float, list[Any]]:
         first, last = self._events
+        torch.cuda._sleep(_HEAD_START_CYCLES)
         torch.zeros(_CACHE_BYTES // 4, dtype=torch.int32, device="cuda")
         first.record()
         self._graph.replay()
