@@ -5,7 +5,6 @@ and without the planted region, at the clock rate that two spins give. The measu
 the latency of L2 depends on where a process's memory lies.
 
 python benchmarks/accuracy.py
-python benchmarks/accuracy.py sampled      `time` from a sample of the CTAs, against spins and against all the CTAs
 """
 
 import functools
@@ -15,16 +14,13 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import median
-from unittest import mock
 
 import planted_costs as planted
-import suite
 import torch
-from harness import ONE_CTA_IN, example, interleaved_us
+from harness import example, interleaved_us
 from results_file import write_result
 
 import argus
-from argus.evidence.time import selection
 
 ROUNDS = 9
 CALIBRATION_CYCLES = 8_000_000
@@ -130,53 +126,9 @@ def main(folder):
     write_result("accuracy", {**result, "by_case": figures, "gemms": gemms})
 
 
-def times(step, one_cta_in):
-    """The signals of `step`'s one kernel, by region and name."""
-    with mock.patch.object(selection, "ONE_CTA_IN", one_cta_in):
-        report = argus.measure(step, argus.observe(signals="time"), max_overhead=0.99)
-    if any(each.kind == "sampled_ctas" for each in report.findings) != (one_cta_in > 1):
-        sys.exit(f"one CTA in {one_cta_in} was not what ran: {[each.message for each in report.findings]}")
-    return {(m.region.partition("/")[2], m.signal): m for m in report.measurements if m.value}
-
-
-def against(row, truth):
-    return {
-        "error": round(abs(row.value / truth - 1), 4),
-        "within_bounds": bool(row.low <= truth <= row.high),
-        "bounds_apart": round((row.high - row.low) / row.value, 4),
-    }
-
-
-def sampled():
-    """The sample pays only if its bounds are no further apart than those from all the CTAs."""
-    layer_norm = suite.load(suite.SHORT_LIVED)
-    steps = {"uneven_ctas": planted.Launches().uneven, suite.SHORT_LIVED: layer_norm.step}
-    found = {name: (times(step, 1), times(step, ONE_CTA_IN)) for name, step in steps.items()}
-    truth = planted.UNEVEN_CTAS * planted.UNEVEN_CYCLES * (planted.UNEVEN_PERIOD + 1) / 2
-    spins = [against(each["planted", "time.cycles"], truth) for each in found["uneven_ctas"]]
-    of_all = {
-        f"{name} {' '.join(key)}": against(row, whole[key].value)
-        | {"bounds_apart_with_all": against(whole[key], whole[key].value)["bounds_apart"]}
-        for name, (whole, sample) in found.items()
-        for key, row in sample.items()
-        if key in whole and key[1] in ("time.cycles", "time.share")
-    }
-    result = {
-        "one_cta_in": ONE_CTA_IN,
-        "against_spins": dict(zip(("all", "sampled"), spins, strict=True)),
-        "cases": len(of_all),
-        "worst_error": max(each["error"] for each in of_all.values()),
-        "within_bounds": sum(each["within_bounds"] for each in of_all.values()),
-        "narrower_than_with_all": sum(each["bounds_apart"] < each["bounds_apart_with_all"] for each in of_all.values()),
-    }
-    write_result("accuracy_sampled", result | {"against_all_ctas": of_all})
-
-
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--program"]:
         program(Path(sys.argv[2]))
-    elif sys.argv[1:] == ["sampled"]:
-        sampled()
     else:
         with tempfile.TemporaryDirectory() as scratch:
             main(Path(scratch))

@@ -21,7 +21,7 @@ from argus.toolchain.driver import WORD, local
 from argus.variants import builders, windows
 from argus.variants.errors import Declined
 from argus.variants.ptx.regions import statement_regions
-from argus.variants.totals import record, sample
+from argus.variants.totals import record
 from argus.variants.totals.splice import Patch, columns_for, splice
 from argus.variants.trace import forced_waits, spare_registers
 from argus.variants.trace.decode import decode
@@ -30,8 +30,6 @@ from argus.variants.trace.waits import plan_waits
 from argus.variants.windows import EMPTY_WINDOWS
 
 ROOT = Path(__file__).resolve().parent.parent
-# What the arms that sample CTAs give to `selection.ONE_CTA_IN`.
-ONE_CTA_IN = 8
 
 
 def load_module(path):
@@ -76,7 +74,7 @@ class Held(LastLaunch):
     def run_clean(self):
         self.call.replay(self.call.function)
 
-    def probed(self, chosen=None, *, timed=None, uniform=False, one_cta_in=1):
+    def probed(self, chosen=None, *, timed=None, uniform=False):
         """A variant as `argus run` makes it, by default with all regions."""
         chosen = chosen or self.windows
         timed = timed or chosen.names
@@ -84,11 +82,8 @@ class Held(LastLaunch):
         size = record.buffer_bytes(self.shape, len(columns_for(chosen, timed)))
         address = local().call("cuMemAlloc_v2", WORD, size)
         local().call("cuMemsetD8_v2", address, 0, size)
-        patch = splice(self.kernel, chosen, timed, self.shape, address, uniform=uniform, one_cta_in=one_cta_in)
-        function = self.call.compiled.load(patch.image, torch.cuda.current_device())[1]
-        return Probed(
-            self, patch, address, function, len(sample.ctas(self.shape, one_cta_in)) * self.shape.warps_per_cta
-        )
+        patch = splice(self.kernel, chosen, timed, self.shape, address, uniform=uniform)
+        return Probed(self, patch, address, self.call.compiled.load(patch.image, torch.cuda.current_device())[1])
 
     @functools.cached_property
     def spare(self):
@@ -162,13 +157,10 @@ def _read(address, size_bytes):
 
 @dataclass
 class Probed:
-    """So many `warps` should write a record."""
-
     held: Held
     patch: Patch
     address: int
     function: int
-    warps: int
 
     def run(self):
         self.held.call.replay(self.function)

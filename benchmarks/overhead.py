@@ -2,9 +2,6 @@
 
 python benchmarks/overhead.py [NAME...]
 
-`sampled_time` is `time` with records from only a sample of the CTAs, which `argus run` doesn't use. Where a grid is too
-small for that, it is `time` itself.
-
 The result file is written only when every kernel of the suite has all its figures.
 """
 
@@ -29,7 +26,6 @@ def proton_best(figures):
 def overheads(kernels):
     """Fractions of the clean time."""
     slowdowns = {name: [figures["slowdowns"][name] for figures in kernels] for name in ("time", "trace", "ptx_trace")}
-    slowdowns["sampled_time"] = [each["slowdowns"].get("sampled_time", each["slowdowns"]["time"]) for each in kernels]
     slowdowns["proton"] = list(map(proton_best, kernels))
     result = {f"{name}_geomean": round(geometric_mean(each) - 1, 4) for name, each in slowdowns.items() if each}
     return result | {f"{name}_worst": round(max(slowdowns[name]) - 1, 4) for name in ("time", "trace") if kernels}
@@ -63,21 +59,15 @@ def summary(kernels):
 
 def table(kernels):
     def row(name, figures):
-        slowdowns = [
-            *map(figures.get("slowdowns", {}).get, ("time", "sampled_time", "trace", "ptx_trace")),
-            proton_best(figures),
-        ]
+        slowdowns = [*map(figures.get("slowdowns", {}).get, ("time", "trace", "ptx_trace")), proton_best(figures)]
         identical = figures.get("bit_identical")
         notes = [f"{variant} differs" for variant, same in (identical or {}).items() if not same]
         notes += [f"{what} failed" for what in figures["errors"]]
         cells = ["-" if slowdown is None else f"{slowdown - 1:.2%}" for slowdown in slowdowns]
         return name, figures.get("clean_us", "-"), *cells, ", ".join(notes)
 
-    rows = [
-        ("kernel", "clean us", "time", "sampled", "trace", "PTX trace", "Proton", ""),
-        *map(row, kernels, kernels.values()),
-    ]
-    return "\n".join("{:<22}{:>10}{:>10}{:>10}{:>10}{:>10}{:>10}  {}".format(*cells).rstrip() for cells in rows)
+    rows = [("kernel", "clean us", "time", "trace", "PTX trace", "Proton", ""), *map(row, kernels, kernels.values())]
+    return "\n".join("{:<22}{:>10}{:>10}{:>10}{:>10}{:>10}  {}".format(*cells).rstrip() for cells in rows)
 
 
 def main():

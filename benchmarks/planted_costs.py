@@ -11,8 +11,6 @@ import argus
 
 ROUNDS = 2000
 SLOW_CTA, CTA_CYCLES, STAGE_CYCLES, STAGES = 5, 400_000, 100_000, 40
-# Its costs repeat as often as a sample takes a CTA, so that taking every nth would go wrong.
-UNEVEN_CTAS, UNEVEN_CYCLES, UNEVEN_PERIOD = 32_768, 20_000, 8
 SPIN = tl.constexpr(
     """{ .reg .pred more; .reg .b32 first, now;
     mov.u32 first, %clock;
@@ -73,16 +71,6 @@ def one_slow_cta(out_ptr, slow, cycles):
     tl.store(out_ptr, zero.to(tl.float32))
 
 
-@triton.jit
-def uneven_ctas(out_ptr, cycles, PERIOD: tl.constexpr):
-    with argus.region("before"):
-        zero = tl.inline_asm_elementwise(SPIN, "=r,r", [cycles], tl.int32, is_pure=False, pack=1)
-    with argus.region("planted"):
-        mine = cycles * (1 + tl.program_id(0) % PERIOD)
-        zero += tl.inline_asm_elementwise(SPIN, "=r,r", [mine], tl.int32, is_pure=False, pack=1)
-    tl.store(out_ptr, zero.to(tl.float32))
-
-
 @gluon.jit
 def producer(full, empty, stages, cycles):
     for i in range(stages):
@@ -133,9 +121,6 @@ class Launches:
 
     def spin(self, cycles, ctas=1):
         one_slow_cta[(ctas,)](self.out, SLOW_CTA % ctas, cycles, num_warps=1)
-
-    def uneven(self):
-        uneven_ctas[(UNEVEN_CTAS,)](self.out, UNEVEN_CYCLES, UNEVEN_PERIOD, num_warps=1)
 
     def pipeline(self):
         pipeline[(1,)](self.out, STAGES, STAGE_CYCLES, maxnreg=128)

@@ -35,7 +35,6 @@ PARTS = {
     **{name: [f"benchmarks/{name}.py"] for name in f"{TIMED} {OF_THE_HOST}".split()},
     "what_if_fixes": ["benchmarks/what_if.py", "fixes"],
     "what_if_corpus_gpu": ["benchmarks/what_if_corpus.py", "gpu"],
-    "accuracy_sampled": ["benchmarks/accuracy.py", "sampled"],
     "languages_build": ["benchmarks/languages.py", "build"],
     "languages": ["benchmarks/languages.py", "measure"],
     "harm": ["benchmarks/harm.py"],

@@ -42,13 +42,11 @@ class Emulator:
         special = {"CTAID.X": cta % x, "CTAID.Y": cta // x % y, "CTAID.Z": cta // x // y}
         special |= {"TID.X": warp * 32 + 5, "VIRTUALSMID": cta % 3}
         self.values, self._zeros, first_clocks = {}, np.zeros_like(cta), start_clock + 1000 * cta
-        tag_after, running = functools.cache(self._tag_after), self._zeros == 0
+        tag_after = functools.cache(self._tag_after)
         for step, at in enumerate(self._path(), 1):
             instruction = self.kernel.instructions[at]
-            if self.is_probe[at] and instruction.opcode == "BRA" and instruction.guard:  # to the exit
-                running = running & ~self.values[instruction.guard[1:]]
-            elif self.is_probe[at] and instruction.mnemonic != "BRA":
-                self._passes = running
+            if self.is_probe[at] and instruction.mnemonic != "BRA":
+                self._passes = self._zeros == 0
                 if stored := tag_after(at):
                     self._set(instruction.operands.partition(",")[0], self._zeros + stored[0])
                     continue

@@ -136,9 +136,6 @@ class StandInHandle:
         duration_ns = self.clean_ns * (1 + float(self.options.get("cost_per_probe", 0)) * reads)
         totals = tuple(word * self.shape.warps for word in record[1:])
         records = struct.pack(f"<{len(record)}I", *record) * self.shape.warps
-        if "emulated_totals" in self.options:
-            records = emulated(self.cubin, variant.image, self.shape, variant.buffer_bytes, self.trips)
-            totals = tuple(map(sum, zip(*struct.iter_unpack(f"<{len(record)}I", records), strict=True)))[1:]
         return p.Outcome((duration_ns,) * 5, digests, (totals,), records, 1)
 
 

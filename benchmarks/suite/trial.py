@@ -6,11 +6,10 @@ import traceback
 from statistics import median
 
 import torch
-from harness import ONE_CTA_IN, Probed, interleaved_us
+from harness import Probed, interleaved_us
 
 import argus
 import suite
-from argus.evidence.time.selection import can_sample
 from argus.variants.errors import Declined
 from suite import proton
 from suite.marking import checked_regions
@@ -89,10 +88,6 @@ class Trial:
         probed = {}
         with self._attempt("time"):
             probed["time"] = self._time_variant()
-        if isinstance(whole := probed.get("time"), Probed) and can_sample(self.held.shape, ONE_CTA_IN):
-            with self._attempt("sampled_time"):
-                sampled = self.held.probed(uniform=whole.patch.uniform, one_cta_in=ONE_CTA_IN)
-                probed["sampled_time"] = self.variants["sampled_time"] = sampled
         with self._attempt("trace"):
             probed["trace"] = self.variants["trace"] = self.held.traced()
         if "ptx_trace" in self.variants:
@@ -136,7 +131,7 @@ class Trial:
         for name, variant in probed.items():
             if isinstance(variant, Probed):
                 self.figures["registers"][name] = variant.patch.registers
-                if lost := variant.warps - len(variant.records().cta):
+                if lost := self.held.shape.warps - len(variant.records().cta):
                     self.figures["errors"][name] = f"{lost} warps wrote no record"
                 continue
             self.figures["foreign_instructions"][name] = variant.foreign_instructions

@@ -11,7 +11,6 @@ from harness import Held
 from launches import output_of
 
 from argus.variants import resources, windows
-from argus.variants.totals import sample
 
 BOTH = pytest.mark.parametrize("uniform", [False, True], ids=["vector", "uniform"])
 
@@ -53,15 +52,6 @@ def test_planted_cycles_are_found_in_their_regions(uniform):
     assert cycles["barrier"][~first] == pytest.approx(40_000, rel=0.02)
     assert cycles["even"] == pytest.approx(10_000, rel=0.02)
     assert cycles["uneven"][~first].max() < 500 and cycles["barrier"][first].max() < 500
-
-
-@BOTH
-@pytest.mark.parametrize("name", ["attention", "layer_norm", "gluon_gemm", "some_lanes_exit"])
-def test_only_a_sample_of_the_ctas_writes_and_outputs_stay(name, uniform):
-    held = launches.hold(name)
-    probed = held.probed(uniform=uniform, one_cta_in=4)
-    assert torch.equal(output_of(held, probed.run), output_of(held, held.run_clean))
-    assert probed.records().cta.tolist() == np.repeat(sample.ctas(held.shape, 4), held.shape.warps_per_cta).tolist()
 
 
 def test_the_four_uniform_registers_that_ptxas_never_uses_are_enough(monkeypatch):

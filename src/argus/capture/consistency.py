@@ -66,8 +66,6 @@ def _of_run(run: StoredRun, instance: KernelInstance) -> Iterator[str]:
     variant, launches = run.variant, {launch.index for launch in instance.launches}
     if variant and not variant.columns:
         yield f"run {run.id} has no windows"
-    if variant and variant.one_cta_in < 1:
-        yield f"run {run.id} has one CTA in {variant.one_cta_in}"
     for result in run.results:
         where = f"launch {result.launch} in run {run.id}"
         if result.launch not in launches and not run.superseded:

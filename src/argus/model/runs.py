@@ -119,7 +119,6 @@ class Variant(msgspec.Struct, frozen=True, rename={"points": "sites"}):
     """The binary that a run executed, where it isn't the kernel's own. One that has `points` writes a trace.
 
     `probe_cycles` is the measured length of a window with nothing in it. `caveats` say how else it differs.
-    With `one_cta_in` above 1, its totals are of that sample of the CTAs.
     """
 
     probes: Literal["vector", "uniform", "borrowed", "ptx"]
@@ -132,7 +131,6 @@ class Variant(msgspec.Struct, frozen=True, rename={"points": "sites"}):
     probe_cycles: float | None = None
     points: tuple[ProbePoint, ...] = ()
     caveats: tuple[str, ...] = ()
-    one_cta_in: int = 1
 
     @property
     def forces_waits(self) -> bool:

@@ -152,7 +152,7 @@ def _registers(
             name = f"{_where(code[index])} overwrites {file}{number}"
             if (file == "R" and borrowable >> number & 1) or (file == "P" and index in before_all):
                 continue
-            if index not in ending or file not in ("R", "P") or (file == "R" and number >= top):
+            if index not in ending or file != "R" or number >= top:
                 yield f"{name}, which is not free"
             elif index in undrained and not drains(index):
                 yield f"{name} without waiting for the kernel's scoreboards"

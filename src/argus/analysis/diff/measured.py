@@ -179,7 +179,7 @@ class Measured(InstanceJoin):
             run,
             variant,
             *_repeats(region, variant, (result.totals for result in run.results)),
-            traced.is_whole(traced.slices.stack(run.results)) if traced else variant.one_cta_in == 1,
+            not traced or traced.is_whole(traced.slices.stack(run.results)),
             (verdict and verdict.slowdown) or 1.0,
             _tally(listing, inside[column] & ~own),
             _tally(listing, inside.any(axis=0) & ~inside[column] & own),

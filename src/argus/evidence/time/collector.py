@@ -22,7 +22,7 @@ from argus.model.runs import REFERENCE, RunnerUp, Variant
 from argus.planner.plan import plan_runs
 from argus.target import protocol as p
 from argus.variants.errors import Declined
-from argus.variants.totals import record, sample
+from argus.variants.totals import record
 from argus.variants.totals.splice import Patch, splice, splice_calibration
 from argus.variants.windows import EMPTY_WINDOWS, probe_weights
 
@@ -184,7 +184,6 @@ class Probes(Collector):
         superseded: bool = False,
     ) -> None:
         patch, unchecked = self._patch(prepared, group), prepared.no_copy or ""
-        one_cta_in = selection.one_cta_in(prepared)
         self._check_length(prepared, outcome.durations_ns)
         if patch.waits_for_loads:
             message = "a probe shares a scoreboard with loads, so their wait may show in an earlier region."
@@ -200,7 +199,6 @@ class Probes(Collector):
                 added,
                 sum(origin is not None for origin in patch.origins),
                 group.probe_cycles,
-                one_cta_in=one_cta_in,
             )
             cache = OWN_LAUNCH_CACHE if unchecked else REPLAY_CACHE
             group.run = self.add_run(prepared, group.tasks, reached, {}, cache=cache, variant=variant)
@@ -210,9 +208,8 @@ class Probes(Collector):
             ledger.add_result(self.capture, group.run, result)
             return
         records = record.decode(outcome.records, prepared.shape, len(patch.columns))
-        warps = len(sample.ctas(prepared.shape, one_cta_in)) * prepared.shape.warps_per_cta
-        if lost := warps - len(records.cta):
-            message = f"{lost:,} of {warps:,} warps wrote no record, and are in no time signal."
+        if lost := prepared.shape.warps - len(records.cta):
+            message = f"{lost:,} of {prepared.shape.warps:,} warps wrote no record, and are in no time signal."
             self.note(prepared, "records_lost", "missing", message)
         cycles = {f"cycles_{column}": records.cycles[:, column] for column in range(len(patch.columns))}
         table = pa.table({"cta": records.cta, "warp": records.warp, "sm": records.sm, **cycles})
@@ -221,9 +218,9 @@ class Probes(Collector):
 
 def _totals(prepared: PreparedKernel, group: _Group) -> tuple[Hashable, Callable[[], Patch]]:
     arguments = prepared.kernel, prepared.windows, group.names, prepared.shape, p.BUFFER_ADDRESS
-    one_cta_in = selection.one_cta_in(prepared)
-    make = partial(splice, *arguments, uniform=group.uniform, one_cta_in=one_cta_in)
-    return (prepared.build, prepared.shape, *group.names, group.uniform, one_cta_in), make
+    return (prepared.build, prepared.shape, *group.names, group.uniform), partial(
+        splice, *arguments, uniform=group.uniform
+    )
 
 
 def _calibration(prepared: PreparedKernel, uniform: bool) -> tuple[Hashable, Callable[[], Patch]]:

@@ -12,7 +12,6 @@ from argus.evidence.counts import Values
 from argus.evidence.grouping import groups
 from argus.evidence.hardware.join import HardwareJoin
 from argus.evidence.joining import Answer, Query, read_columns, wrong_table
-from argus.evidence.time import sampling
 from argus.evidence.time.probe_runs import ProbeJoin
 from argus.evidence.time.timing import AGREEMENT, Timing
 from argus.evidence.trace.join import TraceJoin
@@ -36,10 +35,6 @@ def _cta_lives(sm: Values, cta: Values, cycles: Values) -> tuple[Values, Values]
     return sm[first].astype(np.int64), lives
 
 
-def _is_sampled(run: StoredRun) -> bool:
-    return bool(run.variant and run.variant.one_cta_in > 1)
-
-
 class TimeJoin(ProbeJoin):
     def read_launch(self, run: StoredRun, result: LaunchResult) -> dict[str, Values]:
         if not run.variant:
@@ -57,11 +52,6 @@ class TimeJoin(ProbeJoin):
         assert run.variant
         names = [f"cycles_{column}" for column in range(len(run.variant.columns))]
         return np.concatenate([np.stack([self.tables[run.id, v.launch][n] for n in names], axis=1) for v in results])
-
-    def _coordinates(self, run: StoredRun, results: Sequence[LaunchResult]) -> dict[str, Values]:
-        return {
-            name: np.concatenate([self.tables[run.id, v.launch][name] for v in results]) for name in _WARP_COORDINATES
-        }
 
     @property
     def traced(self) -> dict[str, TracedRun]:
@@ -90,8 +80,6 @@ class TimeJoin(ProbeJoin):
         asked = query.regions if run.id in self.timings else ()
         if not (regions := [name for name in asked if self.timed_by(name, needs_trace=query.needs_trace) is run]):
             return ()
-        if _is_sampled(run):
-            return self._from_sample(run, results, query, regions)
         if not (traced := self.traced.get(run.id)):
             return self._from_totals(run, results, query, regions)
         stack = traced.slices.stack(results)
@@ -101,7 +89,7 @@ class TimeJoin(ProbeJoin):
         self, run: StoredRun, results: Sequence[LaunchResult], query: Query, regions: Sequence[str]
     ) -> Iterator[Answer]:
         tables, timing = [self.tables[run.id, result.launch] for result in results], self.timings[run.id]
-        coordinates = self._coordinates(run, results)
+        coordinates = {name: np.concatenate([table[name] for table in tables]) for name in _WARP_COORDINATES}
         # These numbers tell CTAs apart across launches.
         ctas = np.concatenate([table["cta"] * len(tables) + number for number, table in enumerate(tables)])
         cycles = self._cycles(run, results)
@@ -109,22 +97,9 @@ class TimeJoin(ProbeJoin):
             chosen = cycles[warps], ctas[warps]
             yield Answer(["time"], context, [row for region in regions for row in timing.rows(region, *chosen)])
 
-    def _from_sample(
-        self, run: StoredRun, results: Sequence[LaunchResult], query: Query, regions: Sequence[str]
-    ) -> Iterator[Answer]:
-        why, shape = f"run {run.id} has the records of only a sample of the CTAs", self.joined.instance.shape
-        if query.divides_by("cta", "sm") or not shape:
-            yield Answer([], {}, (), dict.fromkeys(query.signals, why))
-            return
-        coordinates, cycles, timing = self._coordinates(run, results), self._cycles(run, results), self.timings[run.id]
-        for context, warps in groups(coordinates, self.joined.build.role_of, query.scope, grouped=query.grouped):
-            chosen = cycles[warps], coordinates["cta"][warps], shape.ctas
-            rows = [row for region in regions for row in sampling.rows(timing, region, *chosen)]
-            yield Answer(["time"], context, rows, dict.fromkeys(sampling.OF_EVERY_CTA, why))
-
     def cta_lives(self) -> Iterator[tuple[Values, Values]]:
         """For each launch, from totals or else a whole trace: the SM of each CTA, and its longest warp's cycles."""
-        if run := next((run for run, _ in self.trusted() if not _is_sampled(run)), None):
+        if run := next((run for run, _ in self.trusted()), None):
             for result in run.results:
                 table = self.tables[run.id, result.launch]
                 yield _cta_lives(table["sm"], table["cta"], self._cycles(run, [result]).sum(axis=1))
@@ -154,9 +129,6 @@ class TimeJoin(ProbeJoin):
                         "half or more. Its PC samples are the better guide."
                     )
                     yield finding("too_short", "note", message, name)
-        for run in (run for run, _ in self.trusted() if _is_sampled(run)):
-            message = "its times are estimated from a sample of its CTAs, which may miss a rare slow one."
-            yield finding("sampled_ctas", "note", f"{message} --scope cta records them all.", run.id)
         issuers = sorted({row.owner.region for row in self.joined.listing if row.instruction.is_warpgroup_tensor})
         if timings and issuers:
             message = (

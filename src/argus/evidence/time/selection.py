@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argus.evidence.base import PreparedKernel, remembered
-from argus.model.launches import Shape
 from argus.model.scopes import needs_trace
 from argus.variants import addresses, builders, resources
 from argus.variants.builders import VariantBuilder
@@ -16,9 +15,6 @@ from argus.variants.trace.regions import RegionWindows
 from argus.variants.trace.spare_registers import SpareRegisters
 
 _MOST_TOTALS_BYTES = 1 << 30
-# Above 1, only one CTA in so many of a large grid writes its totals. That hasn't been measured on a GPU.
-ONE_CTA_IN = 1
-_FEWEST_SAMPLED_CTAS = 1024
 
 
 @remembered
@@ -51,16 +47,6 @@ def totals_per_run(prepared: PreparedKernel) -> int:
     """Unless every window has a total, one more is needed for the rest."""
     capacity = resources.capacity(prepared.kernel, prepared.shape)
     return capacity if len(timed_windows(prepared)) == len(prepared.windows.names) <= capacity else capacity - 1
-
-
-def can_sample(shape: Shape, one_in: int) -> bool:
-    return shape.ctas >= one_in * _FEWEST_SAMPLED_CTAS
-
-
-def one_cta_in(prepared: PreparedKernel) -> int:
-    """A scope that tells CTAs or SMs apart needs them all."""
-    needs_all = any(dimension.name in ("cta", "sm") for scope in prepared.scopes("time") for dimension in scope)
-    return ONE_CTA_IN if can_sample(prepared.shape, ONE_CTA_IN) and not needs_all else 1
 
 
 def _can_keep_totals(prepared: PreparedKernel) -> bool:

@@ -27,7 +27,6 @@ AGREEMENT = 0.03
 REPEATABILITY = 0.01
 # The most that two CUDA events add to what lies between them.
 _EVENTS_NS = 3000
-PERCENTILES = {"p5": 5, "median": 50, "p95": 95}
 
 
 def probe_cycles(variant: Variant) -> float:
@@ -43,7 +42,7 @@ def most_slowdown(slowdown: float | None, duration_ns: float | None) -> float | 
 
 
 def percentiles(cycles: NDArray[Any]) -> dict[str, float]:
-    return dict(zip(PERCENTILES, np.percentile(cycles, list(PERCENTILES.values())).tolist(), strict=True))
+    return dict(zip(("p5", "median", "p95"), np.percentile(cycles, (5, 50, 95)).tolist(), strict=True))
 
 
 class Timing:
@@ -84,7 +83,7 @@ class Timing:
         self._above = np.maximum(sum(replay.max(axis=0) for replay in replays) / totals, 1) + margin
         if entered is None and evidence.executed is not None:
             counts = [bounds.entries(listing, window, evidence.executed) for window in self._inside]
-            entered = np.array(counts) * len(run.results) / evidence.launches / run.variant.one_cta_in
+            entered = np.array(counts) * len(run.results) / evidence.launches
         if entered is None or self._is_rebuilt:  # any window may hold all the time that the probes added
             self._below -= disturbance / self.shares
         self._probed = np.zeros(len(totals))

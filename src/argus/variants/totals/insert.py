@@ -22,7 +22,7 @@ from argus.variants.code_builder import CodeBuilder, NewCode
 from argus.variants.divergence import may_exit_apart
 from argus.variants.points import slow_scoreboards
 from argus.variants.resources import Registers
-from argus.variants.totals import record, sample
+from argus.variants.totals import record
 from argus.variants.windows import Windows
 
 # How long `S2UR` is given before its scoreboard is waited for. Waiting sooner is safe, but stalls.
@@ -62,7 +62,7 @@ class TotalsInserter:
         self._now, self._last = registers.clocks
         self._exits: dict[int, list[int]] = {}
 
-    def insert_probes(self, shape: Shape, address: int, empty_windows: int = 0, one_cta_in: int = 1) -> NewCode:
+    def insert_probes(self, shape: Shape, address: int, empty_windows: int = 0) -> NewCode:
         """The first total also gets that many windows with nothing in them, at the kernel's entry."""
         builder = self._builder
         for total in self._registers.totals:
@@ -73,7 +73,7 @@ class TotalsInserter:
             self._read(self._registers.totals[0], 0)
         for index, branch in builder.copy_body(self._before).items():
             self._exits.setdefault(self._totals[index], []).append(branch)
-        self._ending(shape, address, one_cta_in)
+        self._ending(shape, address)
         return builder.finish()
 
     def _before(self, instruction: Instruction) -> None:
@@ -152,7 +152,7 @@ class TotalsInserter:
             self._builder.insert(scheduled(op.copy(first, second, uniform=self._registers.uniform), self._issue_cycles))
             self._last, self._now = first, second
 
-    def _ending(self, shape: Shape, address: int, one_cta_in: int) -> None:
+    def _ending(self, shape: Shape, address: int) -> None:
         """Each exit closes its window and then joins the one record writer."""
         builder, out, onward = self._builder, self._builder.out, []
         for number, (total, branches) in enumerate(self._exits.items(), 1):
@@ -166,9 +166,5 @@ class TotalsInserter:
                 onward.append(len(out.words))
                 builder.insert(scheduled(op.branch(), BRANCH_CYCLES))
         out.branches |= dict.fromkeys(onward, len(out.words))
-        skipping = sample.skipping(shape, one_cta_in, self._scratch, builder.scoreboards[0]) if one_cta_in > 1 else []
-        writer = record.writer(shape, self._registers, self._scratch, address, builder.scoreboards[0])
-        for word in (*skipping, *writer):
+        for word in record.writer(shape, self._registers, self._scratch, address, builder.scoreboards[0]):
             builder.insert(word)
-        if skipping:
-            out.branches[len(out.words) - len(writer) - 1] = len(out.words)

@@ -35,34 +35,20 @@ def columns_for(windows: Windows, timed: Sequence[str]) -> tuple[str, ...]:
 
 
 def splice(
-    kernel: Kernel,
-    windows: Windows,
-    timed: Sequence[str],
-    shape: Shape,
-    buffer_address: int,
-    *,
-    uniform: bool = False,
-    one_cta_in: int = 1,
+    kernel: Kernel, windows: Windows, timed: Sequence[str], shape: Shape, buffer_address: int, *, uniform: bool = False
 ) -> Patch:
-    """The variant is for launches of this shape alone. One CTA in so many writes its records at `buffer_address`."""
-    return _splice(kernel, windows, columns_for(windows, timed), shape, buffer_address, uniform, 0, one_cta_in)
+    """The variant is for launches of this shape alone, and writes its records at `buffer_address`."""
+    return _splice(kernel, windows, columns_for(windows, timed), shape, buffer_address, uniform, 0)
 
 
 def splice_calibration(kernel: Kernel, shape: Shape, buffer_address: int, *, uniform: bool = False) -> Patch:
     """A variant whose first total is of `EMPTY_WINDOWS` windows with nothing in them."""
     whole = Windows((REST,) * kernel.flow.body_end, dict.fromkeys(kernel.flow.landings, REST))
-    return _splice(kernel, whole, ("(empty)", REST), shape, buffer_address, uniform, EMPTY_WINDOWS, 1)
+    return _splice(kernel, whole, ("(empty)", REST), shape, buffer_address, uniform, EMPTY_WINDOWS)
 
 
 def _splice(
-    kernel: Kernel,
-    windows: Windows,
-    columns: tuple[str, ...],
-    shape: Shape,
-    address: int,
-    uniform: bool,
-    empty: int,
-    one_cta_in: int,
+    kernel: Kernel, windows: Windows, columns: tuple[str, ...], shape: Shape, address: int, uniform: bool, empty: int
 ) -> Patch:
     found = addresses.find(kernel)
     forks = divergence.forks_across(kernel, windows, shape.block, columns)
@@ -71,7 +57,7 @@ def _splice(
     registers = resources.allocate(kernel, shape, len(columns), uniform=uniform)
     totals = {name: registers.totals[columns.index(name if name in columns else REST)] for name in windows.names}
     new_code = TotalsInserter(kernel, windows, registers, totals, divergence.switches(kernel, forks)).insert_probes(
-        shape, address, empty, one_cta_in
+        shape, address, empty
     )
     image = verified_image(kernel, found, new_code, registers.kernel_count, shape)
     size = record.buffer_bytes(shape, len(columns))
