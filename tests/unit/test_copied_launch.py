@@ -112,6 +112,14 @@ def test_sizes_that_the_grid_or_a_loop_follows_may_change_and_limits_that_bind(c
     assert "program" not in sys.modules
 
 
+def test_a_register_limit_is_tried_only_where_it_may_bind(copied):
+    task = copied(**TUNED)
+    valid = [task.parameters.choices(point) for point in task.parameters.points()]
+    limits = {(each["num_warps"], each["maxnreg"]) for each in valid if each["BLOCK"] == 128}
+    assert task.launch.registers == 90 and {(2, 80), (2, None), (1, 168), (4, None)} <= limits
+    assert limits.isdisjoint({(2, 96), (2, 168), (4, 128)})
+
+
 def test_an_autotuners_list_is_widened_and_its_pruning_and_hook_are_kept(copied):
     def adding(x, y, covered, **_):
         y[:covered] += x[:covered]

@@ -99,8 +99,13 @@ def parameters_of(launch: CopiedLaunch, call: WrittenCall) -> tuple[kinds.Parame
     used = {**call.constexprs, **(call.tuner.chosen.kwargs if call.tuner else {}), **call.options}
     start = {name: used[name] for name in space}
 
+    listed = {each.maxnreg for each in call.tuner.configs} if call.tuner else set()
+
     def is_valid(**choices: Value) -> bool:
-        fits = launch.registers * _thread_share(choices) <= _HOPELESS_REGISTERS * _thread_share(start)
-        return choices == start or (fits and call.is_kept(choices))
+        """A limit above the registers that it would use anyway gives the same code again."""
+        registers, limit = launch.registers * _thread_share(choices) / _thread_share(start), choices.get(REGISTERS)
+        is_idle = isinstance(limit, int) and limit >= max(registers, launch.registers) and not call.options[REGISTERS]
+        is_new = not is_idle or limit in listed
+        return choices == start or (registers <= _HOPELESS_REGISTERS and is_new and call.is_kept(choices))
 
     return kinds.Parameters(space, is_valid), start
