@@ -6,8 +6,10 @@ from dataclasses import replace
 import native
 import numpy as np
 import pairs
+import pyarrow.parquet as pq
 import pytest
 import what_if_fixes
+from compiled import ROOT, built
 from what_ifs import WASTEFUL, case
 
 from argus.binary.elf import Cubin
@@ -111,9 +113,29 @@ def test_conflicting_accesses_all_read_the_start_of_the_ctas_shared_memory():
 
 
 def test_whole_waves_leave_out_the_last_ctas_and_scale_the_time():
-    start = "; ".join(each.text for each in code_of("rows", "fix:whole-waves", grid=(7, 5, 4))[:7])
-    assert "R2, R3, 0x5, R2; IMAD R0, R2, 0x7, R0; ISETP.GE.U32.AND P0, PT, R0, 0x84, PT; @P0 EXIT" in start
-    assert made("rows", "fix:whole-waves", grid=(7, 5, 4)).scale == 140 / 132
+    wave = launched("rows", (1 << 20, 1, 1)).wave_ctas
+    grid = 7, 5, wave // 35 + 2
+    start = "; ".join(each.text for each in code_of("rows", "fix:whole-waves", grid=grid)[:7])
+    assert f"R2, R3, 0x5, R2; IMAD R0, R2, 0x7, R0; ISETP.GE.U32.AND P0, PT, R0, {wave:#x}, PT; @P0 EXIT" in start
+    variant = made("rows", "fix:whole-waves", grid=grid)
+    assert (variant.scale, variant.grid) == (35 * grid[2] / wave, None)
+
+
+def test_where_all_ctas_start_at_once_whole_waves_are_a_smaller_grid():
+    """The first 132 CTAs of the recorded launch lie on 124 SMs, so the exit of the others would leave two on some."""
+    records = pq.read_table(ROOT / "tests/recorded/findings/barrier_imbalance/runs/r2/launch-1.parquet").to_pylist()
+    assert len({each["sm"] for each in records if each["cta"] < 132}) == 124
+    for grid, smaller in {(200, 1, 1): (132, 1, 1), (16, 9, 1): (16, 8, 1)}.items():
+        variant = made("rows", "fix:whole-waves", grid=grid)
+        assert (variant.grid, variant.scale) == (smaller, np.prod(grid) / np.prod(smaller))
+        assert f"R0, {np.prod(grid):#x}, PT" in code_of("rows", "fix:whole-waves", grid=grid)[5].text
+    assert "none has about 132 CTAs" in made("rows", "fix:whole-waves", grid=(7, 5, 4)).deletion.declined
+
+
+def test_a_kernel_that_reads_its_grids_size_keeps_that_grid():
+    kernel = built("gluon_gemm").kernel
+    assert Launched(kernel, built("gluon_gemm").shape, 132).reads_its_grid
+    assert not launched("rows").reads_its_grid
 
 
 @pytest.mark.quick_cases(1)

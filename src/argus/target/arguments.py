@@ -158,9 +158,9 @@ class Launcher:
         table = b"".join(struct.pack("<Q", self._table + table_bytes + offset) for offset in arguments.offsets)
         driver.write(self._attributes, arguments.attributes + table + arguments.parameters)
 
-    def launch(self, function: int, stream: int) -> None:
-        shape = self._shape
-        config = _CONFIG.pack(*shape.grid, *shape.block, shape.shared_bytes, stream, self._attributes, self._count)
+    def launch(self, function: int, stream: int, grid: tuple[int, int, int] | None = None) -> None:
+        shape, grid = self._shape, grid or self._shape.grid
+        config = _CONFIG.pack(*grid, *shape.block, shape.shared_bytes, stream, self._attributes, self._count)
         self._driver.post("cuLaunchKernelEx", config, function, self._table, 0)
 
     def close(self) -> None:

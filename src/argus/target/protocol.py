@@ -128,11 +128,15 @@ class Written(Message, frozen=True):
 
 
 class Probed(msgspec.Struct, frozen=True):
-    """A verified variant, which writes at `BUFFER_ADDRESS`: records of `record_words`, or else a trace."""
+    """A verified variant, which writes at `BUFFER_ADDRESS`: records of `record_words`, or else a trace.
+
+    A what-if may be launched with a smaller `grid`.
+    """
 
     image: bytes
     buffer_bytes: int
     record_words: int = 0
+    grid: tuple[int, int, int] | None = None
 
 
 class Arguments(msgspec.Struct, frozen=True):

@@ -69,6 +69,7 @@ class LoadedLaunch:
         self.function = self._function(self.opened.cubin)
         self._launcher = arguments.Launcher(self._driver, self.shape, given)
         self._stack.callback(self._launcher.close)
+        self._grids: dict[int, tuple[int, int, int] | None] = {}
         filled = [stretch for stretch in self.opened.memory if not stretch.is_blank]
         self._variables = places(self._driver, self.function, [each.variable for each in filled if each.variable])
         if lost := [each.variable for each in filled if each.variable and each.variable not in self._variables]:
@@ -145,10 +146,11 @@ class LoadedLaunch:
         function = self._function(variables.bound(cubin, {name: at for name, (at, _) in self._variables.items()}))
         for name, (at, size) in places(self._driver, function, variables.constants(cubin)).items():
             self._driver.call("cuMemcpyDtoDAsync_v2", at, self._variables[name][0], size, self.stream)
+        self._grids[function] = probed.grid
         return function
 
     def launch(self, function: int) -> None:
-        self._launcher.launch(function, self.stream)
+        self._launcher.launch(function, self.stream, self._grids.get(function))
 
     def run(self, function: int) -> float:
         """Its duration in nanoseconds, with what two events measure by themselves."""

@@ -91,7 +91,8 @@ def _prefetching(facts: Facts, changed: Collection[int]) -> Edits:
 
 
 def _leaving_early(facts: Facts, launched: Launched) -> Edits:
-    """The CTAs of the last wave exit at once. The grid stays, since the others may compute with its size."""
+    """The CTAs of the last wave exit at once, so that the others still see the grid's size. A smaller grid has none."""
+    first = launched.shape.ctas if launched.smaller_grid else launched.ctas_in_whole_waves
     (columns, rows, _), scoreboard = launched.shape.grid, resources.usable_scoreboards(facts.kernel)[0]
     specials = {0: op.Special.CTAID_X, 2: op.Special.CTAID_Y, 3: op.Special.CTAID_Z}
     prologue = [
@@ -101,7 +102,7 @@ def _leaving_early(facts: Facts, launched: Launched) -> Edits:
         ),
         op.scheduled(op.multiply_add(2, 3, rows, 2), RESULT_LATENCY_CYCLES, wait=1 << scoreboard),
         op.scheduled(op.multiply_add(0, 2, columns, 0), RESULT_LATENCY_CYCLES),
-        op.scheduled(op.at_least(0, launched.ctas_in_whole_waves), PREDICATE_LATENCY_CYCLES),
+        op.scheduled(op.at_least(0, first), PREDICATE_LATENCY_CYCLES),
         op.scheduled(op.guarded(op.exit_thread(), 0), RESULT_LATENCY_CYCLES),
     ]
     return Edits(prologue=prologue, registers=max(specials) + 1)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 
 from argus.binary.kernel import Kernel
 from argus.isa import opcodes as ops
@@ -20,6 +22,8 @@ _LOADS = ops.GLOBAL_LOAD | ops.ASYNC_COPY | ops.BULK_LOAD
 _ABOUT = {Fix.PREFETCHED: _LOADS, Fix.CACHED: _LOADS, Fix.NO_SPILLS: ops.LOCAL_ACCESS, Fix.NO_BARRIER_WAIT: ops.BARRIER}
 # With less of the last wave's time unused, whole waves aren't worth a variant that nobody asked for.
 _LEAST_UNUSED = 0.2
+# The driver puts the block's three sizes in the first words of the constant bank, and then the grid's.
+_GRID_SIZE = re.compile(r"c\[0x0\]\[0x(c|10|14)\]|LDC\.64 .*c\[0x0\]\[0x8\]")
 
 
 def size_bytes(access: Instruction) -> int:
@@ -47,15 +51,33 @@ class Launched:
         return strides.lane_addresses(self.kernel.flow.body, self.shape.block)
 
     @cached_property
-    def wave_ctas(self) -> int:
+    def _resident(self) -> int:
         kernel, static = self.kernel, self.kernel.cubin.sections.get(f".nv.shared.{self.kernel.name}")
         static_bytes = max(static.size - RESERVED_SHARED_BYTES, 0) if static else 0
         shape = replace(self.shape, shared_bytes=self.shape.shared_bytes + static_bytes)
-        return wave_ctas(shape.ctas, self.sms, max(kernel.architecture.ctas_per_sm(kernel.registers, shape), 1))
+        return max(kernel.architecture.ctas_per_sm(kernel.registers, shape), 1)
+
+    @property
+    def wave_ctas(self) -> int:
+        return wave_ctas(self.shape.ctas, self.sms, self._resident)
 
     @property
     def ctas_in_whole_waves(self) -> int:
         return self.shape.ctas - self.shape.ctas % self.wave_ctas
+
+    @property
+    def smaller_grid(self) -> tuple[int, int, int] | None:
+        """For whole waves, where all CTAs start at once. It may have fewer CTAs than those, or none.
+
+        Some SMs then get their second CTA before others have one, so the last CTAs are not the ones too many.
+        """
+        (x, y, z), ctas, whole = self.shape.grid, self.shape.ctas, self.ctas_in_whole_waves
+        grids = (x * whole // ctas, y, z), (x, y * whole // ctas, z), (x, y, z * whole // ctas)
+        return max(grids, key=prod) if ctas <= self.sms * self._resident else None
+
+    @property
+    def reads_its_grid(self) -> bool:
+        return any(_GRID_SIZE.search(each.text) for each in self.kernel.instructions)
 
     def _wasteful(self, fix: Fix) -> dict[int, bool]:
         """The accesses that may move more than they need, and whether the code shows that they do."""

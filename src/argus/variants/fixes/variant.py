@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import prod
 
 from argus.isa import opcodes as ops
 from argus.isa.effects import numbers
@@ -25,6 +26,8 @@ _NOTHING = {
     Fix.NO_SPILLS: "it uses no local memory",
     Fix.NO_BARRIER_WAIT: "it has no barrier",
 }
+# The time of fewer CTAs is scaled by their number, which understates the saving if they take as long as a whole wave.
+_NEARLY_WHOLE = 0.95
 
 
 def _kept(fix: Fix, facts: Facts, wanted: frozenset[int]) -> dict[int, Kept]:
@@ -52,7 +55,12 @@ def _why_none(fix: Fix, facts: Facts, launched: Launched, selection: Selection) 
         ctas, whole = launched.shape.ctas, launched.ctas_in_whole_waves
         if not whole:
             return f"it needs a launch with more CTAs than the GPU's {launched.sms} SMs"
-        return f"its {ctas:,} CTAs are whole waves already" * (ctas == whole)
+        if ctas == whole:
+            return f"its {ctas:,} CTAs are whole waves already"
+        why = "all its CTAs start at once, so only a smaller grid has whole waves"
+        if (grid := launched.smaller_grid) and launched.reads_its_grid:
+            return f"{why}, and it computes with its grid's size"
+        return f"{why}, and none has about {whole:,} CTAs" if grid and prod(grid) < _NEARLY_WHOLE * whole else ""
     if not selection.removed and not selection.kept:
         return _NOTHING.get(fix, "it has no global load")
     if fix.is_of_accesses:
@@ -86,5 +94,8 @@ def fixed(fix: Fix, facts: Facts, launched: Launched, name: str, target: Target)
     except Declined as error:
         declined = str(error)
     changed, unsure = tuple(sorted(selection.removed)), tuple(sorted(about & target.ambiguous))
-    scale = launched.shape.ctas / launched.ctas_in_whole_waves if image and fix is Fix.WHOLE_WAVES else 1.0
-    return WhatIf(Deletion(name, changed, tuple(kept.values()), unsure, declined), image, scale)
+    deletion = Deletion(name, changed, tuple(kept.values()), unsure, declined)
+    if not image or fix is not Fix.WHOLE_WAVES:
+        return WhatIf(deletion, image)
+    grid = launched.smaller_grid
+    return WhatIf(deletion, image, launched.shape.ctas / (prod(grid) if grid else launched.ctas_in_whole_waves), grid)

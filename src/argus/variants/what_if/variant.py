@@ -26,12 +26,14 @@ LEAST_SHARE_REMOVED = 0.5
 class WhatIf:
     """Unless it was declined, it has an `image` that has passed the verifier.
 
-    Where it does only a part of the work, `scale` times its duration is that of the whole.
+    Where it does only a part of the work, `scale` times its duration is that of the whole. It may have a `grid` of
+    its own for that.
     """
 
     deletion: Deletion
     image: bytes = b""
     scale: float = 1.0
+    grid: tuple[int, int, int] | None = None
 
 
 def without(facts: Facts, selection: Selection) -> bytes:
