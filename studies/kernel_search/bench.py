@@ -16,6 +16,7 @@ from argus.runtime.worker.device import Device
 from argus.tuning.search.results import Evidence
 from argus.tuning.space import Choices
 
+from . import binaries
 from .binaries import Built, Probed
 from .configurations import BY_NAME, family, point_of
 from .kernels.launches import SMS
@@ -49,8 +50,16 @@ def _problem(name: str) -> tuple[list[Any], torch.Tensor, float]:
     return inputs, expected, torch.linalg.vector_norm(expected, dtype=torch.float32).item()
 
 
+def launched(name: str, choices: Choices) -> tuple[list[Call], torch.Tensor]:
+    """The launches that a candidate has just made, and its output."""
+    with internals.hooked(calls := _Calls()):
+        return calls, family(BY_NAME[name]).launch(*_problem(name)[0], **choices)
+
+
 class Bench:
     """As the evaluator does, it empties L2 before each timed launch, and never times a binary that has probes."""
+
+    build = staticmethod(binaries.build)
 
     def __init__(self) -> None:
         self._cache = torch.empty(_CACHE_BYTES // 4, dtype=torch.int32, device="cuda")
@@ -103,10 +112,8 @@ class Bench:
         return probed.evidence(buffers, ctas, max(1 - others_ns / duration_ns, 0)) if buffers else None
 
     def measure(self, built: Built, name: str, choices: Choices) -> Entry:
-        inputs, expected, size = _problem(name)
-        point, calls = point_of(name, choices), _Calls()
-        with internals.hooked(calls):
-            out = family(BY_NAME[name]).launch(*inputs, **choices)
+        (_, expected, size), point = _problem(name), point_of(name, choices)
+        calls, out = launched(name, choices)
         try:
             if not torch.linalg.vector_norm(out - expected, dtype=torch.float32).item() <= _MOST_ERROR * size:
                 return Entry(name, point, "wrong")

@@ -7,7 +7,7 @@ import itertools
 import math
 import multiprocessing
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from argus.capture.instructions import listing
 from argus.model.errors import ArgusError
 from argus.model.launches import Shape
 from argus.model.request import Request
-from argus.runtime.preparing import from_code
+from argus.runtime.preparing import PreparedBuild, from_code
 from argus.target.triton_call import code_of
 from argus.tuning.search.evidence import CodeEvidence
 from argus.tuning.search.results import Evidence
@@ -34,6 +34,8 @@ from .configurations import BY_NAME, Configuration, family, task_of
 from .kernels.launches import SHARED_BYTES_OF_A_CTA, SMS, Launch
 
 Candidate = tuple[str, Choices]
+# By the regions that each is about.
+Images = dict[tuple[str, ...], bytes]
 
 
 def launches_of(name: str, choices: Choices) -> list[Launch]:
@@ -63,7 +65,7 @@ class Probed:
 
     kernel: str
     code_hash: str
-    images: dict[tuple[str, ...], bytes]
+    images: Images
     shape: Shape
     roles: tuple[str, ...]
     resident: int
@@ -108,7 +110,17 @@ def precompile(candidate: Candidate) -> None:
         launch.compile()
 
 
-def build(candidate: Candidate, address: int) -> Built:
+def _with_totals(prepared: PreparedBuild, shape: Shape, address: int) -> Images:
+    kernel, windows = prepared.kernel, prepared.windows
+    names, room = windows.names, capacity(kernel, shape)
+    runs = 1 if len(names) <= room else math.ceil(len(names) / max(room - 1, 1))
+    patches = [splice(kernel, windows, names[first::runs], shape, address) for first in range(runs)]
+    return {patch.columns: patch.image for patch in patches}
+
+
+def build(
+    candidate: Candidate, address: int, variants: Callable[[PreparedBuild, Shape, int], Images] = _with_totals
+) -> Built:
     """The probes write their records at `address`."""
     launch, started_s = launches_of(*candidate)[0], time.monotonic()
     try:
@@ -121,17 +133,12 @@ def build(candidate: Candidate, address: int) -> Built:
     kernel, shape = kernel_named(Cubin(compiled.cubin), compiled.name), compiled.shape((launch.ctas, 1, 1))
     prepared = from_code("", kernel, code_of(compiled, False), Request())
     windows, roles, probed, problem = prepared.windows, prepared.roles, None, ""
-    names, room = windows.names, capacity(kernel, shape)
-    runs = 1 if len(names) <= room else math.ceil(len(names) / max(room - 1, 1))
     try:
-        patches = [splice(kernel, windows, names[first::runs], shape, address) for first in range(runs)]
+        images = variants(prepared, shape, address)
     except Declined as error:
-        problem = f"probes can't be spliced into it, because {error}"
+        problem = f"it has no variant, because {error}"
     else:
-        code, images = (
-            CodeEvidence(listing(kernel, prepared.ownership.owners, windows, roles)),
-            {p.columns: p.image for p in patches},
-        )
+        code = CodeEvidence(listing(kernel, prepared.ownership.owners, windows, roles))
         resident = kernel.architecture.ctas_per_sm(kernel.registers, shape)
         probed = Probed(kernel.name, kernel.code_hash, images, shape, roles.warps, resident, code)
     return Built(launch.binary, True, probed, problem, compiled_s - started_s, time.monotonic() - compiled_s)

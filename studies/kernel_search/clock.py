@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 from .check import Checked
 from .configurations import BY_NAME, family
-from .table import Replayed
+from .table import SHARES, Replayed
 
 
 def seconds(replayed: dict[str, Replayed], checked: list[Checked], arm: str, evaluations: int | None) -> float | None:
@@ -18,7 +18,8 @@ def seconds(replayed: dict[str, Replayed], checked: list[Checked], arm: str, eva
         own = each.arms[arm]
         alike = [one for one in checked if family(BY_NAME[one.configuration]) is family(BY_NAME[name])]
         evaluating_s = [one.evaluating_s for one in alike if one.evaluating_s is not None]
-        profiling_s = [one.result.profiling_s for one in alike if one.result.evidence]
+        results = (one.with_what_ifs if arm == "guided" and SHARES in each.arms else one.result for one in alike)
+        profiling_s = [result.profiling_s for result in results if result and result.evidence]
         if evaluations is None or not (own.compiling_s and evaluating_s and profiling_s):
             return None
         found.append(

@@ -85,7 +85,7 @@ class Recording:
             machine = {"gpu": gpu, "triton": triton.__version__, "torch": str(torch.__version__)}
             agreement.check_machine(self._earlier or machine, machine)
             table.write_json(self.machine, machine)
-            build = functools.partial(binaries.build, address=bench.address)
+            build = functools.partial(bench.build, address=bench.address)
             arriving = pool.imap_unordered(build, [job[0] for job in left.values()])
             for number in range(1, len(left) + 1):
                 built = arriving.next(_BUILD_LIMIT_S)  # a process that dies takes its job along
@@ -167,11 +167,16 @@ def save(entries: list[Entry], recorded: Table, machine: dict[str, Any], most_dr
         table.save(path, table.load(path) + added if path.exists() else added)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parser_of(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--scratch", type=Path, default=Path("build/kernel_search"), help="where the work so far is")
     parser.add_argument("--seconds", type=float, default=3600, help="start no binary after this long")
     parser.add_argument("--processes", type=int, default=max(len(os.sched_getaffinity(0)) - 1, 1))
+    return parser
+
+
+def main() -> None:
+    parser = parser_of(__doc__)
     parser.add_argument("--most-drift", type=float, default=0.02, help="of the sample's median time from the table's")
     arguments = parser.parse_args()
     recorded = table.recorded("studied") | table.recorded("practice")

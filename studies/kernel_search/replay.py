@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from random import Random
 from statistics import fmean
 
+import msgspec
+
 from argus.model.errors import InputError
 from argus.tuning.search.loop import START
 from argus.tuning.search.results import Evidence, SearchStep
@@ -15,13 +17,17 @@ from argus.tuning.space import Point
 
 from . import arms, binaries, table
 from .configurations import BUDGET, BY_NAME, SEEDS, family, point_of, task_of
-from .table import Arm, Entry, Replayed, Table
+from .table import SHARES, Arm, Entry, Replayed, Table
 
 ARMS = "guided", "timing", "tpe", "shuffled"
 # The curves go on beyond the budget, to show when the others catch up.
 LONGEST = 3 * BUDGET
 _RIVAL_STARTS, _OTHERS = 3, 500
 _RECORD = "Run `python -m studies.kernel_search.record` on the GPU."
+
+
+def arms_now() -> tuple[str, ...]:
+    return (*ARMS, SHARES) if table.what_ifs_path().exists() else ARMS
 
 
 def _means(rows: Iterable[Iterable[float]]) -> list[float]:
@@ -46,6 +52,7 @@ def spent(
 def replay_one(
     name: str,
     recorded: dict[Point, Entry],
+    what_ifs: dict[Point, Entry],
     others: list[Evidence],
     names: Sequence[str],
     seeds: int,
@@ -58,6 +65,11 @@ def replay_one(
     if lacking := set(stored.values()) - set(recorded):
         raise InputError(f"{len(lacking)} points of {name} haven't been measured. {_RECORD}")
     entries = {point: recorded[own] for point, own in stored.items()}
+    with_savings = entries | {
+        point: msgspec.structs.replace(entries[point], evidence=what_ifs[own].evidence)
+        for point, own in stored.items()
+        if own in what_ifs and what_ifs[own].evidence
+    }
     timed = {point: entry.duration_ns for point, entry in entries.items() if entry.verdict == "ok"}
     starts = sorted((point for point in map(space.point, task.starts) if point in timed), key=timed.__getitem__)
     binary_at = functools.cache(lambda point: binaries.launches_of(name, space.choices(point))[0].binary)
@@ -66,7 +78,8 @@ def replay_one(
         return binary_at(point := space.point(step.candidate.choices)), entries[point].compiling_s
 
     for arm in names:
-        runs = [arms.run(arm, task, entries, others, longest, seed) for seed in range(seeds)]
+        seen = with_savings if arm == "guided" else entries
+        runs = [arms.run(arm, task, seen, others, longest, seed) for seed in range(seeds)]
         points = [[space.point(step.candidate.choices) for step in arms.curve(run, longest)] for run in runs]
         compiling_s, profiled = map(_means, zip(*(spent(run, compiled) for run in runs), strict=True))
         found[arm] = Arm(
@@ -88,6 +101,8 @@ def replay(
 ) -> dict[str, Replayed]:
     """The wide replay leaves out the kernels that have only one space."""
 
+    saved = table.what_ifs()
+
     def others(name: str) -> list[Evidence]:
         alike = (own for other, own in whole.items() if other != name and type(BY_NAME[other]) is type(BY_NAME[name]))
         found = [entry.evidence for own in alike for entry in own.values() if entry.evidence]
@@ -95,7 +110,9 @@ def replay(
 
     ordered = [name for name in BY_NAME if name in whole and (not is_wide or family(BY_NAME[name]).WIDENING)]
     with multiprocessing.get_context("fork").Pool() as pool:
-        jobs = [(name, whole[name], others(name), names, seeds, longest, is_wide) for name in ordered]
+        jobs = [
+            (name, whole[name], saved.get(name, {}), others(name), names, seeds, longest, is_wide) for name in ordered
+        ]
         return dict(zip(ordered, pool.starmap(replay_one, jobs, chunksize=1), strict=True))
 
 
@@ -105,11 +122,11 @@ def gains(replayed: dict[str, Replayed], arm: str) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser, known = argparse.ArgumentParser(description=__doc__), arms_now()
     parser.add_argument(
-        "--practice", nargs="*", choices=ARMS, metavar="ARM", help="the other shapes; by default all arms"
+        "--practice", nargs="*", choices=known, metavar="ARM", help="the other shapes; by default all arms"
     )
-    parser.add_argument("--only", nargs="+", choices=ARMS, default=ARMS, metavar="ARM", help="the other arms stay")
+    parser.add_argument("--only", nargs="+", choices=known, default=known, metavar="ARM", help="the other arms stay")
     parser.add_argument("--wide", action="store_true", help="the GEMMs, in the space that has trimmed tiles")
     arguments = parser.parse_args()
     practice, is_wide = arguments.practice, arguments.wide
@@ -120,19 +137,19 @@ def main() -> None:
     whole, path = table.recorded(part, is_wide=is_wide), table.path_of("replayed.json", is_wide=is_wide)
     try:
         if practice is None:
-            before = table.read_json(path, dict[str, Replayed]) if set(arguments.only) != set(ARMS) else {}
+            before = table.read_json(path, dict[str, Replayed]) if set(arguments.only) != set(known) else {}
             replayed = replay(whole, arguments.only, is_wide=is_wide)
             for name, each in before.items():
                 replayed[name].arms = each.arms | replayed[name].arms
             table.write_json(path, replayed)
         else:
-            replayed = replay(whole, practice or ARMS, longest=BUDGET, is_wide=is_wide)
+            replayed = replay(whole, practice or known, longest=BUDGET, is_wide=is_wide)
     except InputError as error:
         raise SystemExit(str(error)) from None
     for name, each in replayed.items():
         row = ", ".join(f"{arm} {math.expm1(own.curve[BUDGET]):.1%}" for arm, own in each.arms.items())
         print(f"{name}: {row}, ceiling {each.ceiling - 1:.1%}")
-    for arm in practice or ARMS:
+    for arm in practice or known:
         curve = gains(replayed, arm)
         print(f"{arm}: {curve[BUDGET // 2]:.2%} with half the budget, {curve[BUDGET]:.2%} with all")
 

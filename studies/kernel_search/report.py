@@ -17,10 +17,11 @@ from .check import Checked
 from .configurations import BUDGET, BY_NAME, point_of
 from .replay import gains
 from .retime import Retimed, current
-from .table import NARROW, Replayed, Table
+from .table import NARROW, SHARES, Replayed, Table
 
 _LABELS = {
     "guided": "with evidence",
+    SHARES: "with evidence, but no what-ifs",
     "timing": "timing only",
     "tpe": "TPE",
     "shuffled": "with another kernel's evidence",

@@ -13,6 +13,8 @@ from argus.tuning.space import Point
 DATA = Path(__file__).with_name("data")
 # Once both spaces are replayed, this is before the names of the narrow one's arms.
 NARROW = "narrow_"
+# Once savings are recorded, this arm is the guided one without them.
+SHARES = "shares"
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -87,6 +89,15 @@ def recorded(part: str, *, is_wide: bool = True) -> Table:
     """What has been measured of "studied" or "practice", which may be nothing."""
     paths = (path_of(f"{part}.jsonl.xz", is_wide=each) for each in sorted({False, is_wide}))
     return indexed(entry for path in paths if path.exists() for entry in load(path))
+
+
+def what_ifs_path() -> Path:
+    return DATA / "what_ifs.jsonl.xz"
+
+
+def what_ifs() -> Table:
+    """Entries of both parts whose evidence has savings too. They have no times."""
+    return indexed(load(path)) if (path := what_ifs_path()).exists() else {}
 
 
 def replays() -> dict[str, Replayed]:

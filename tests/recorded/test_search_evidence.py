@@ -61,7 +61,6 @@ def test_a_trace_shows_the_unused_sms_where_there_are_no_totals():
 def test_a_measured_saving_replaces_a_regions_share():
     found = evidence.of_capture(Capture.open(ATTENTION))
     measured, guessed = ({each.cause: each.share for each in rules.symptoms(one)} for one in (found, by_shares(found)))
-    assert (
-        measured[rules.LOADS_OR_PRODUCTS] == pytest.approx(0.128, abs=0.01) and guessed[rules.LOADS_OR_PRODUCTS] > 0.2
-    )
+    assert measured[rules.LOAD_LATENCY] == pytest.approx(0.128, abs=0.01) and guessed[rules.LOADS_OR_PRODUCTS] > 0.2
+    assert rules.LOADS_OR_PRODUCTS not in measured
     assert measured[rules.EPILOGUE] > 2 * guessed[rules.EPILOGUE]

@@ -18,7 +18,7 @@ from argus.toolchain.cuda import Gpu
 from argus.tuning.search.loop import START
 from argus.tuning.search.results import Candidate, Evidence, Result, SearchStep, Timing, Window
 from argus.tuning.search.search import PARENTS, Search
-from studies.kernel_search import arms, binaries, clock, configurations, record, replay, report, retime, table
+from studies.kernel_search import arms, binaries, clock, configurations, record, replay, report, retime, table, what_ifs
 from studies.kernel_search.check import Checked
 from studies.kernel_search.configurations import BUDGET, BY_NAME, choices_at, point_of, task_of
 from studies.kernel_search.kernels import gemm
@@ -153,7 +153,7 @@ def build(candidate, address):
 
 
 class CrashingBench:
-    gpu, address = Gpu("made up", 90, "0", 132), 0
+    gpu, address, build = Gpu("made up", 90, "0", 132), 0, staticmethod(build)
 
     def measure(self, built, name, choices):
         if built.binary == self.fatal or (built.binary == self.fatal_with_probes and built.probed):
@@ -163,7 +163,6 @@ class CrashingBench:
 
 def test_a_crash_costs_the_recording_one_binary(tmp_path, monkeypatch):
     jobs = dict(list(record.jobs_of((BY_NAME[NAMES[0]],), {}).items())[:5])
-    monkeypatch.setattr(binaries, "build", build)
     monkeypatch.setattr(CrashingBench, "fatal", list(jobs)[2], raising=False)
     monkeypatch.setattr(CrashingBench, "fatal_with_probes", list(jobs)[3], raising=False)
     (tmp_path / "entries").write_text('["torn')
@@ -222,6 +221,28 @@ def test_only_the_wide_points_and_a_sample_are_recorded_and_then_both_spaces_rep
         assert found.best in whole[GEMM] and choices_at(space, found.best)["TRIM"] == is_wide
 
 
+def test_only_the_guided_arm_reads_savings_and_only_what_may_be_a_parent_gets_them(narrow_table, monkeypatch):
+    entries = narrow_table[GEMM]
+    start = entries[replay.replay(narrow_table, ["timing"], 1, BUDGET)[GEMM].starts[0]]
+    wanted = {point_of(name, each) for job in what_ifs.jobs_of(narrow_table, {}).values() for name, each in job}
+    faster = {point for point, each in entries.items() if each.evidence and each.duration_ns <= start.duration_ns}
+    assert faster <= wanted and len(wanted - faster) == PARENTS - 1 and table.SHARES not in replay.arms_now()
+    saved = Evidence("k", (Window("load", 1.0, 10, loads=2, saving=0.1),))
+    table.save(table.what_ifs_path(), [Entry(GEMM, point, "ok", evidence=saved) for point in wanted])
+    assert not what_ifs.jobs_of(narrow_table, table.what_ifs())
+    seen, run = {}, arms.run
+
+    def noting(arm, *rest):
+        steps = run(arm, *rest)
+        seen[arm] = {step.result.evidence for step in steps} - {None}
+        return steps
+
+    monkeypatch.setattr(arms, "run", noting)
+    names = [name for name in replay.arms_now() if name in ("guided", table.SHARES)]
+    replay.replay_one(GEMM, entries, table.what_ifs()[GEMM], [], names, 1, BUDGET, False)
+    assert saved in seen["guided"] and seen[table.SHARES] == {EVIDENCE}
+
+
 def test_another_gpu_adds_nothing_to_a_table(tmp_path, capfd):
     earlier = {"gpu": {"name": "H100"}, "triton": "3.6.0"}
     jobs = {"binary": [(NAMES[0], task_of(BY_NAME[NAMES[0]]).starts[0])]}
@@ -246,5 +267,5 @@ def test_a_badly_filled_wave_makes_the_search_trim_its_tile(narrow_table):
 
 def test_the_steps_on_the_gpu_need_no_extras():
     code = "import sys; sys.modules.update(optuna=None, matplotlib=None)\n"
-    code += "from studies.kernel_search import check, record, retime"
+    code += "from studies.kernel_search import check, record, retime, what_ifs"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

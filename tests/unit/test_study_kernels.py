@@ -23,7 +23,7 @@ from argus.tuning.search import rules
 from argus.variants.totals import record
 from argus.variants.what_if.variant import what_if
 from argus.variants.windows import REST
-from studies.kernel_search import binaries, check
+from studies.kernel_search import binaries, check, what_ifs
 from studies.kernel_search.configurations import ATTENTIONS, BY_NAME, GEMMS, PRACTICE, STUDIED, family, task_of
 from studies.kernel_search.kernels import gemm
 from studies.kernel_search.kernels.attention import Attention
@@ -182,6 +182,20 @@ def test_the_byte_that_gives_a_warp_its_role_keeps_no_work_in_a_what_if(name, pr
     for region in "load", products, "store":
         assert not what_if(own.facts, region, own.target(region)).deletion.declined
     assert own.selection("LDS.U8").kept.keys() >= set(own.indexes("LDS.U8"))
+
+
+def test_what_a_producers_loads_are_worth_replaces_the_consumers_wait():
+    name = "opt-1.3b/down/5000"
+    candidate = name, task_of(BY_NAME[name], is_wide=True).starts[0] | check.CHECKED[name][-1]
+    probed, deleted = binaries.build(candidate, ADDRESS).probed, what_ifs.WhatIfBench.build(candidate, ADDRESS).probed
+    compiled.given(("load",) in deleted.images, "lets a producer's loads be deleted")
+    assert {(), ("multiply",), ("store",)} <= deleted.images.keys() and ("wait_full",) not in deleted.images
+    by_shares = probed.evidence(made_up_records(probed, 66), 66, 1.0)
+    measured = replace(by_shares, windows=deleted.code.with_savings(by_shares.windows, {"load": 0.03}))
+    before, after = (
+        next(each for each in rules.symptoms(one) if each.cause == "starved_consumer") for one in (by_shares, measured)
+    )
+    assert (before.region, after.region, after.share) == ("wait_full", "load", pytest.approx(0.03, rel=0.3))
 
 
 def test_a_kernel_without_spare_registers_is_probed_in_several_runs():

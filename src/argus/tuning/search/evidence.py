@@ -68,10 +68,11 @@ class CodeEvidence:
         loading = {name for owner in loads for name in owner.candidates or (AMBIGUOUS,)}
         inside: dict[str, list[Listed]] = {}
         for row in listing:
-            for name in row.windows if not self.working.isdisjoint(row.roles) else ():
+            for name in row.windows:
                 inside.setdefault(name, []).append(row)
         self._windows = {}
-        for name, rows in inside.items():
+        for name, everyones in inside.items():
+            rows = [row for row in everyones if not self.working.isdisjoint(row.roles)] or everyones
             deepest = max(depths[row.instruction.index] for row in rows)
             hot = [row for row in rows if depths[row.instruction.index] == deepest]
             code = [row.instruction for row in hot]
@@ -101,6 +102,12 @@ class CodeEvidence:
             for region, value in own.items()
         )
 
+    def with_savings(self, windows: Sequence[Window], savings: Mapping[str, float]) -> tuple[Window, ...]:
+        """A producer's region has no share of the working warps' cycles, but may have a saving."""
+        known = {window.region for window in windows}
+        others = (window for name, window in self._windows.items() if name in savings and name not in known)
+        return tuple(replace(window, saving=savings.get(window.region)) for window in (*windows, *others))
+
 
 def of_capture(capture: Capture) -> Evidence | None:
     """None if it has no kernel that was timed."""
@@ -122,7 +129,7 @@ def of_capture(capture: Capture) -> Evidence | None:
     code, savings = CodeEvidence(join.listing), {each.target: round(each.share.value, 4) for each in kernel.savings}
     return Evidence(
         name,
-        tuple(replace(window, saving=savings.get(window.region)) for window in code.windows(cycles)),
+        code.with_savings(code.windows(cycles), savings),
         tuple(Symptom(candidate.cause, candidate.share, candidate.region) for candidate in decided),
         gather.duration_ns(join) / total_ns,
         kernel.unused or 0.0,

@@ -77,6 +77,7 @@ REMEDIES: dict[str, dict[Change, float]] = {
 }
 # A window is taken to be all spills, or all loads, where those are this part of its instructions.
 _ALL_SPILLS, _ALL_LOADS = 0.2, 0.05
+_WAITS = frozenset({LOAD_LATENCY, STARVED_CONSUMER, LOADS_OR_PRODUCTS})
 
 
 def _activities(window: Window, evidence: Evidence) -> dict[str, float]:
@@ -84,7 +85,8 @@ def _activities(window: Window, evidence: Evidence) -> dict[str, float]:
     if window.products or window.product_waits:
         return {PRODUCTS: 1}
     loads, is_overlapped = window.loads + window.load_waits, 2 * window.overlapped > window.instructions
-    waiting = STARVED_CONSUMER if evidence.has_producer else LOADS_OR_PRODUCTS if is_overlapped else LOAD_LATENCY
+    is_in_doubt = is_overlapped and window.saving is None
+    waiting = STARVED_CONSUMER if evidence.has_producer else LOADS_OR_PRODUCTS if is_in_doubt else LOAD_LATENCY
     if not any(each.products for each in evidence.windows):
         return {waiting: 1} if loads else {}
     if window.stores:
@@ -96,14 +98,20 @@ def _activities(window: Window, evidence: Evidence) -> dict[str, float]:
 
 
 def _parts(evidence: Evidence) -> Iterator[Symptom]:
-    """As shares of the kernel's time. What a region was measured to be worth replaces where its warps were."""
+    """As shares of the kernel's time. What a region was measured to be worth replaces where its warps were.
+
+    What the loads are worth also replaces the waits for them, wherever those are.
+    """
+    measured = (each for each in evidence.windows if each.saving is not None and each.loads)
+    are_loads_measured = any(_WAITS.intersection(_activities(each, evidence)) for each in measured)
     yield Symptom(LAST_CTAS if evidence.ctas > evidence.sms * evidence.ctas_per_sm > 0 else TAIL_WAVES, evidence.unused)
     for window in evidence.windows:
         share = window.share * (1 - evidence.unused) if window.saving is None else max(window.saving, 0)
         spilling = min(window.spills / max(window.instructions, 1) / _ALL_SPILLS, 1)
         yield Symptom(SPILLS, share * spilling, window.region)
         for cause, part in _activities(window, evidence).items():
-            yield Symptom(cause, share * (1 - spilling) * part, window.region)
+            if not (are_loads_measured and window.saving is None and cause in _WAITS):
+                yield Symptom(cause, share * (1 - spilling) * part, window.region)
 
 
 def symptoms(evidence: Evidence) -> list[Symptom]:
