@@ -68,7 +68,7 @@ local().call("cuCtxSetCurrent", context := local().call("cuDevicePrimaryCtxRetai
 api = Cupti(str(library))
 call = lambda name, *fields: api.call(f"PCSampling{name}", context, *fields)
 call("Enable")
-pc_samples._start(call, reasons := pc_samples._reasons(call), 20, pc_samples._buffer(len(reasons), ""))
+pc_samples._start(call, reasons := pc_samples._reasons(call), 20, 128 << 20, pc_samples._buffer(len(reasons), ""))
 print("holding", flush=True)
 sys.stdin.read()
 """

@@ -120,6 +120,15 @@ def test_a_fix_saves_much_where_its_fault_is(cli, tmp_path, name, fix, least, ch
     assert least < shares[fix] < (shares[cheaper] - 0.02 if cheaper else 1)
 
 
+def test_whole_waves_leave_no_sm_with_two_ctas(cli, tmp_path):
+    """One and a half waves take as long as two. All start at once, and some SMs get two of the first wave's CTAs."""
+    (source,) = (each for each in what_if_fixes.CASES if each.stem == "tail_waves")
+    (edited := tmp_path / source.name).write_text(source.read_text().replace("(ctas + 1)", "(ctas + ctas / 2)"))
+    command = [*what_if_fixes.compiled(edited, tmp_path), "faulty"]
+    shares = shares_of(cli, tmp_path, "faulty_*", ["fix:whole-waves"], command)
+    assert shares["fix:whole-waves"] == pytest.approx(1 - 1.5 / 2, abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("name", "fixes"),
     [("gemm", "prefetched conflict-free no-barrier-wait"), ("layer_norm", "prefetched cached no-barrier-wait")],

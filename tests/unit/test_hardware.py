@@ -1,8 +1,13 @@
 """PC samples and counts of a copy, by the real worker on a stand-in that is built with CUPTI's headers."""
 
+from collections import Counter
+from unittest import mock
+
 import pytest
 from driven import WHOLE
 
+from argus.model.metrics import DROPPED_SAMPLES
+from argus.runtime.worker import pc_samples
 from argus.runtime.worker.pc_samples import pace
 
 ALL = "--signals stalls,instructions,memory --region eager"
@@ -67,3 +72,18 @@ def test_a_kernels_launches_are_sampled_alike_unless_that_would_overflow():
     earlier = {"sample_interval_cycles": 2**exponent, "sample_passes": replays}
     assert pace(5000, earlier) == pace(1_000_000, earlier) == first != pace(1_000_000, {})
     assert pace(1e9, earlier) == pace(1e9, {}) == (21, 1)
+
+
+@pytest.mark.parametrize(
+    ("needed_mib", "tried_mib", "dropped"), [(1, [16], 0), (17, [16, 128], 0), (200, [16, 128], 1)]
+)
+def test_samples_that_overflow_the_small_buffer_are_taken_again(monkeypatch, needed_mib, tried_mib, dropped):
+    sizes_mib = []
+
+    def read(*_):
+        return [sizes_mib[-1]], Counter({DROPPED_SAMPLES: int(sizes_mib[-1] < needed_mib)})
+
+    monkeypatch.setattr(pc_samples, "_start", lambda _call, _reasons, _pace, size, _: sizes_mib.append(size >> 20))
+    monkeypatch.setattr(pc_samples, "_read", read)
+    counted = pc_samples.sample(mock.MagicMock(), mock.MagicMock(run=lambda _: 1e5), {})
+    assert (sizes_mib, counted.facts[DROPPED_SAMPLES]) == (tried_mib, dropped)

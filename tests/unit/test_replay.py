@@ -61,6 +61,10 @@ def test_no_launch_is_charged_for_the_one_before_it(count):
         assert outcome.durations_ns == (1000 + 10 * number,) * MOST_ROUNDS
 
 
+def test_a_comparison_may_ask_for_fewer_rounds():
+    assert len(replay(Scripted(), variants(1), 11).variants[0].durations_ns) == 11
+
+
 def test_a_variant_that_writes_nothing_differs_though_the_right_result_was_there():
     replayed = replay(Scripted(outputs=[(0, 4)]), variants(3))
     assert [set(each.digests) == set(replayed.clean.digests) for each in replayed.variants] == [True, True, False]
