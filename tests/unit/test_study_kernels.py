@@ -191,7 +191,8 @@ def test_what_a_producers_loads_are_worth_replaces_the_consumers_wait():
     compiled.given(("load",) in deleted.images, "lets a producer's loads be deleted")
     assert {(), ("multiply",), ("store",)} <= deleted.images.keys() and ("wait_full",) not in deleted.images
     by_shares = probed.evidence(made_up_records(probed, 66), 66, 1.0)
-    measured = replace(by_shares, windows=deleted.code.with_savings(by_shares.windows, {"load": 0.03}))
+    consumers = [window for window in by_shares.windows if window.instructions]
+    measured = replace(by_shares, windows=deleted.code.with_savings(consumers, {"load": 0.03}))
     before, after = (
         next(each for each in rules.symptoms(one) if each.cause == "starved_consumer") for one in (by_shares, measured)
     )

@@ -70,13 +70,14 @@ class CodeEvidence:
         for row in listing:
             for name in row.windows:
                 inside.setdefault(name, []).append(row)
-        self._windows = {}
+        self._windows, self._producers_windows = dict[str, Window](), dict[str, Window]()
         for name, everyones in inside.items():
-            rows = [row for row in everyones if not self.working.isdisjoint(row.roles)] or everyones
+            working = [row for row in everyones if not self.working.isdisjoint(row.roles)]
+            rows, windows = (working, self._windows) if working else (everyones, self._producers_windows)
             deepest = max(depths[row.instruction.index] for row in rows)
             hot = [row for row in rows if depths[row.instruction.index] == deepest]
             code = [row.instruction for row in hot]
-            self._windows[name] = Window(
+            windows[name] = Window(
                 name,
                 0,
                 len(code),
@@ -104,8 +105,8 @@ class CodeEvidence:
 
     def with_savings(self, windows: Sequence[Window], savings: Mapping[str, float]) -> tuple[Window, ...]:
         """A producer's region has no share of the working warps' cycles, but may have a saving."""
-        known = {window.region for window in windows}
-        others = (window for name, window in self._windows.items() if name in savings and name not in known)
+        known, every = {window.region for window in windows}, self._windows | self._producers_windows
+        others = (window for name, window in every.items() if name in savings and name not in known)
         return tuple(replace(window, saving=savings.get(window.region)) for window in (*windows, *others))
 
 
