@@ -120,6 +120,8 @@ class Job:
         lookout = execution.injection and sampled.Lookout(execution.injection.logs, request, builder)
         if session and any(each.measures_launches for each in execution.collectors):
             session.routes.experiments.get_ready()
+        elif session and session.routes.users.is_tuned:  # its copy is only checked
+            self.setting.keep_spare()
 
         def meanwhile() -> None:
             self.pool.look()
