@@ -82,12 +82,16 @@ class Bench:
             self._cache.zero_()
         return max(self._device.time_ns(launch, self._stream) - self._event_ns, 1.0)
 
-    def _probed_functions(self, probed: Probed, calls: list[Call], out: torch.Tensor) -> list[int]:
-        """Empty unless the probes are in this very binary, and leave its outputs as they are."""
-        compiled, clean = calls[0].compiled, out.clone()
+    def _loaded(self, probed: Probed, call: Call) -> list[int]:
+        """Empty unless the variants are of the very binary that was launched."""
+        compiled = call.compiled
         if code_hash(Cubin(compiled.cubin), compiled.name) != probed.code_hash:
             return []
-        functions = [compiled.load(image, self._device.index)[1] for image in probed.images.values()]
+        return [compiled.load(image, self._device.index)[1] for image in probed.images.values()]
+
+    def _probed_functions(self, probed: Probed, calls: list[Call], out: torch.Tensor) -> list[int]:
+        """Empty also if the probes change the outputs."""
+        clean, functions = out.clone(), self._loaded(probed, calls[0])
         for function in functions:
             out.fill_(math.nan)
             for call in calls:

@@ -10,8 +10,6 @@ from statistics import median
 
 import torch
 
-from argus.binary.elf import Cubin
-from argus.binary.kernel import code_hash
 from argus.model.launches import Shape
 from argus.model.regions import UNMARKED
 from argus.runtime.preparing import PreparedBuild
@@ -37,10 +35,8 @@ _CONTROL = ()
 
 def _deletions(prepared: PreparedBuild, _shape: Shape, _address: int) -> Images:
     kernel, facts = prepared.kernel, facts_without_slow_paths(prepared.kernel)
-    code, images = (
-        targets.Code(kernel.instructions, prepared.ownership.owners, kernel.label),
-        {_CONTROL: control(facts)},
-    )
+    code = targets.Code(kernel.instructions, prepared.ownership.owners, kernel.label)
+    images: Images = {_CONTROL: control(facts)}
     for name in (name for name in prepared.windows.names if name != UNMARKED):
         if (target := targets.find(name, code)) and (image := what_if(facts, name, target).image):
             images[name,] = image
@@ -58,13 +54,11 @@ class WhatIfBench(Bench):
 
     def measure(self, built: Built, name: str, choices: Choices) -> Entry:
         (call, *_), out = launched(name, choices)
-        entry, probed, compiled = self._recorded[name][point_of(name, choices)], built.probed, call.compiled
-        if not (probed and entry.evidence) or code_hash(Cubin(compiled.cubin), compiled.name) != probed.code_hash:
+        entry, probed = self._recorded[name][point_of(name, choices)], built.probed
+        if probed and built.binary not in self._functions:
+            self._functions[built.binary] = self._loaded(probed, call)
+        if not (probed and entry.evidence and self._functions[built.binary]):
             return Entry(name, entry.point, "ok")
-        if built.binary not in self._functions:
-            self._functions[built.binary] = [
-                compiled.load(each, self._device.index)[1] for each in probed.images.values()
-            ]
         functions, times_ns = dict(zip(probed.images, self._functions[built.binary], strict=True)), defaultdict(list)
 
         def time_ns(regions: tuple[str, ...]) -> float:
