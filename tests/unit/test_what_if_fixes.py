@@ -113,12 +113,11 @@ def test_conflicting_accesses_all_read_the_start_of_the_ctas_shared_memory():
 
 
 def test_whole_waves_leave_out_the_last_ctas_and_scale_the_time():
-    wave = launched("rows", (1 << 20, 1, 1)).wave_ctas
-    grid = 7, 5, wave // 35 + 2
+    grid = 7, 5, 32  # eight CTAs fit an SM, so a wave is 1,056
     start = "; ".join(each.text for each in code_of("rows", "fix:whole-waves", grid=grid)[:7])
-    assert f"R2, R3, 0x5, R2; IMAD R0, R2, 0x7, R0; ISETP.GE.U32.AND P0, PT, R0, {wave:#x}, PT; @P0 EXIT" in start
+    assert "R2, R3, 0x5, R2; IMAD R0, R2, 0x7, R0; ISETP.GE.U32.AND P0, PT, R0, 0x420, PT; @P0 EXIT" in start
     variant = made("rows", "fix:whole-waves", grid=grid)
-    assert (variant.scale, variant.grid) == (35 * grid[2] / wave, None)
+    assert (variant.scale, variant.grid) == (1120 / 1056, None)
 
 
 def test_where_all_ctas_start_at_once_whole_waves_are_a_smaller_grid():
