@@ -6,6 +6,9 @@ python benchmarks/time_to_answer.py [warm] [attention] [liger] [compiled]
 launches that Argus measures, and then one run of Proton. On ten training steps of a Llama, with liger-kernel's kernels
 or under torch.compile, the peer is torch.profiler writing its trace. Attention's times are
 medians of three rounds, and the others are timed once.
+
+Leave Python's bytecode cache on, as an ordinary installation has it: without it, importing PyTorch takes twice as long.
+A shared machine's speed varies by a third, so compare only the times of one run.
 """
 
 import json
