@@ -136,6 +136,24 @@ def test_markers_are_found_under_any_name(imports, marker):
     assert regions_by_name(f"with {marker}:\n    a = 0", imports) == {"a": "x"}
 
 
+@pytest.mark.parametrize(("alias", "regions"), [("tl.exp", {"b"}), ("elsewhere.exp", {"b", "a/b"})])
+def test_a_function_of_the_language_leads_to_no_helper_when_another_file_passes_it_on(alias, regions):
+    text = """import argus; from .ops import power
+@jit
+def kernel():
+    with argus.region("a"):
+        power()
+    helper()
+@jit
+def helper():
+    with argus.region("b"):
+        x = 0
+"""
+    files = {"k.py": text, "ops.py": f"import triton.language as tl, elsewhere\npower = {alias}\n"}
+    found = RegionMap({name: [Outline(Source(name, own), TRITON)] for name, own in files.items()}, [], Frame("k.py", 3))
+    assert found.regions_of([Frame("k.py", 10, 8)]) == regions and found.regions_calling({"exp"}) == {"a"}
+
+
 def test_lookalikes_are_not_markers():
     body = '# argus.begin("x")\n"argus.end(\'y\')"\nwith other.region("z"):\n    a = 0'
     assert regions_by_name(body) == {"a": "(unmarked)"}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import PurePath
 
 from argus.languages.base import Nesting, Opening
 from argus.languages.candidates import NOBODY, one_of
@@ -144,7 +146,7 @@ class RegionMap(Nesting):
         """The regions in which one of these functions is called, or may be."""
         paths = set(self._opaque)
         for function, prefixes in self._prefixes.items():
-            for name, position in function.references:
+            for name, position in self._followed(function.references):
                 if _short(name) in names:
                     paths |= self._within(prefixes, function, position)
         return _named(paths)
@@ -247,8 +249,24 @@ class RegionMap(Nesting):
                     named.setdefault(function.name, []).append(function)
         return named
 
+    @cached_property
+    def _passed_on(self) -> dict[str, str]:
+        """The language's own functions that one of the user's files names for others, as in `exp = tl.exp`."""
+        users = [outline for outline in self._outlines if not outline.is_library]
+        modules = Counter(PurePath(outline.source.path).stem for outline in users)
+        return {
+            f"{module}.{local}": name
+            for outline in users
+            if modules[module := PurePath(outline.source.path).stem] == 1
+            for local, name in outline.imports.items()
+            if outline.dialect.defines(name)
+        }
+
+    def _followed(self, names: Iterable[tuple[str, Position]]) -> list[tuple[str, Position]]:
+        return [(self._passed_on.get(".".join(name.split(".")[-2:]), name), position) for name, position in names]
+
     def _callees(self, caller: Function) -> Iterable[tuple[Function, Position]]:
-        for name, position in caller.references:
+        for name, position in self._followed(caller.references):
             for callee in self._by_name.get(_short(name), ()):
                 in_library = callee.outline.is_library
                 from_library = caller.outline.dialect.defines(name) or caller.outline.is_library
@@ -291,8 +309,8 @@ class RegionMap(Nesting):
             path
             for function, prefixes in self._prefixes.items()
             if not function.outline.is_library
-            for name, position in function.foreign_calls
-            if _short(name) not in self._by_name
+            for name, position in self._followed(function.foreign_calls)
+            if _short(name) not in self._by_name and not function.outline.dialect.defines(name)
             for path in self._within(prefixes, function, position)
         }
 
