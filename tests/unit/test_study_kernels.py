@@ -111,6 +111,15 @@ def test_trimmed_tiles_are_right(width, monkeypatch):
         assert_right(replace(GEMM, m=136, k=256), choices, torch.float32, in_the_standin, sms=2)
 
 
+@pytest.mark.parametrize("sms", [2, 8, 20])
+@pytest.mark.parametrize("group", [1, 4], ids=["sharing a", "sharing b"])
+def test_pairs_of_ctas_are_right(sms, group, monkeypatch):
+    monkeypatch.setattr(gemm, "trimmed_width", lambda *_: 144)
+    (paired,) = choices_of(GEMM, MULTICAST=[True], BLOCK_M=[64], SPECIALISE=[1], SUBTILE=[True], GROUP_M=[group])
+    for changes in {}, {"SPECIALISE": 2}, {"STREAM_K": True, "OVERLAP": True}, {"TRIM": True, "num_stages": 5}:
+        assert_right(replace(GEMM, k=1024), paired | changes, torch.float32, in_the_standin, sms)
+
+
 def test_a_tile_is_trimmed_to_fill_its_last_wave():
     assert strips(208) == [(0, 128), (128, 64), (192, 16)]
     # 11 rows of tiles leave room for 12 columns in a wave. 240 would be four strips.
@@ -164,13 +173,13 @@ def test_each_structure_compiles_and_takes_probes(name):
         evidence = probed.evidence(made_up_records(probed, 66), 66, 1.0)
         assert (evidence.has_producer, evidence.unused) == (bool(choices["SPECIALISE"]), 0.5)
         assert {rules.PRODUCTS, rules.EPILOGUE} <= {symptom.cause for symptom in rules.symptoms(evidence)}
-        if choices.get("TRIM"):
+        if choices.get("TRIM") or choices.get("MULTICAST"):
             windows = {window.region: window for window in evidence.windows if window.instructions}
-            assert set(windows) - {"wait_turn", "next_tile", UNMARKED} == {"wait_full", "multiply", "store"}
+            assert set(windows) - {"wait_turn", "next_tile", "exchange", UNMARKED} == {"wait_full", "multiply", "store"}
             assert "next_tile" in windows or not compiled.IS_OLDEST  # later releases leave it no window in some
             assert not any(window.spills for window in evidence.windows)
             # Serialised products would each have a wait. A loop over K has one.
-            assert windows["multiply"].product_waits == 1 + choices["OVERLAP"]
+            assert windows["multiply"].product_waits == 1 + choices["OVERLAP"] + choices["STREAM_K"]
 
 
 @pytest.mark.parametrize(("name", "products"), [("opt-1.3b/down/5000", "multiply"), ("sd2.1/2x2304", "qk")])

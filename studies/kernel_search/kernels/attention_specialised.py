@@ -7,12 +7,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 import argus
 
-from .rings import barriers, release, slot_of, wait_empty, wait_full
-
-# Gluon renamed these after Triton 3.6.
-thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
-async_load = tma.async_load if hasattr(tma, "async_load") else tma.async_copy_global_to_shared
-async_store = tma.async_store if hasattr(tma, "async_store") else tma.async_copy_shared_to_global
+from .rings import async_load, async_store, barriers, release, slot_of, thread_barrier, wait_empty, wait_full
 
 
 @gluon.jit

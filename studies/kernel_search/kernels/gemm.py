@@ -30,7 +30,7 @@ SPACE = {
     "STREAM_K": [False, True],
 }
 # What the wide space adds. With their first values, a point is one of the narrow space.
-WIDENING = {"TRIM": [False, True]}
+WIDENING = {"TRIM": [False, True], "MULTICAST": [False, True]}
 KINDS: dict[str, str] = {}
 _ADDED_AT_ONCE = 2048
 
@@ -63,16 +63,28 @@ class Gemm:
         cost = functools.partial(waves_cost, triton.cdiv(self.m, choices["BLOCK_M"]), self.n, SMS)
         # A consumer has 216 registers if it is the only warpgroup, and otherwise 232. It needs 40 beside its tile.
         most_registers = 176 if choices["SPECIALISE"] * choices["num_warps"] == 4 else 192
+        return (
+            not choices["STREAM_K"]
+            and choices["BLOCK_K"] == 64
+            and all(cost(width) < cost(other) for other in SPACE["BLOCK_N"])
+            # An overlapped store keeps half as many registers again.
+            and accumulators * (1.5 if choices["OVERLAP"] else 1) <= most_registers
+        )
+
+    def _has_pairs(self, width: int, choices: dict[str, Any]) -> bool:
+        """Whether each tile has a neighbour that is next in their order, and that shares an operand."""
+        side, size = (self.n, width) if choices["GROUP_M"] == 1 else (self.m, choices["BLOCK_M"])
+        return bool(triton.cdiv(side, size) % 2 == 0)
+
+    def _may_widen(self, width: int, accumulators: int, choices: dict[str, Any]) -> bool:
         return bool(
             choices["SPECIALISE"]
             and choices["SPLIT_K"] == choices["CTAS_PER_SM"] == 1
-            and not choices["STREAM_K"]
-            and all(cost(width) < cost(other) for other in SPACE["BLOCK_N"] if other <= choices["BLOCK_N"])
-            # An overlapped store keeps half as many registers again.
-            and accumulators * (1.5 if choices["OVERLAP"] else 1) <= most_registers
-            # On the practice shapes, two stages lose 18% or more, and long steps gain only on tiles of 64 rows.
-            and choices["num_stages"] > 2
+            # On the practice shapes, every best point has four stages or more, and long steps only on tiles of 64 rows.
+            and choices["num_stages"] > 3
             and (choices["BLOCK_K"] == 64 or choices["BLOCK_M"] == 64)
+            and (not choices["TRIM"] or self._is_worth_trimming(width, accumulators, choices))
+            and (not choices["MULTICAST"] or self._has_pairs(width, choices))
         )
 
     def valid(self, **choices: Any) -> bool:
@@ -85,7 +97,8 @@ class Gemm:
         shared = 2 * (m + n) * k * stages + stored
         is_plain = consumers == ctas == splits == 1
         return (
-            (self._is_worth_trimming(n, accumulators, choices) if choices.get("TRIM") else 32 <= accumulators <= 128)
+            (choices.get("TRIM") or 32 <= accumulators <= 128)
+            and (not any(map(choices.get, WIDENING)) or self._may_widen(n, accumulators, choices))
             and fits(shared, ctas)
             and m >= 16 * warps
             and (not consumers or (choices["TMA"] and consumers * warps <= 8))
@@ -119,6 +132,7 @@ def plan(a: torch.Tensor, b: torch.Tensor, sms: int = SMS, **choices: Any) -> tu
         parts = a.new_empty(sms * block_m * block_n if choices["STREAM_K"] else 1, dtype=torch.float32)
         sizes += stream_k.kept_steps(tiles, sms, k // block_k, block_k), parts, stream_k.flags(sms, a.device)
         options |= {"OVERLAP": choices["OVERLAP"], "STREAM_K": choices["STREAM_K"]}
+        options["MULTICAST"] = choices.get("MULTICAST", False)
         kernel, tensors = specialised_gemm, [gluon_descriptor(*each) for each in blocks]
         tensors += [None] * (1 + 2 * MOST_STRIPS - len(tensors))
         options |= {"STAGES": choices["num_stages"], "CONSUMERS": consumers}

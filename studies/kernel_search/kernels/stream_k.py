@@ -11,9 +11,7 @@ import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-# Gluon renamed this after Triton 3.6.
-thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
-
+from .rings import thread_barrier
 
 _MOST_PARTS = 4
 # Writing or reading a tile of sums takes as long as multiplying this much of K.

@@ -5,8 +5,8 @@ import functools
 import triton
 
 # A narrower strip's rows would be less than a sector of the output.
-_NARROWEST_STRIP = 16
-# Each strip reads the tile of A from shared memory again.
+STRIP_UNIT = 16
+# Each strip has two descriptors, which are parameters of the kernel.
 MOST_STRIPS = 3
 # On the practice shapes, a wave of tiles of 128 rows takes time in proportion to their width and this many columns.
 _FIXED_COLUMNS = 32
@@ -26,5 +26,5 @@ def waves_cost(tiles_m: int, n: int, ctas: int, width: int) -> int:
 @functools.cache
 def trimmed_width(tiles_m: int, n: int, ctas: int, block_n: int) -> int:
     """The width above half of `block_n` whose waves end soonest. It is `block_n`, where trimming would gain nothing."""
-    widths = (each for each in range(block_n, block_n // 2, -_NARROWEST_STRIP) if len(strips(each)) <= MOST_STRIPS)
+    widths = (each for each in range(block_n, block_n // 2, -STRIP_UNIT) if len(strips(each)) <= MOST_STRIPS)
     return min(widths, key=functools.partial(waves_cost, tiles_m, n, ctas))

@@ -10,13 +10,15 @@ from argus.tuning.space import Space, Value
 
 TILE, STEP, STAGES, WARPS, CTAS, REGISTERS = "tile", "step", "stages", "warps", "ctas", "registers"
 SPLIT, ORDER, BULK, SPECIALISE, SUBTILE = "split", "order", "bulk", "specialise", "subtile"
-OVERLAP, PERSISTENT, STREAM, TRIM, OTHER = "overlap", "persistent", "stream", "trim", "other"
+OVERLAP, PERSISTENT, STREAM, TRIM = "overlap", "persistent", "stream", "trim"
+CLUSTER, OTHER = "cluster", "other"
 
 # Conventional names, in lower case and without underscores. The first that fits counts.
 _NAMES = {
     SUBTILE: r".*subtile.*",
     STREAM: r".*streamk.*",
     TRIM: r"trim(tiles?)?[mn]?",
+    CLUSTER: r".*(cluster|multicast).*|numctas",
     PERSISTENT: r".*persist.*",
     SPLIT: r".*split.*",
     ORDER: r"group(size)?m?|.*swizzle.*|.*order",
