@@ -37,7 +37,7 @@ _PAIRED = {"MULTICAST": True, "num_stages": 4}
 CHECKED: dict[str, list[Choices]] = {
     "phi3-mini/down/384": [_POINTERS | _SPLIT, _TMA | _SPLIT, _TWO | _SPLIT, _ONE | _STREAMED],
     "opt-1.3b/down/5000": [_POINTERS, _ONE | _STREAMED | {"BLOCK_N": 256, "OVERLAP": True}, _TWO],
-    "vit-b16/out/6304": [_TWO | _TRIMMED, _ONE | _TRIMMED | _PAIRED | _LATE | {"GROUP_M": 1}],
+    "vit-b16/out/6304": [_TWO | _TRIMMED, _ONE | _TRIMMED | _LATE],
     "phi3-mini/qkv/3072": [_TWO | _PAIRED | {"GROUP_M": 1}, _ONE | _STREAMED | _PAIRED | {"BLOCK_N": 256}],
     "qwen2.5-1.5b/2x1536": [_TMA | {"ORDER": 2}, _ONE, _TWO | {"OVERLAP": True, "BLOCK_N": 128}],
     "sd2.1/2x2304": [_POINTERS, _ONE | {"BLOCK_M": 64, "num_warps": 4, "OVERLAP": True}, _THREE | {"PERSISTENT": True}],

@@ -65,26 +65,25 @@ class Gemm:
         most_registers = 176 if choices["SPECIALISE"] * choices["num_warps"] == 4 else 192
         return (
             not choices["STREAM_K"]
-            and choices["BLOCK_K"] == 64
             and all(cost(width) < cost(other) for other in SPACE["BLOCK_N"])
             # An overlapped store keeps half as many registers again.
             and accumulators * (1.5 if choices["OVERLAP"] else 1) <= most_registers
         )
 
-    def _has_pairs(self, width: int, choices: dict[str, Any]) -> bool:
+    def _has_pairs(self, choices: dict[str, Any]) -> bool:
         """Whether each tile has a neighbour that is next in their order, and that shares an operand."""
-        side, size = (self.n, width) if choices["GROUP_M"] == 1 else (self.m, choices["BLOCK_M"])
+        side, size = (self.n, choices["BLOCK_N"]) if choices["GROUP_M"] == 1 else (self.m, choices["BLOCK_M"])
         return bool(triton.cdiv(side, size) % 2 == 0)
 
     def _may_widen(self, width: int, accumulators: int, choices: dict[str, Any]) -> bool:
         return bool(
             choices["SPECIALISE"]
             and choices["SPLIT_K"] == choices["CTAS_PER_SM"] == 1
-            # On the practice shapes, every best point has four stages or more, and long steps only on tiles of 64 rows.
+            and choices["BLOCK_K"] == 64
+            # On the practice shapes, every best point has four stages or more, and trimmed tiles gain nothing by multicast.
             and choices["num_stages"] > 3
-            and (choices["BLOCK_K"] == 64 or choices["BLOCK_M"] == 64)
-            and (not choices["TRIM"] or self._is_worth_trimming(width, accumulators, choices))
-            and (not choices["MULTICAST"] or self._has_pairs(width, choices))
+            and choices["TRIM"] != choices["MULTICAST"]
+            and (self._is_worth_trimming(width, accumulators, choices) if choices["TRIM"] else self._has_pairs(choices))
         )
 
     def valid(self, **choices: Any) -> bool:
@@ -103,7 +102,7 @@ class Gemm:
             and m >= 16 * warps
             and (not consumers or (choices["TMA"] and consumers * warps <= 8))
             # ptxas wants one `wgmma` to fit under maxnreg.
-            and (n < 256 or not consumers or gluon_registers(consumers, warps) > 128)
+            and (n <= 192 or not consumers or gluon_registers(consumers, warps) > 128)
             and (ctas == 1 or (tiles * splits > SMS and m * n <= 128 * 128 and consumers * warps <= 4))
             and (splits == 1 or (choices["SUBTILE"] and tiles * splits <= 4 * SMS and self.k // k % splits == 0))
             and (not choices["OVERLAP"] or (is_plain and choices["SUBTILE"] and tiles > SMS))

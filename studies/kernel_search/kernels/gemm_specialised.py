@@ -298,7 +298,9 @@ def specialised_gemm(
 ):
     """Triton's launcher takes no descriptors inside a tuple. Those of strips that the tile lacks are None."""
     b, c = present(b, b2, b3), present(c, c2, c3)
-    gl.static_assert(len(b) == 1 or (BLOCK_K == 64 and not STREAM_K))
+    gl.static_assert(len(b) == 1 or not STREAM_K)
+    # A longer step is several boxes side by side, each with a TMA load of its own.
+    gl.static_assert(BLOCK_K == 64 or (len(b) == 1 and not MULTICAST))
     a_ring = gl.allocate_shared_memory(a.dtype, [STAGES, BLOCK_M, BLOCK_K], a.layout)
     UNIT: gl.constexpr = BLOCK_N if len(b) == 1 else _UNIT
     b_ring = gl.allocate_shared_memory(a.dtype, [STAGES * BLOCK_N // UNIT, UNIT, BLOCK_K], b[0].layout)
