@@ -120,6 +120,13 @@ def test_a_fix_saves_much_where_its_fault_is(cli, tmp_path, name, fix, least, ch
     assert least < shares[fix] < (shares[cheaper] - 0.02 if cheaper else 1)
 
 
+def test_prefetched_copies_still_read_all_their_bytes(tmp_path):
+    """On an H100 the fixed kernel is bound by DRAM, so no variant that reads as much can be far ahead of it."""
+    (source,) = (each for each in what_if_fixes.CASES if each.stem == "more_stages")
+    found = what_if_fixes.measured(source, what_if_fixes.compiled(source, tmp_path), tmp_path)
+    assert found["basis"] == "measured" and found["gain"] - 0.1 < found["stated"] < found["gain"] + 0.03
+
+
 def test_whole_waves_leave_no_sm_with_two_ctas(cli, tmp_path):
     """One and a half waves take as long as two. All start at once, and some SMs get two of the first wave's CTAs."""
     (source,) = (each for each in what_if_fixes.CASES if each.stem == "tail_waves")

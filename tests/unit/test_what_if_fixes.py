@@ -146,6 +146,7 @@ def test_a_kernel_that_reads_its_grids_size_keeps_that_grid():
         ("rows", "fix:cached", "LDS.128", 2),
         ("tile", "fix:no-barrier-wait", "0x0, 0x20", 1),
         ("gemm", "fix:prefetched", "DEPBAR.LE SB0, 0xa", 1),
+        ("gemm", "fix:prefetched", "LDGSTS", 0),
     ],
 )
 def test_what_a_fix_becomes(name, target, text, count):
@@ -241,6 +242,9 @@ BROKEN = {
     "no base": ("tile", Fix.CONFLICT_FREE, lambda edits: edits.prologue.pop(), "doesn't start as"),
     "an early base": ("tile", Fix.CONFLICT_FREE, in_prologue(0, lambda w: STALL.put(w, 1)), "stall cycles"),
     "an unguarded load": ("columns", Fix.PREFETCHED, first_word(lambda w: READ_SCOREBOARD.put(w, 7)), UNSAFE),
+    "a load where a copy read nothing": ("gemm", Fix.PREFETCHED, first_word(lambda w: w ^ 8 << 12), UNSAFE),
+    "a load beside what a copy read": ("gemm", Fix.PREFETCHED, first_word(lambda w: w ^ 1 << 50), UNSAFE),
+    "a late copy": ("gemm", Fix.PREFETCHED, lambda edits: edits.words.pop(min(edits.words)), "a copy that stays"),
     "half a CTA": ("tile", Fix.NO_BARRIER_WAIT, first_word(lambda w: w | 1 << 48), UNSAFE),
     "some threads exit": ("rows", Fix.WHOLE_WAVES, in_prologue(0, lambda w: w ^ 4 << 72), "doesn't start as"),
 }

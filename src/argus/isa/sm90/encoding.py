@@ -52,6 +52,9 @@ _ACCESS_SIZE = Field(73, 3)
 _SIGNED = Field(73, 1)
 _LOOKUP_TABLE = Field(72, 8)
 _GROUPS_LEFT = Field(38, 6)
+_COPY_OFFSET, _COPY_DESCRIPTOR, _COPY_PREDICATE = Field(32, 12), Field(64, 6), Field(87, 4)
+# How much L2 fetches around an access.
+_COPY_FETCH, _LOAD_FETCH = Field(71, 2), Field(68, 2)
 _BARRIER_THREADS = Field(42, 12)
 _ALWAYS, _NEVER = 7, 15
 
@@ -234,6 +237,22 @@ def shared_broadcast(access: Instruction, to: int, uniform: int, words: int) -> 
         size = 3 + words.bit_length() if access.mnemonic == "STSM" else _ACCESS_SIZE.get(access.word)
         word = _word(0x984, 0x8000000, (SOURCE_A, RZ), (_ACCESS_SIZE, size), (GUARD, GUARD.get(access.word)))
     return SCHEDULING.put(SOURCE_B.put(DESTINATION.put(word, to), uniform), SCHEDULING.get(access.word))
+
+
+def load_to_nowhere(copy: Instruction) -> int:
+    """An `LDG` into `RZ` of what an `LDGSTS` reads, with its scheduling. That has a guard or a predicate, not both."""
+    word, offset = copy.word, _COPY_OFFSET.get(copy.word)
+    fields = (
+        (GUARD, _COPY_PREDICATE.get(word) if GUARD.get(word) == _ALWAYS else GUARD.get(word)),
+        (DESTINATION, RZ),
+        (SOURCE_A, SOURCE_A.get(word)),
+        (SOURCE_B, _COPY_DESCRIPTOR.get(word)),
+        (_STORE_OFFSET, offset - (offset >> 11 << 12)),
+        (_ACCESS_SIZE, _ACCESS_SIZE.get(word)),
+        (_LOAD_FETCH, _COPY_FETCH.get(word)),
+        (SCHEDULING, SCHEDULING.get(word)),
+    )
+    return _word(0x981, 0xC1EF100 if "BYPASS" in copy.modifiers else 0xC1E1100, *fields)
 
 
 def barrier_of_one_warp(barrier: int) -> int:

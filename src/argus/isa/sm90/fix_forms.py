@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from argus.isa.accesses import accesses
+from argus.isa.effects import parts_of
 from argus.isa.instruction import Instruction
 from argus.isa.lanes import WORD
 from argus.isa.sm90 import encoding as op
@@ -12,11 +15,13 @@ from argus.model.what_ifs import Fix
 _PAIR_ADDRESS = r"desc\[UR\d+\]\[R(\d+)\.64(\+-?0x\w+)?\]"
 _LOAD, _STORE = rf"LDG\S* R\d+, {_PAIR_ADDRESS}", rf"STG\S* {_PAIR_ADDRESS}, R\w+"
 _SHARED = r"(LDS|LDSM)(\.\S*)? R\d+, \[[^,]*|(STS|STSM)(\.\S*)? \[.*"
+# Not with `ZFILL`, which has a count of bytes in its address. Where its predicate is false, a copy reads nothing.
+_COPY = rf"LDGSTS\.E(\.BYPASS)?(\.LTC\d+B)?(\.64|\.128)? \[[^,]*, {_PAIR_ADDRESS}(, !?P\d)?"
 # The instructions that each fix may change.
 CHANGEABLE = {
     Fix.COALESCED: f"{_LOAD}|{_STORE}",
     Fix.CONFLICT_FREE: _SHARED,
-    Fix.PREFETCHED: _LOAD,
+    Fix.PREFETCHED: f"{_LOAD}|{_COPY}",
     Fix.CACHED: _LOAD,
     Fix.NO_BARRIER_WAIT: r"BAR\.SYNC(\.DEFER_BLOCKING)? 0x\w+(, 0x\w+)?",
 }
@@ -27,6 +32,14 @@ PROLOGUES = {
     Fix.WHOLE_WAVES: r"S2R R0, SR_CTAID.X; S2R R2, SR_CTAID.Y; S2R R3, SR_CTAID.Z; IMAD\S* R2, R3, 0x\w+, R2; "
     r"IMAD\S* R0, R2, 0x\w+, R0; ISETP.GE.U32.AND P0, PT, R0, 0x\w+, PT; @P0 EXIT",
 }
+
+
+def load_to_nowhere(copy: Instruction) -> str:
+    """It reads what the copy did, in the same threads."""
+    _, address, *predicate = parts_of(copy)
+    modifiers = "".join(f".{each}" for each in copy.modifiers if each != "BYPASS")
+    guard = copy.guard or "".join(f"@{each}" for each in predicate)
+    return rf"{guard} ?LDG{re.escape(modifiers)}(\.STRONG\.GPU)? RZ, {re.escape(address)}"
 
 
 def block_address(old: Instruction, pair: int, size: int) -> str:

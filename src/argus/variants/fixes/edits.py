@@ -74,11 +74,13 @@ def _first_waits_for_result(facts: Facts, load: Instruction) -> list[int]:
 def _prefetching(facts: Facts, changed: Collection[int]) -> Edits:
     """A load's result goes nowhere. Whatever waited for it now waits only until the load has read its address.
 
-    Copies stay as they are, and their waits leave more of them in flight.
+    A copy becomes such a load too, and its waits leave more groups in flight. It can't stay a copy: several would be on
+    their way to one buffer, and the hardware then skips some of the reads.
     """
-    code, words = facts.code, {}
-    loads = [code[index] for index in changed if not code[index].is_a(ops.ASYNC_COPY)]
-    for wait in waits_for_copies(facts.kernel) if len(loads) < len(changed) else ():
+    code = facts.code
+    words = {index: op.load_to_nowhere(code[index]) for index in changed if code[index].is_a(ops.ASYNC_COPY)}
+    loads = [code[index] for index in changed if index not in words]
+    for wait in waits_for_copies(facts.kernel) if words else ():
         words[wait.index] = op.leaving_groups(wait.word, wait.groups_left + _MORE_GROUPS)
     for load in loads:
         read = READ_SCOREBOARD.get(load.word)

@@ -34,16 +34,18 @@ def _kept(fix: Fix, facts: Facts, wanted: frozenset[int]) -> dict[int, Kept]:
     """The accesses that must stay as they are."""
     steering, spares, kept = steering_inputs(facts), Spares(facts.kernel), {}
     copies = {each.index for each in facts.code if each.is_a(ops.ASYNC_COPY)} & facts.reached
-    # A store that goes to a neighbour's place, or a copy that lands late, may be seen by loads that didn't see it.
+    # A store that goes to a neighbour's place may be seen by loads that didn't see it, and a copy no longer lands.
     for load in list(steering) if fix in (Fix.COALESCED, Fix.PREFETCHED) else ():
         for store in numbers(facts.aliasing.stores_ever_seen(load)):
             steering.setdefault(store, replace(steering[load], index=store))
     # Waits count the groups of all copies alike.
-    has_copies = fix is Fix.PREFETCHED and waits_for_copies(facts.kernel) and copies <= wanted.difference(steering)
+    changeable = {index for index in wanted.difference(steering) if can_change(fix, facts.code[index])}
+    if not (copies <= changeable and waits_for_copies(facts.kernel)):
+        changeable -= copies
     for access in (facts.code[index] for index in sorted(wanted)):
         if access.index in steering:
             kept[access.index] = steering[access.index]
-        elif not can_change(fix, access) and not (has_copies and access.index in copies):
+        elif access.index not in changeable:
             kept[access.index] = Kept(access.index, Reason.FORM)
         elif fix is Fix.COALESCED and not spares.beside(access):
             kept[access.index] = Kept(access.index, Reason.NO_SPARE)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from argus.isa import opcodes as ops
-from argus.isa.accesses import Space, accesses, mbarrier_of, reaches_peers
+from argus.isa.accesses import Space, accesses, reaches_peers
 from argus.isa.effects import UNIFORM, VECTOR, effects, parts_of
 from argus.isa.instruction import NO_SCOREBOARD, READ_SCOREBOARD, Instruction
 from argus.isa.operands import has_fixed_latency
@@ -41,6 +41,7 @@ def can_change(fix: Fix, instruction: Instruction) -> bool:
         fix in forms.CHANGEABLE
         and bool(re.fullmatch(forms.CHANGEABLE[fix], _plain(instruction)))
         and not instruction.is_a(ops.RACES)
+        and not (instruction.is_a(ops.ASYNC_COPY) and instruction.guard and len(parts_of(instruction)) > 2)
     )
 
 
@@ -71,10 +72,11 @@ class _Verifier:
                     yield "it doesn't start as this fix must"
             before, after = (checker.without_addresses(old, op.without_scheduling(each.word)) for each in (old, new))
             if before != after and not run and self._leaves_more_copies(old, new):
-                self._changed.update(each.index for each in self._facts.code if each.is_a(ops.ASYNC_COPY))
+                if any(code[comparison.places[index]].is_a(ops.ASYNC_COPY) for index in self._facts.reached):
+                    yield f"{old.where} no longer waits for a copy that stays"
             elif before != after or run:
                 self._changed.add(old.index)
-                is_known = can_change(self._fix, old) and old.guard == new.guard
+                is_known = can_change(self._fix, old) and (old.guard == new.guard or old.is_a(ops.ASYNC_COPY))
                 if not is_known or not self._is_safe(old, new, run, prologue, code[new.index + 1]):
                     yield f"{old.where} was changed in a way that isn't known to be safe"
             elif not op.has_same_scoreboards(old.word, new.word):
@@ -110,6 +112,9 @@ class _Verifier:
             )
         if run:
             return False
+        if old.is_a(ops.ASYNC_COPY):
+            is_same = re.fullmatch(forms.load_to_nowhere(old), _spelled([new]))
+            return bool(is_same) and op.has_same_scoreboards(old.word, new.word)
         if self._fix is Fix.PREFETCHED:
             has_read = bool(new.sets_scoreboards) == bool(old.sets_scoreboards)
             is_same = (new.opcode, now) == (old.opcode, ["RZ", *was[1:]])
@@ -163,11 +168,9 @@ class _Verifier:
 
     def of_data(self, comparison: Comparison, checker: Checker) -> Iterator[str]:
         code, wrong, seen = self._facts.code, self._changed, self._facts.aliasing.stores_ever_seen
-        if self._fix in (Fix.COALESCED, Fix.PREFETCHED):  # their stores go elsewhere, or land later
+        if self._fix in (Fix.COALESCED, Fix.PREFETCHED):  # their stores go elsewhere, or nowhere
             stores = sum(1 << index for index in wrong)
             wrong = wrong | {each.index for each in code if seen(each.index) & stores}
-            if any(code[index].is_a(ops.ASYNC_COPY) for index in self._changed):
-                yield from (f"a late copy may overwrite the mbarrier of {i.where}" for i in code if mbarrier_of(i))
         elif self._fix is Fix.NO_BARRIER_WAIT:
             for each in code:
                 if each.is_a(_BETWEEN_WARPS | ops.BARRIER) and each.index not in self._changed:
