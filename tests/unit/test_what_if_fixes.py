@@ -153,6 +153,15 @@ def test_what_a_fix_becomes(name, target, text, count):
     assert sum(text in each.text for each in code_of(name, target)) == count
 
 
+@pytest.mark.parametrize(("shared_kb", "ctas", "percent"), [(32, 132, 29), (32, 1000, 58), (200, 132, 89)])
+def test_prefetched_copies_leave_l1_the_shared_memory_that_no_cta_needs(shared_kb, ctas, percent):
+    """Its registers let four CTAs of 64 threads onto an SM."""
+    gemm, small = own("gemm"), Shape((ctas, 1, 1), (64, 1, 1), shared_kb << 10)
+    target = gemm.target("fix:prefetched")
+    variant = builder.fixed(Fix.PREFETCHED, gemm.facts, Launched(gemm.kernel, small, 132), "", target)
+    assert variant.carveout_percent == percent and made("columns", "fix:prefetched").carveout_percent is None
+
+
 def test_spills_are_deleted():
     assert made("through_local", "fix:no-spills").deletion == replace(
         builder.what_if(own("through_local").facts, "", own("through_local").target("LDL+STL")).deletion,

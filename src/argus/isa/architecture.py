@@ -35,6 +35,10 @@ def _rounded_up(value: int, granule: int) -> int:
     return -(-value // granule) * granule
 
 
+def _allocated_shared_bytes(shape: Shape) -> int:
+    return _rounded_up(shape.shared_bytes + RESERVED_SHARED_BYTES, _SHARED_GRANULE)
+
+
 @dataclass(frozen=True, eq=False)
 class Architecture:
     """Each default stands for "not known"."""
@@ -78,8 +82,11 @@ class Architecture:
         limits = self.limits or _LARGEST_SM
         warp_registers = _rounded_up(max(registers, 1), REGISTER_GRANULE) * WARP_THREADS
         warps = min(limits.warps, _SCHEDULER_REGISTERS // warp_registers * SCHEDULERS)
-        shared = _rounded_up(shape.shared_bytes + RESERVED_SHARED_BYTES, _SHARED_GRANULE)
-        return min(limits.ctas, warps // shape.warps_per_cta, limits.shared_bytes // shared)
+        return min(limits.ctas, warps // shape.warps_per_cta, limits.shared_bytes // _allocated_shared_bytes(shape))
+
+    def carveout_percent(self, ctas: int, shape: Shape) -> int:
+        """The part of an SM's shared memory that holds so many CTAs. The driver rounds it up to a size that it has."""
+        return min(-(-100 * ctas * _allocated_shared_bytes(shape) // (self.limits or _LARGEST_SM).shared_bytes), 100)
 
     def most_registers(self, registers: int, shape: Shape) -> int:
         """The most with which as many CTAs fit on an SM as do with `registers`."""

@@ -18,9 +18,10 @@ _ATTRIBUTE = struct.Struct("<I4x64s")
 _COOPERATIVE, _CLUSTER, _CLUSTER_POLICY = 2, 4, 5
 # Those that shape the kernel's run. The others order it among the program's work, of which a replay is no part.
 _KEPT_ATTRIBUTES = (_COOPERATIVE, _CLUSTER, _CLUSTER_POLICY, 11, 14, 18)
+CARVEOUT = 9
 # Dynamic shared memory, the carve-out, the size and placing of clusters, and the mode of shared memory. Where the
 # driver has the last, Triton 3.9 sets it in place of the first.
-_FUNCTION_SETTINGS = (8, 9, 11, 12, 13, 14, 15, 17)
+_FUNCTION_SETTINGS = (8, CARVEOUT, 11, 12, 13, 14, 15, 17)
 _SPREAD = 1
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 

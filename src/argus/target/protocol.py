@@ -130,13 +130,14 @@ class Written(Message, frozen=True):
 class Probed(msgspec.Struct, frozen=True):
     """A verified variant, which writes at `BUFFER_ADDRESS`: records of `record_words`, or else a trace.
 
-    A what-if may be launched with a smaller `grid`.
+    A what-if may be launched with a smaller `grid`, or ask for a `carveout_percent` of shared memory.
     """
 
     image: bytes
     buffer_bytes: int
     record_words: int = 0
     grid: tuple[int, int, int] | None = None
+    carveout_percent: int | None = None
 
 
 class Arguments(msgspec.Struct, frozen=True):

@@ -80,7 +80,7 @@ class Gemm:
             choices["SPECIALISE"]
             and choices["SPLIT_K"] == choices["CTAS_PER_SM"] == 1
             and choices["BLOCK_K"] == 64
-            # On the practice shapes, every best point has four stages or more, and trimmed tiles gain nothing by multicast.
+            # On the practice shapes, no best point has under four stages, and multicast gives trimmed tiles nothing.
             and choices["num_stages"] > 3
             and choices["TRIM"] != choices["MULTICAST"]
             and (self._is_worth_trimming(width, accumulators, choices) if choices["TRIM"] else self._has_pairs(choices))

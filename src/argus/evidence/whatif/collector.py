@@ -88,7 +88,8 @@ class WhatIfs(Collector):
         try:
             if not (unchanged := variant_of(prepared, UNCHANGED)).image:
                 raise Unavailable(f"it has no control: {unchanged.deletion.declined}")
-            variants = p.Probed(unchanged.image, 0), p.Probed(variant.image, 0, grid=variant.grid)
+            changed = p.Probed(variant.image, 0, grid=variant.grid, carveout_percent=variant.carveout_percent)
+            variants = p.Probed(unchanged.image, 0), changed
             table = _timed(handle, p.Replay(variants, _rounds(prepared)), variant.scale)
         except NotNow:
             raise

@@ -92,7 +92,7 @@ def _key(prepared: PreparedKernel, launched: Launched, name: str) -> Hashable:
     """A fix's variant depends on the launch too."""
     fix = fix_of(name)
     launch = (launched.shape, launched.sms) if fix is Fix.WHOLE_WAVES else fix and launched.shape.block
-    return prepared.build, WHAT_IF, name, launch
+    return prepared.build, WHAT_IF, name, launch, fix is Fix.PREFETCHED and launched.carveout_percent
 
 
 def build_ahead(prepared: PreparedKernel) -> None:

@@ -134,8 +134,9 @@ class LoadedLaunch:
         """As they are now, beside what the launch found."""
         return tuple(map(Allocation, (size for _, size in self.ranges), self.before, self.digests()))
 
-    def _function(self, image: bytes) -> int:
-        settings = self.opened.arguments.settings
+    def _function(self, image: bytes, carveout_percent: int | None = None) -> int:
+        own = {} if carveout_percent is None else {arguments.CARVEOUT: carveout_percent}
+        settings = self.opened.arguments.settings | own
         return arguments.function_in(self._driver, self.device.load(image), self.opened.symbol, settings)
 
     def variant(self, probed: p.Probed) -> int:
@@ -143,7 +144,8 @@ class LoadedLaunch:
         self._driver.call("cuStreamSynchronize", self.stream)
         self.device.reserve(probed.buffer_bytes)
         cubin = Cubin(probed.image)
-        function = self._function(variables.bound(cubin, {name: at for name, (at, _) in self._variables.items()}))
+        image = variables.bound(cubin, {name: at for name, (at, _) in self._variables.items()})
+        function = self._function(image, probed.carveout_percent)
         for name, (at, size) in places(self._driver, function, variables.constants(cubin)).items():
             self._driver.call("cuMemcpyDtoDAsync_v2", at, self._variables[name][0], size, self.stream)
         self._grids[function] = probed.grid

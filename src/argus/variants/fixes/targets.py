@@ -51,11 +51,23 @@ class Launched:
         return strides.lane_addresses(self.kernel.flow.body, self.shape.block)
 
     @cached_property
-    def _resident(self) -> int:
-        kernel, static = self.kernel, self.kernel.cubin.sections.get(f".nv.shared.{self.kernel.name}")
+    def _with_static_memory(self) -> Shape:
+        static = self.kernel.cubin.sections.get(f".nv.shared.{self.kernel.name}")
         static_bytes = max(static.size - RESERVED_SHARED_BYTES, 0) if static else 0
-        shape = replace(self.shape, shared_bytes=self.shape.shared_bytes + static_bytes)
-        return max(kernel.architecture.ctas_per_sm(kernel.registers, shape), 1)
+        return replace(self.shape, shared_bytes=self.shape.shared_bytes + static_bytes)
+
+    @property
+    def _resident(self) -> int:
+        return max(self.kernel.architecture.ctas_per_sm(self.kernel.registers, self._with_static_memory), 1)
+
+    @property
+    def carveout_percent(self) -> int:
+        """Enough for an SM's share of the grid, and one CTA more, since clusters don't spread evenly.
+
+        The driver's own choice is enough for all that would fit, however small the grid.
+        """
+        ctas = min(self._resident, -(-self.shape.ctas // (self.sms or 1)) + 1)
+        return self.kernel.architecture.carveout_percent(ctas, self._with_static_memory)
 
     @property
     def wave_ctas(self) -> int:
