@@ -113,8 +113,8 @@ class _Verifier:
         if run:
             return False
         if old.is_a(ops.ASYNC_COPY):
-            is_same = re.fullmatch(forms.load_to_nowhere(old), _spelled([new]))
-            return bool(is_same) and op.has_same_scoreboards(old.word, new.word)
+            is_same = bool(re.fullmatch(forms.load_to_nowhere(old), _spelled([new])))
+            return is_same and op.has_same_scoreboards(old.word, new.word)
         if self._fix is Fix.PREFETCHED:
             has_read = bool(new.sets_scoreboards) == bool(old.sets_scoreboards)
             is_same = (new.opcode, now) == (old.opcode, ["RZ", *was[1:]])
