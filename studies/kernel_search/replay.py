@@ -19,15 +19,11 @@ from . import arms, binaries, table
 from .configurations import BUDGET, BY_NAME, SEEDS, family, point_of, task_of
 from .table import SHARES, Arm, Entry, Replayed, Table
 
-ARMS = "guided", "timing", "tpe", "shuffled"
+ARMS = "guided", SHARES, "timing", "tpe", "shuffled"
 # The curves go on beyond the budget, to show when the others catch up.
 LONGEST = 3 * BUDGET
 _RIVAL_STARTS, _OTHERS = 3, 500
 _RECORD = "Run `python -m studies.kernel_search.record` on the GPU."
-
-
-def arms_now() -> tuple[str, ...]:
-    return (*ARMS, SHARES) if table.what_ifs_path().exists() else ARMS
 
 
 def _means(rows: Iterable[Iterable[float]]) -> list[float]:
@@ -100,11 +96,10 @@ def replay(
     whole: Table, names: Sequence[str] = ARMS, seeds: int = SEEDS, longest: int = LONGEST, *, is_wide: bool = False
 ) -> dict[str, Replayed]:
     """The wide replay leaves out the kernels that have only one space."""
-
     saved = table.what_ifs()
 
     def others(name: str) -> list[Evidence]:
-        alike = (own for other, own in whole.items() if other != name and type(BY_NAME[other]) is type(BY_NAME[name]))
+        alike = (own for other, own in saved.items() if other != name and type(BY_NAME[other]) is type(BY_NAME[name]))
         found = [entry.evidence for own in alike for entry in own.values() if entry.evidence]
         return Random(name).sample(found, min(len(found), _OTHERS))
 
@@ -122,11 +117,11 @@ def gains(replayed: dict[str, Replayed], arm: str) -> list[float]:
 
 
 def main() -> None:
-    parser, known = argparse.ArgumentParser(description=__doc__), arms_now()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--practice", nargs="*", choices=known, metavar="ARM", help="the other shapes; by default all arms"
+        "--practice", nargs="*", choices=ARMS, metavar="ARM", help="the other shapes; by default all arms"
     )
-    parser.add_argument("--only", nargs="+", choices=known, default=known, metavar="ARM", help="the other arms stay")
+    parser.add_argument("--only", nargs="+", choices=ARMS, default=ARMS, metavar="ARM", help="the other arms stay")
     parser.add_argument("--wide", action="store_true", help="the GEMMs, in the space that has trimmed tiles")
     arguments = parser.parse_args()
     practice, is_wide = arguments.practice, arguments.wide
@@ -134,22 +129,23 @@ def main() -> None:
     table.existing(table.path_of(f"{part}.jsonl.xz", is_wide=False))
     if is_wide and not table.path_of(f"{part}.jsonl.xz", is_wide=True).exists():
         raise SystemExit(f"the wide space's own points haven't been measured. {_RECORD}")
+    table.existing(table.what_ifs_path())
     whole, path = table.recorded(part, is_wide=is_wide), table.path_of("replayed.json", is_wide=is_wide)
     try:
         if practice is None:
-            before = table.read_json(path, dict[str, Replayed]) if set(arguments.only) != set(known) else {}
+            before = table.read_json(path, dict[str, Replayed]) if set(arguments.only) != set(ARMS) else {}
             replayed = replay(whole, arguments.only, is_wide=is_wide)
             for name, each in before.items():
                 replayed[name].arms = each.arms | replayed[name].arms
             table.write_json(path, replayed)
         else:
-            replayed = replay(whole, practice or known, longest=BUDGET, is_wide=is_wide)
+            replayed = replay(whole, practice or ARMS, longest=BUDGET, is_wide=is_wide)
     except InputError as error:
         raise SystemExit(str(error)) from None
     for name, each in replayed.items():
         row = ", ".join(f"{arm} {math.expm1(own.curve[BUDGET]):.1%}" for arm, own in each.arms.items())
         print(f"{name}: {row}, ceiling {each.ceiling - 1:.1%}")
-    for arm in practice or known:
+    for arm in practice or ARMS:
         curve = gains(replayed, arm)
         print(f"{arm}: {curve[BUDGET // 2]:.2%} with half the budget, {curve[BUDGET]:.2%} with all")
 

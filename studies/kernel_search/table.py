@@ -13,7 +13,7 @@ from argus.tuning.space import Point
 DATA = Path(__file__).with_name("data")
 # Once both spaces are replayed, this is before the names of the narrow one's arms.
 NARROW = "narrow_"
-# Once savings are recorded, this arm is the guided one without them.
+# The guided arm without savings.
 SHARES = "shares"
 
 

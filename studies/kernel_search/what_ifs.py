@@ -14,7 +14,7 @@ from argus.model.launches import Shape
 from argus.model.regions import UNMARKED
 from argus.runtime.preparing import PreparedBuild
 from argus.runtime.worker.replay import turns
-from argus.tuning.search.search import PARENTS
+from argus.tuning.search.history import PARENTS
 from argus.tuning.space import Choices
 from argus.variants.what_if import targets
 from argus.variants.what_if.slow_paths import facts_without_slow_paths

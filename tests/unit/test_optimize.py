@@ -103,21 +103,21 @@ def test_the_winner_is_timed_afresh_against_the_best_start(tmp_path, last, winne
     journal.close()
     assert (outcome.start.number, outcome.best.number) == (1, winner)
     assert (outcome.timing and outcome.timing.speedup) == (1.05 if winner == 3 else None)
-    assert [each.profile_from for each in pool.asked[:5]] == [0, 0, 0, 1, 1.1]
+    assert [each.profile_from for each in pool.asked[:5]] == pytest.approx([0, 1.01, 1.111, 1.515, 1.515])
     assert [each.baseline for each in pool.asked[:5]] == [{"a": 0}] * 5
     with pytest.raises(InputError, match="first start has changed"):
         Loop(replace(task, start={"a": 4}), pool, journal, (), lambda _: None).search(9, 0)
     assert [(each.baseline, each.signals) for each in pool.asked[5:]] == [({"a": 4}, ())] * 3
 
 
-def test_of_many_starts_only_the_parents_are_profiled_and_the_journal_keeps_that(tmp_path):
+def test_of_many_starts_only_the_best_is_profiled_and_the_journal_keeps_that(tmp_path):
     task = argus.Task(kernel, list, kernel, space={"a": range(9)}, start=[{"a": each} for each in range(5)])
     pool = Scripted(1, 1.1, 1.2, 1.3, 0.9, *[7] * 3)
     for _ in range(2):
         with contextlib.closing(Journal(tmp_path / "found", "task")) as journal:
             Loop(task, pool, journal, ("time",), lambda _: None).search(0, 0)
-        assert [each.choices["a"] for each in pool.asked if each.signals] == [3, 2, 1]
-        assert [step.result.digest for step in journal.steps] == ["", "time", "time", "time", ""]
+        assert [each.choices["a"] for each in pool.asked if each.signals] == [3]
+        assert [step.result.digest for step in journal.steps] == ["", "", "", "time", ""]
         assert [step.result.speedup for step in journal.steps] == [1, 1.1, 1.2, 1.3, 0.9]
 
 

@@ -9,6 +9,7 @@ import triton
 import argus
 from argus.model.errors import InputError
 from argus.tuning.search import kinds
+from argus.tuning.search.history import History
 from argus.tuning.search.kinds import Parameters
 from argus.tuning.search.results import Candidate, Evidence, Result, SearchStep, Timing, Window
 from argus.tuning.search.search import Search
@@ -30,10 +31,14 @@ def step(number, choices, speedup, parent=None, evidence=None):
     return SearchStep(number, Candidate(choices), result, parent)
 
 
+def offspring(space, steps, seed):
+    return Search(space, steps).offspring(Random(seed), {space.point(each.candidate.choices) for each in steps})
+
+
 def first_changes(steps, space=None):
     space, found = space or Parameters(VALUES), Counter()
     for seed in range(300):
-        proposal = Search(space, steps).propose(Random(seed))
+        proposal = offspring(space, steps, seed)
         before = steps[proposal.parent].candidate.choices
         found.update(space.choices(proposal.point).items() - before.items())
     return found
@@ -42,7 +47,7 @@ def first_changes(steps, space=None):
 @pytest.mark.parametrize(
     ("evidence", "changes"),
     [
-        (Evidence("k", unused=0.6), {("BLOCK_M", 64), ("SPLIT_K", 2)}),
+        (Evidence("k", unused=0.6), {("num_stages", 4), ("SPLIT_K", 2)}),
         (Evidence("k", (Window("load", 0.9, 10, loads=2),)), {("num_stages", 4), ("TMA", 1)}),
         (Evidence("k", (Window("sum", 1.0, 100, spills=40),)), {("BLOCK_M", 64), ("num_warps", 8)}),
     ],
@@ -71,7 +76,7 @@ def test_a_remedy_depends_on_where_the_time_is_lost(evidence, change):
 def test_a_slower_candidate_with_more_to_gain_breeds_more():
     steps = [step(0, START, 1, evidence=Evidence("k", unused=0.01))]
     steps.append(step(1, START | {"TMA": 1}, 0.95, evidence=Evidence("k", unused=0.3)))
-    assert sum(Search(Parameters(VALUES), steps).propose(Random(seed)).parent for seed in range(100)) > 90
+    assert sum(offspring(Parameters(VALUES), steps, seed).parent for seed in range(100)) > 90
 
 
 def test_a_remedy_is_not_bought_with_a_change_that_undoes_it():
@@ -97,6 +102,53 @@ def test_a_proposal_says_which_symptom_it_answers():
     evidence = Evidence("k", (Window("fetch", 0.9, 10, loads=2),))
     proposal = Search(Parameters(VALUES), [step(0, START, 1, evidence=evidence)]).propose(Random(0))
     assert proposal.why == "load latency in fetch: up to 90% of the time"
+
+
+def proposed(space, steps, pending=()):
+    proposal = Search(space, steps).propose(Random(0), pending)
+    return proposal, dict(space.choices(proposal.point).items() - steps[proposal.parent].candidate.choices.items())
+
+
+LOADS_AND_TAIL = Evidence("k", (Window("fetch", 0.3, 10, loads=2),), unused=0.4)
+
+
+def test_a_plan_answers_several_symptoms_at_once_and_is_valid():
+    steps = [step(0, START, 1, evidence=LOADS_AND_TAIL)]
+    proposal, changed = proposed(Parameters(VALUES), steps)
+    assert changed == {"num_stages": 4, "SPLIT_K": 2, "TMA": 1}
+    assert proposal.why == "tail waves: up to 40% of the time; load latency in fetch: up to 18% of the time"
+    assert proposed(Parameters(VALUES), steps, [proposal.point])[1] != changed
+    space = Parameters(VALUES, lambda BLOCK_M, num_stages, **_: num_stages < 4 or BLOCK_M == 64)
+    assert {"num_stages": 4, "BLOCK_M": 64}.items() <= proposed(space, steps)[1].items()
+
+
+@pytest.mark.parametrize(("saving", "is_planned"), [(0.3, True), (0.01, False)])
+def test_loads_that_are_worth_little_get_no_plan_however_long_warps_wait_for_them(saving, is_planned):
+    evidence = Evidence("k", (Window("fetch", 0.9, 10, loads=2, saving=saving),))
+    changed = proposed(Parameters(VALUES), [step(0, START, 1, evidence=evidence)])[1]
+    assert (changed == {"num_stages": 4, "TMA": 1}) == is_planned
+
+
+def test_a_leader_without_a_profile_has_that_of_the_most_similar_candidate():
+    far = START | {"BLOCK_M": 64, "num_warps": 8}
+    steps = [step(0, far, 0.5, evidence=Evidence("k", (Window("sum", 1.0, 100, spills=40),)))]
+    steps += [step(1, START, 1, evidence=LOADS_AND_TAIL), step(2, START | {"TMA": 1}, 1.005, 1)]
+    history = History(Parameters(VALUES), steps)
+    assert [each.cause for each in history.symptoms(steps[2])] == ["tail_waves", "load_latency"]
+
+
+def test_a_wrong_rule_leaves_turns_to_what_no_rule_suggests():
+    """All that load latency calls for does nothing here, and only fewer warps gain."""
+    space = Parameters({"num_stages": range(1, 9), "num_warps": [1, 2, 4, 8, 16, 32], "BLOCK_K": [16, 32, 64, 128]})
+    start, found = {"num_stages": 2, "num_warps": 4, "BLOCK_K": 32}, 0
+    for seed in range(20):
+        steps = [step(0, start, 1, evidence=Evidence("k", (Window("fetch", 0.9, 10, loads=2),)))]
+        for number in range(1, 33):
+            proposal = Search(space, steps).propose(Random(f"{seed}:{number}"))
+            choices = space.choices(proposal.point)
+            steps.append(step(number, choices, 1.2 if choices["num_warps"] < 4 else 0.97, proposal.parent))
+        found += any(each.result.speedup > 1 for each in steps)
+    assert found >= 16
 
 
 def test_the_search_results_each_valid_point_once_and_ends():

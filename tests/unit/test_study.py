@@ -15,9 +15,10 @@ from programs import ROOT
 import argus
 from argus.model.errors import InputError
 from argus.toolchain.cuda import Gpu
+from argus.tuning.search.history import PARENTS
 from argus.tuning.search.loop import START
 from argus.tuning.search.results import Candidate, Evidence, Result, SearchStep, Timing, Window
-from argus.tuning.search.search import PARENTS, Search
+from argus.tuning.search.search import Search
 from studies.kernel_search import arms, binaries, clock, configurations, record, replay, report, retime, table, what_ifs
 from studies.kernel_search.check import Checked
 from studies.kernel_search.configurations import BUDGET, BY_NAME, choices_at, point_of, task_of
@@ -56,9 +57,9 @@ def test_an_arm_sees_the_starts_and_its_budget_and_no_more(arm):
     task, entries, other = task_of(BY_NAME[NAMES[0]]), Watched(made_up(NAMES[0])), Evidence("other")
     steps = arms.run(arm, task, entries, [other], 12, seed=3)
     assert len(set(entries.seen)) == len(steps) == len(task.starts) + 12
-    assert len(entries.seen) - len(steps) == PARENTS * (arm in ("guided", "shuffled"))  # for their profiles
+    assert len(entries.seen) - len(steps) == (arm not in ("timing", "tpe"))  # for the best start's profile
     assert [step.candidate.choices for step in steps if step.why == START] == task.starts
-    expected = {"guided": {EVIDENCE}, "shuffled": {other}}.get(arm, set())
+    expected = {"guided": {EVIDENCE}, "shares": {EVIDENCE}, "shuffled": {other}}.get(arm, set())
     assert {step.result.evidence for step in steps} - {None} == expected
     assert arms.run(arm, task, entries, [other], 6, seed=3) == steps[:-6]
 
@@ -105,8 +106,8 @@ def test_the_clock_adds_measured_parts_or_says_nothing():
     assert (compiling_s, profiled) == ([0, 2, 2, 2, 4], [1, 1, 2, 2, 2])
     arms = {"guided": table.Arm([], [], 0, 0, compiling_s, profiled), "unclocked": table.Arm([], [], 0, 0)}
     replayed, result = {NAMES[0]: table.Replayed([], (), 1, arms)}, Result("ok", evidence=EVIDENCE, profiling_s=10)
-    checked = [Checked(NAMES[1], {}, result, 0.25), Checked(GEMM, {}, result, 99)]
-    assert clock.seconds(replayed, checked, "guided", 3) == 2 + 3 * 0.25 + 2 * 10
+    checked = [Checked(NAMES[1], {}, Result("ok"), 0.25, result), Checked(GEMM, {}, result, 99, result)]
+    assert clock.seconds(replayed, checked, "guided", 3) == 2 + (3 + 1) * 0.25 + 2 * 10
     assert clock.seconds(replayed, checked, "guided", None) is None
     assert clock.seconds(replayed, checked, "unclocked", 3) is None
     assert clock.seconds(replayed, [Checked(NAMES[1], {}, result)], "guided", 3) is None
@@ -195,8 +196,8 @@ def test_only_the_wide_points_and_a_sample_are_recorded_and_then_both_spaces_rep
         replay.replay(narrow_table, is_wide=True)
 
     wanted = [choices for job in record.jobs_of((BY_NAME[GEMM],), narrow_table).values() for _, choices in job]
-    new = [Entry(GEMM, point_of(GEMM, each), "ok", 5e4) for each in wanted if each["TRIM"]]
-    again = [narrow_table[GEMM][point_of(GEMM, each)] for each in wanted if not each["TRIM"]]
+    new = [Entry(GEMM, point_of(GEMM, each), "ok", 5e4) for each in wanted if each["TRIM"] or each["MULTICAST"]]
+    again = [narrow_table[GEMM][point_of(GEMM, each)] for each in wanted if not (each["TRIM"] or each["MULTICAST"])]
     assert new and 0 < len(again) < len(narrow_table[GEMM]) / 2
     before = (tmp_path / "practice.jsonl.xz").read_bytes()
 
@@ -218,7 +219,7 @@ def test_only_the_wide_points_and_a_sample_are_recorded_and_then_both_spaces_rep
     space = task_of(BY_NAME[GEMM], is_wide=True).parameters
     for is_wide in False, True:
         found = replay.replay(whole, ["guided"], 1, BUDGET, is_wide=is_wide)[GEMM]
-        assert found.best in whole[GEMM] and choices_at(space, found.best)["TRIM"] == is_wide
+        assert found.best in whole[GEMM] and any(map(choices_at(space, found.best).get, gemm.WIDENING)) == is_wide
 
 
 def test_only_the_guided_arm_reads_savings_and_only_what_may_be_a_parent_gets_them(narrow_table, monkeypatch):
@@ -226,7 +227,7 @@ def test_only_the_guided_arm_reads_savings_and_only_what_may_be_a_parent_gets_th
     start = entries[replay.replay(narrow_table, ["timing"], 1, BUDGET)[GEMM].starts[0]]
     wanted = {point_of(name, each) for job in what_ifs.jobs_of(narrow_table, {}).values() for name, each in job}
     faster = {point for point, each in entries.items() if each.evidence and each.duration_ns <= start.duration_ns}
-    assert faster <= wanted and len(wanted - faster) == PARENTS - 1 and table.SHARES not in replay.arms_now()
+    assert faster <= wanted and len(wanted - faster) == PARENTS - 1
     saved = Evidence("k", (Window("load", 1.0, 10, loads=2, saving=0.1),))
     table.save(table.what_ifs_path(), [Entry(GEMM, point, "ok", evidence=saved) for point in wanted])
     assert not what_ifs.jobs_of(narrow_table, table.what_ifs())
@@ -238,8 +239,7 @@ def test_only_the_guided_arm_reads_savings_and_only_what_may_be_a_parent_gets_th
         return steps
 
     monkeypatch.setattr(arms, "run", noting)
-    names = [name for name in replay.arms_now() if name in ("guided", table.SHARES)]
-    replay.replay_one(GEMM, entries, table.what_ifs()[GEMM], [], names, 1, BUDGET, False)
+    replay.replay_one(GEMM, entries, table.what_ifs()[GEMM], [], ["guided", table.SHARES], 1, BUDGET, False)
     assert saved in seen["guided"] and seen[table.SHARES] == {EVIDENCE}
 
 
@@ -258,11 +258,14 @@ def test_a_badly_filled_wave_makes_the_search_trim_its_tile(narrow_table):
 
     def trimmed(unused):
         evidence = Evidence("k", (Window("multiply", 1.0, 10, products=4),), unused=unused)
-        parent = SearchStep(0, Candidate(task.starts[0]), Result("ok", timing=timing(1), evidence=evidence))
-        search = Search(task.parameters, [parent])
-        return sum(task.parameters.choices(search.propose(Random(seed)).point)["TRIM"] for seed in range(40))
+        start = next(each for each in task.starts if each["BLOCK_N"] == 256 and each["num_stages"] == 4 and each["TMA"])
+        parent = SearchStep(0, Candidate(start), Result("ok", timing=timing(1), evidence=evidence))
+        search, pending = Search(task.parameters, [parent]), []
+        for seed in range(3):
+            pending.append(search.propose(Random(seed), pending).point)
+        return any(task.parameters.choices(point)["TRIM"] for point in pending)
 
-    assert trimmed(0.3) >= 20 and trimmed(0) <= 4
+    assert trimmed(0.3) and not trimmed(0)
 
 
 def test_the_steps_on_the_gpu_need_no_extras():

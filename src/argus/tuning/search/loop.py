@@ -10,13 +10,15 @@ from typing import Protocol
 
 from argus.model.errors import ArgusError, InputError
 from argus.tuning.search.evaluation.local import Pool
+from argus.tuning.search.history import PARENTS, Proposal
 from argus.tuning.search.journal import Journal
 from argus.tuning.search.kinds import Parameters
 from argus.tuning.search.results import Candidate, Result, SearchStep, Timing
-from argus.tuning.search.search import PARENTS, Proposal, Search
+from argus.tuning.search.search import Search
 from argus.tuning.space import Choices, Point
 
 START = "a start"
+_CLEAR_LEAD = 1.01
 _FINALISTS = 3
 _FINAL_ROUNDS = 41
 
@@ -60,18 +62,15 @@ class Loop:
         self._task, self._pool, self._journal, self._signals, self._show = task, pool, journal, signals, show
 
     @property
-    def _parents(self) -> list[SearchStep]:
-        return fastest([step for step in self._journal.steps if step.candidate.source is None])[:PARENTS]
+    def _best(self) -> SearchStep | None:
+        return next((step for step in fastest(self._journal.steps) if step.candidate.source is None), None)
 
     def _candidate(self, proposal: Proposal) -> Candidate:
-        """Only those that can become parents are profiled. Of many starts, that is known once all are timed."""
-        least = parents[-1].result.speedup if len(parents := self._parents) == PARENTS else 0.0
+        """Only those that clearly take the lead are profiled. Of many starts, that is known once all are timed."""
+        least = _CLEAR_LEAD * best.result.speedup if (best := self._best) else 0.0
         choices, starts = self._task.parameters.choices(proposal.point), self._task.starts
         signals = () if proposal.why == START and len(starts) > PARENTS else self._signals
         return Candidate(choices, baseline=starts[0], signals=signals, profile_from=least, wants_digest=False)
-
-    def _profile(self, step: SearchStep) -> None:
-        self._journal.amend(profiled(step, self._pool, self._signals, wants_digest=False))
 
     def _run(self, threads: ThreadPoolExecutor, propose: Callable[[list[Point]], Proposal | None]) -> None:
         running: dict[Future[Result], tuple[Proposal, Candidate]] = {}
@@ -104,10 +103,10 @@ class Loop:
         threads = ThreadPoolExecutor(self._pool.slots)
         try:
             self._run(threads, start)
-            if not fastest(steps):
+            if not (best := self._best):
                 raise ArgusError(f"no start could be timed: {steps[0].result.message}")
-            unprofiled = [each for each in self._parents if self._signals and not each.candidate.signals]
-            list(threads.map(self._profile, unprofiled))
+            if self._signals and not best.candidate.signals:
+                self._journal.amend(profiled(best, self._pool, self._signals, wants_digest=False))
             self._run(threads, bred)
         finally:
             threads.shutdown(wait=False)

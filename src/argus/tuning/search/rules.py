@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from argus.analysis.advice.barriers import BARRIER_IMBALANCE
 from argus.analysis.advice.latency import LOAD_LATENCY, STARVED_CONSUMER
@@ -24,14 +24,13 @@ Change = tuple[str, int]
 # How much of a symptom's share each change is believed to reach. These only order the search: timing decides.
 REMEDIES: dict[str, dict[Change, float]] = {
     TAIL_WAVES: {
-        # A tile that is cut to fill the wave needs no exchange of sums, as stream-K does.
-        (k.TRIM, MORE): 1,
-        (k.STREAM, MORE): 0.8,
+        (k.TRIM, MORE): 0.8,
+        (k.STREAM, MORE): 1,
         (k.SPLIT, MORE): 0.4,
-        (k.TILE, LESS): 0.4,
+        (k.TILE, LESS): 0.2,
         (k.PERSISTENT, LESS): 0.5,
         (k.CTAS, MORE): 0.1,
-        (k.STAGES, MORE): 0.2,
+        (k.STAGES, MORE): 0.3,
     },
     LAST_CTAS: {(k.ORDER, MORE): 1, (k.TILE, LESS): 0.2, (k.STREAM, MORE): 0.5, (k.TRIM, MORE): 0.5},
     LOAD_LATENCY: {
@@ -43,8 +42,15 @@ REMEDIES: dict[str, dict[Change, float]] = {
         (k.WARPS, MORE): 0.2,
         (k.OVERLAP, MORE): 0.3,
         (k.ORDER, MORE): 0.2,
+        (k.CLUSTER, MORE): 0.1,
     },
-    STARVED_CONSUMER: {(k.STAGES, MORE): 0.4, (k.STEP, MORE): 0.2, (k.ORDER, MORE): 0.1, (k.TILE, MORE): 0.2},
+    STARVED_CONSUMER: {
+        (k.STAGES, MORE): 0.4,
+        (k.STEP, MORE): 0.2,
+        (k.ORDER, MORE): 0.1,
+        (k.TILE, MORE): 0.2,
+        (k.CLUSTER, MORE): 0.1,
+    },
     SPILLS: {
         (k.TILE, LESS): 1,
         (k.WARPS, MORE): 1,
@@ -61,7 +67,7 @@ REMEDIES: dict[str, dict[Change, float]] = {
         (k.SUBTILE, MORE): 0.3,
         (k.CTAS, MORE): 0.3,
     },
-    BETWEEN_PRODUCTS: {(k.SPECIALISE, MORE): 0.3, (k.STEP, MORE): 0.2, (k.OVERLAP, MORE): 0.1, (k.CTAS, MORE): 0.1},
+    BETWEEN_PRODUCTS: {(k.SPECIALISE, MORE): 0.4, (k.STEP, MORE): 0.4, (k.OVERLAP, MORE): 0.1, (k.CTAS, MORE): 0.1},
     PRODUCTS: {(k.TILE, MORE): 0.05, (k.STEP, MORE): 0.05, (k.SPECIALISE, MORE): 0.05},
     LOADS_OR_PRODUCTS: {
         (k.BULK, MORE): 0.15,
@@ -131,7 +137,7 @@ def worded(symptom: Symptom) -> str:
     return f"{symptom.cause.replace('_', ' ')}{place}: up to {symptom.share:.0%} of the time"
 
 
-def promise(found: list[Symptom], change: Change) -> tuple[float, Symptom | None]:
+def promise(found: Sequence[Symptom], change: Change) -> tuple[float, Symptom | None]:
     """The share of the time that a change may reach, and the symptom that speaks most for it."""
     parts = [(each.share * REMEDIES.get(each.cause, {}).get(change, 0), each) for each in found]
     most, reason = max(parts, key=lambda part: part[0], default=(0, None))

@@ -1,4 +1,4 @@
-"""An evolutionary search: the fastest candidates so far breed the next. It is pure, so a history replays."""
+"""The next candidate is a plan from the evidence, or else bred from the fastest. It is pure, so a history replays."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from random import Random
 
 from argus.tuning.search import kinds, rules
+from argus.tuning.search.history import Axis, History, Proposal, changes
+from argus.tuning.search.plan import planned
 from argus.tuning.search.results import SearchStep, Symptom
 from argus.tuning.space import Point
 
-PARENTS = 3
 # A parent that is this much slower than the best breeds 1/e as often.
 _SLOWER = 0.02
 # A change that gained this much is tried e times as often, within limits.
@@ -28,14 +29,6 @@ _NEAR = 3
 _SECOND_MOVE, _CROSSOVER = 0.25, 0.1
 _ATTEMPTS = 200
 _LISTED_POINTS = 200_000
-Axis = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Proposal:
-    point: Point
-    parent: int | None
-    why: str
 
 
 @dataclass(frozen=True)
@@ -50,35 +43,27 @@ class _Move:
     reason: Symptom | None
 
 
-def _changes(before: Point, after: Point) -> list[Axis]:
-    """Each parameter that differs, and its direction."""
-    pairs = enumerate(zip(before, after, strict=True))
-    return [(axis, rules.MORE if new > old else rules.LESS) for axis, (old, new) in pairs if new != old]
-
-
 class Search:
     """Without evidence in the `steps`, it goes by their timing alone."""
 
     def __init__(self, space: kinds.Parameters, steps: Sequence[SearchStep]) -> None:
-        self._space, self._steps = space, {step.number: step for step in steps if step.candidate.source is None}
-        self._points = {number: space.point(step.candidate.choices) for number, step in self._steps.items()}
-        timed = (step for step in self._steps.values() if step.result.timing)
-        self.parents = sorted(timed, key=lambda step: -step.result.speedup)[:PARENTS]
+        self._history = history = History(space, steps)
+        self._space, self._points, self.parents = space, history.points, history.parents
         self._credit = self._credits()
-        self._symptoms = {p.number: rules.symptoms(e) if (e := p.result.evidence) else [] for p in self.parents}
+        self._symptoms = {parent.number: history.symptoms(parent) for parent in self.parents}
         self._moves = [move for parent in self.parents for move in self._moves_of(parent)]
 
     def _credits(self) -> dict[Axis, float]:
         """What each change has gained so far. A failure counts as a clear loss."""
         sums: dict[Axis, float] = defaultdict(float)
-        for step in self._steps.values():
-            if step.parent in self._steps and (was := self._steps[step.parent].result.speedup):
-                gain = math.log(step.result.speedup / was) / _TELLING if step.result.timing else _LEAST_CREDIT
-                changes = _changes(self._points[step.parent], self._points[step.number])
-                for axis, direction in changes:
-                    own = min(max(gain, _LEAST_CREDIT), _MOST_CREDIT) / len(changes)
-                    sums[axis, direction] += own
-                    sums[axis, -direction] -= max(own, 0)
+        for parent, step in self._history.births:
+            speedup = step.result.speedup / parent.result.speedup
+            gain = math.log(speedup) / _TELLING if step.result.timing else _LEAST_CREDIT
+            changed = changes(self._points[parent.number], self._points[step.number])
+            for axis, direction in changed:
+                own = min(max(gain, _LEAST_CREDIT), _MOST_CREDIT) / len(changed)
+                sums[axis, direction] += own
+                sums[axis, -direction] -= max(own, 0)
         return {change: min(max(total, _LEAST_CREDIT), _MOST_CREDIT) for change, total in sums.items()}
 
     def _moves_of(self, parent: SearchStep) -> Iterator[_Move]:
@@ -106,7 +91,7 @@ class Search:
         if not (valid := self._space.repaired(point, frozenset(made))):
             return None
         chosen = random.choice(valid)
-        if random.random() > self._tolerance(drawn[0], _changes(point, chosen), trust):
+        if random.random() > self._tolerance(drawn[0], changes(point, chosen), trust):
             return None
         reasons = dict.fromkeys(rules.worded(move.reason) for move in made.values() if move.reason)
         return Proposal(chosen, parent.number, "; ".join(reasons) or "a random change")
@@ -131,8 +116,12 @@ class Search:
         return self._mutant([first], trust, random)
 
     def propose(self, random: Random, pending: Collection[Point] = ()) -> Proposal | None:
-        """A valid point that is new, or None if there is none left. As the rules' advice runs out, it counts less."""
+        """A valid point that is new, or None if there is none left."""
         taken = {*self._points.values(), *pending}
+        return planned(self._history, taken) or self.offspring(random, taken)
+
+    def offspring(self, random: Random, taken: Collection[Point]) -> Proposal | None:
+        """As the rules' advice runs out, it counts less."""
         for attempt in range(_ATTEMPTS if self._moves else 0):
             if (proposal := self._bred(_TRUST * _FADING**attempt, random)) and proposal.point not in taken:
                 return proposal

@@ -114,7 +114,7 @@ def _told(evidence: Evidence) -> Iterator[str]:
 def _story(outcome: Outcome, original: str) -> Iterator[str]:
     yield "# The steps to the best kernel"
     yield "\n".join(_headline(outcome))
-    yield "Each step was timed against the first start. The next step was made from its evidence."
+    yield "Each step was timed against the first start. One without evidence used that of the most similar step."
     before = original
     for step in lineage(outcome):
         yield f"## Step {step.number}: {_change(step, outcome.steps)}"
