@@ -9,7 +9,7 @@ import optuna
 
 import argus
 from argus.tuning.search.loop import START, Loop
-from argus.tuning.search.results import SEARCH_SIGNALS, Candidate, Evidence, Result, SearchStep, Timing
+from argus.tuning.search.results import DEFAULT_SIGNALS, Candidate, Evidence, Result, SearchStep, Timing
 from argus.tuning.space import Point
 
 from .table import Entry
@@ -100,7 +100,7 @@ def run(
     if arm == "tpe":
         return tpe(Replay(task, entries), budget, seed)
     replay = Replay(task, entries, lambda _: random.choice(others)) if arm == "shuffled" else Replay(task, entries)
-    return replay.search(() if arm == "timing" else SEARCH_SIGNALS, budget, seed)
+    return replay.search(() if arm == "timing" else DEFAULT_SIGNALS, budget, seed)
 
 
 def curve(steps: Sequence[SearchStep], budget: int) -> list[SearchStep]:

@@ -16,9 +16,10 @@ from unittest import mock
 import msgspec
 
 import argus
+from argus.evidence.whatif import WHAT_IF
 from argus.toolchain import cache
 from argus.tuning.search import summary
-from argus.tuning.search.results import DEFAULT_SIGNALS, SEARCH_SIGNALS, Candidate, Result
+from argus.tuning.search.results import DEFAULT_SIGNALS, Candidate, Result
 from argus.tuning.space import Choices
 
 from . import table
@@ -102,7 +103,7 @@ def main() -> None:
     for name in CHECKED:
         with evaluator_of(name) as evaluator:
             for each in (each for each in found if each.configuration == name):
-                each.with_what_ifs = profiled(evaluator, name, each.choices, SEARCH_SIGNALS)
+                each.with_what_ifs = profiled(evaluator, name, each.choices, (*DEFAULT_SIGNALS, WHAT_IF))
         table.write_json(table.DATA / "checked.json", found)
     results = [result for each in found for result in (each.result, each.with_what_ifs) if result]
     if failed := sum(not result.evidence or bool(result.digest) for result in results):

@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from .check import Checked
 from .configurations import BY_NAME, family
-from .table import Replayed
+from .table import WHAT_IFS, Replayed
 
 
 def seconds(replayed: dict[str, Replayed], checked: list[Checked], arm: str, evaluations: int | None) -> float | None:
@@ -19,7 +19,7 @@ def seconds(replayed: dict[str, Replayed], checked: list[Checked], arm: str, eva
         own = each.arms[arm]
         alike = [one for one in checked if family(BY_NAME[one.configuration]) is family(BY_NAME[name])]
         evaluating_s = [one.evaluating_s for one in alike if one.evaluating_s is not None]
-        results = (one.with_what_ifs if arm == "guided" else one.result for one in alike)
+        results = (one.with_what_ifs if arm == WHAT_IFS else one.result for one in alike)
         profiling_s = [result.profiling_s for result in results if result and result.evidence]
         if evaluations is None or not (own.compiling_s and evaluating_s and profiling_s):
             return None

@@ -81,7 +81,7 @@ class Recording:
         # Before CUDA starts, which doesn't survive a fork.
         with multiprocessing.get_context("fork").Pool(processes, os.nice, (10,)) as pool:
             bench = self._bench()
-            gpu = msgspec.to_builtins(bench.gpu)
+            gpu = {name: value for name, value in msgspec.to_builtins(bench.gpu).items() if name != "uuid"}
             machine = {"gpu": gpu, "triton": triton.__version__, "torch": str(torch.__version__)}
             agreement.check_machine(self._earlier or machine, machine)
             table.write_json(self.machine, machine)

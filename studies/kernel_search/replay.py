@@ -17,9 +17,9 @@ from argus.tuning.space import Point
 
 from . import arms, binaries, table
 from .configurations import BUDGET, BY_NAME, SEEDS, family, point_of, task_of
-from .table import SHARES, Arm, Entry, Replayed, Table
+from .table import WHAT_IFS, Arm, Entry, Replayed, Table
 
-ARMS = "guided", SHARES, "timing", "tpe", "shuffled"
+ARMS = "guided", WHAT_IFS, "timing", "tpe", "shuffled"
 # The curves go on beyond the budget, to show when the others catch up.
 LONGEST = 3 * BUDGET
 _RIVAL_STARTS, _OTHERS = 3, 500
@@ -74,7 +74,7 @@ def replay_one(
         return binary_at(point := space.point(step.candidate.choices)), entries[point].compiling_s
 
     for arm in names:
-        seen = with_savings if arm == "guided" else entries
+        seen = with_savings if arm == WHAT_IFS else entries
         runs = [arms.run(arm, task, seen, others, longest, seed) for seed in range(seeds)]
         points = [[space.point(step.candidate.choices) for step in arms.curve(run, longest)] for run in runs]
         compiling_s, profiled = map(_means, zip(*(spent(run, compiled) for run in runs), strict=True))
@@ -99,7 +99,7 @@ def replay(
     saved = table.what_ifs()
 
     def others(name: str) -> list[Evidence]:
-        alike = (own for other, own in saved.items() if other != name and type(BY_NAME[other]) is type(BY_NAME[name]))
+        alike = (own for other, own in whole.items() if other != name and type(BY_NAME[other]) is type(BY_NAME[name]))
         found = [entry.evidence for own in alike for entry in own.values() if entry.evidence]
         return Random(name).sample(found, min(len(found), _OTHERS))
 

@@ -17,11 +17,11 @@ from .check import Checked
 from .configurations import BUDGET, BY_NAME, point_of
 from .replay import gains
 from .retime import Retimed, current
-from .table import NARROW, SHARES, Replayed, Table
+from .table import NARROW, WHAT_IFS, Replayed, Table
 
 _LABELS = {
     "guided": "with evidence",
-    SHARES: "with evidence, but no what-ifs",
+    WHAT_IFS: "with what-ifs too",
     "timing": "timing only",
     "tpe": "TPE",
     "shuffled": "with another kernel's evidence",

@@ -13,8 +13,8 @@ from argus.tuning.space import Point
 DATA = Path(__file__).with_name("data")
 # Once both spaces are replayed, this is before the names of the narrow one's arms.
 NARROW = "narrow_"
-# The guided arm without savings.
-SHARES = "shares"
+# The guided arm, with the savings of what-ifs in its evidence.
+WHAT_IFS = "what_ifs"
 
 
 class Entry(msgspec.Struct, array_like=True):

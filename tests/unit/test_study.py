@@ -59,7 +59,7 @@ def test_an_arm_sees_the_starts_and_its_budget_and_no_more(arm):
     assert len(set(entries.seen)) == len(steps) == len(task.starts) + 12
     assert len(entries.seen) - len(steps) == (arm not in ("timing", "tpe"))  # for the best start's profile
     assert [step.candidate.choices for step in steps if step.why == START] == task.starts
-    expected = {"guided": {EVIDENCE}, "shares": {EVIDENCE}, "shuffled": {other}}.get(arm, set())
+    expected = {"guided": {EVIDENCE}, "what_ifs": {EVIDENCE}, "shuffled": {other}}.get(arm, set())
     assert {step.result.evidence for step in steps} - {None} == expected
     assert arms.run(arm, task, entries, [other], 6, seed=3) == steps[:-6]
 
@@ -106,7 +106,7 @@ def test_the_clock_adds_measured_parts_or_says_nothing():
     assert (compiling_s, profiled) == ([0, 2, 2, 2, 4], [1, 1, 2, 2, 2])
     arms = {"guided": table.Arm([], [], 0, 0, compiling_s, profiled), "unclocked": table.Arm([], [], 0, 0)}
     replayed, result = {NAMES[0]: table.Replayed([], (), 1, arms)}, Result("ok", evidence=EVIDENCE, profiling_s=10)
-    checked = [Checked(NAMES[1], {}, Result("ok"), 0.25, result), Checked(GEMM, {}, result, 99, result)]
+    checked = [Checked(NAMES[1], {}, result, 0.25), Checked(GEMM, {}, result, 99)]
     assert clock.seconds(replayed, checked, "guided", 3) == 2 + (3 + 1) * 0.25 + 2 * 10
     assert clock.seconds(replayed, checked, "guided", None) is None
     assert clock.seconds(replayed, checked, "unclocked", 3) is None
@@ -222,7 +222,7 @@ def test_only_the_wide_points_and_a_sample_are_recorded_and_then_both_spaces_rep
         assert found.best in whole[GEMM] and any(map(choices_at(space, found.best).get, gemm.WIDENING)) == is_wide
 
 
-def test_only_the_guided_arm_reads_savings_and_only_what_may_be_a_parent_gets_them(narrow_table, monkeypatch):
+def test_only_one_arm_reads_savings_and_only_what_may_be_a_parent_gets_them(narrow_table, monkeypatch):
     entries = narrow_table[GEMM]
     start = entries[replay.replay(narrow_table, ["timing"], 1, BUDGET)[GEMM].starts[0]]
     wanted = {point_of(name, each) for job in what_ifs.jobs_of(narrow_table, {}).values() for name, each in job}
@@ -239,8 +239,8 @@ def test_only_the_guided_arm_reads_savings_and_only_what_may_be_a_parent_gets_th
         return steps
 
     monkeypatch.setattr(arms, "run", noting)
-    replay.replay_one(GEMM, entries, table.what_ifs()[GEMM], [], ["guided", table.SHARES], 1, BUDGET, False)
-    assert saved in seen["guided"] and seen[table.SHARES] == {EVIDENCE}
+    replay.replay_one(GEMM, entries, table.what_ifs()[GEMM], [], ["guided", table.WHAT_IFS], 1, BUDGET, False)
+    assert saved in seen[table.WHAT_IFS] and seen["guided"] == {EVIDENCE}
 
 
 def test_another_gpu_adds_nothing_to_a_table(tmp_path, capfd):

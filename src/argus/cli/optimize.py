@@ -54,9 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=_count, default=32, metavar="N", help="candidates after the starts, in all runs together (32)")
     add("--seed", type=_count, default=0, metavar="N", help="of the search's random choices (0)")
     evidence = parser.add_mutually_exclusive_group().add_argument
-    evidence(
-        "--signals", action="append", metavar="A,B", help="evidence beyond compiler, time and whatif, such as stalls"
-    )
+    evidence("--signals", action="append", metavar="A,B", help="evidence beyond compiler and time, such as stalls")
     evidence("--timing-only", action="store_true", help="profile nothing")
     add("--timeout", type=options.seconds, default=120, metavar="SECONDS", help="for each candidate; 0 is none (120)")
     add("--workers", type=_count, metavar="N", help=f"processes that compile for each GPU (up to {_MOST_WORKERS})")
@@ -103,10 +101,10 @@ def _pool(arguments: argparse.Namespace, loaded: Loaded) -> Pool:
 
 
 def _signals(arguments: argparse.Namespace) -> tuple[str, ...]:
-    from argus.tuning.search.results import SEARCH_SIGNALS
+    from argus.tuning.search.results import DEFAULT_SIGNALS
 
     asked = observe(signals=arguments.signals).signals
-    return () if arguments.timing_only else tuple(dict.fromkeys([*SEARCH_SIGNALS, *asked]))
+    return () if arguments.timing_only else tuple(dict.fromkeys([*DEFAULT_SIGNALS, *asked]))
 
 
 @contextlib.contextmanager

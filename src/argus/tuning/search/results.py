@@ -21,7 +21,6 @@ Verdict = Literal[
 ]
 DEFAULT_ROUNDS = 15
 DEFAULT_SIGNALS = ("compiler", "time")
-SEARCH_SIGNALS = (*DEFAULT_SIGNALS, "whatif")
 
 
 @dataclass(frozen=True)
