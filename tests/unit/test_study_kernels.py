@@ -169,17 +169,30 @@ def test_each_structure_compiles_and_takes_probes(name):
     task = task_of(BY_NAME[name], is_wide=True)
     for choices in (task.starts[0] | changes for changes in check.CHECKED[name]):
         assert task.parameters.is_valid(task.parameters.point(choices))
+        is_wide = any(map(choices.get, gemm.WIDENING))
+        compiled.given(compiled.IS_OLDEST or not is_wide, "emits the PTX that the wide space amends")
         probed = binaries.build((name, choices), ADDRESS).probed
         evidence = probed.evidence(made_up_records(probed, 66), 66, 1.0)
         assert (evidence.has_producer, evidence.unused) == (bool(choices["SPECIALISE"]), 0.5)
         assert {rules.PRODUCTS, rules.EPILOGUE} <= {symptom.cause for symptom in rules.symptoms(evidence)}
-        if choices.get("TRIM") or choices.get("MULTICAST"):
+        if is_wide:
             windows = {window.region: window for window in evidence.windows if window.instructions}
             assert set(windows) - {"wait_turn", "next_tile", "exchange", UNMARKED} == {"wait_full", "multiply", "store"}
-            assert "next_tile" in windows or not compiled.IS_OLDEST  # later releases leave it no window in some
+            assert "next_tile" in windows
             assert not any(window.spills for window in evidence.windows)
             # Serialised products would each have a wait. A loop over K has one.
             assert windows["multiply"].product_waits == 1 + choices["OVERLAP"] + choices["STREAM_K"]
+
+
+def test_every_load_and_release_of_a_pair_is_amended_and_a_longer_step_is_refused():
+    compiled.given(compiled.IS_OLDEST, "emits the PTX that the wide space amends")
+    name = "phi3-mini/qkv/3072"
+    choices = task_of(BY_NAME[name], is_wide=True).starts[0] | check.CHECKED[name][0]
+    ptx = binaries.launches_of(name, choices)[0].compile().ptx
+    # One operand of the two, in either order of tiles.
+    assert (ptx.count("complete_tx::bytes"), ptx.count("multicast::cluster")) == (4, 2)
+    assert ptx.count("mapa.") == ptx.count("wgmma.wait_group") == 4 and ".reqnctapercluster 2" in ptx
+    assert not binaries.build((name, choices | {"BLOCK_K": 128, "num_stages": 2}), ADDRESS).runs
 
 
 @pytest.mark.parametrize(("name", "products"), [("opt-1.3b/down/5000", "multiply"), ("sd2.1/2x2304", "qk")])

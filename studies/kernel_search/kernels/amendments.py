@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from triton import knobs
+import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
@@ -29,7 +29,7 @@ def amend(NAME: gl.constexpr, NUMBER: gl.constexpr = 0):
 def _once(pattern: str, replacement: str, ptx: str) -> str:
     changed, count = re.subn(pattern, replacement, ptx, count=1)
     if not count:
-        raise ValueError(f"this release of Triton emits no {pattern}")
+        raise ValueError(f"the PTX has no {pattern}")
     return changed
 
 
@@ -101,12 +101,11 @@ def amended(ptx: str) -> str:
     return ptx
 
 
-def _add_to_stages(_backend: object = None, stages: dict[str, Any] | None = None, *_: object) -> tuple[str, str]:
-    """After 3.6, Triton also calls it without arguments, for what to add to its cache's keys."""
-    if stages:
-        emit = stages["ptx"]
-        stages["ptx"] = lambda module, metadata: amended(emit(module, metadata))
-    return "", ""
+def _add_to_stages(_backend: object, stages: dict[str, Any], *_: object) -> None:
+    emit = stages["ptx"]
+    stages["ptx"] = lambda module, metadata: amended(emit(module, metadata))
 
 
-knobs.runtime.add_stages_inspection_hook = _add_to_stages
+# The patterns are of this release's PTX.
+if triton.__version__.startswith("3.6."):
+    triton.knobs.runtime.add_stages_inspection_hook = _add_to_stages
