@@ -8,6 +8,7 @@ products are narrowed in the PTX. It is loaded and stored as a row of strips, as
 descriptors begin at its first column, so one coordinate serves them all, and TMA clips each at the edge of N.
 """
 
+import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
@@ -16,7 +17,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 import argus
 
 from .amendments import amend
-from .pairs import load_for_both, outlast_releases, pair_up, release_in_both
+from .pairs import load_for_both, outlast_releases, pair_up
 from .rings import async_load, async_store, barriers, release, slot_of, thread_barrier, wait_empty, wait_full
 from .stream_k import gathered, give, given_slots, given_work
 from .trimming import STRIP_UNIT
@@ -35,11 +36,6 @@ def place(work, tiles_m, tiles_n, group):
 
 
 @gluon.constexpr_function
-def width_of(strips):
-    return sum(strip.block_shape[0] for strip in strips)
-
-
-@gluon.constexpr_function
 def first_column(strips, strip):
     return sum(each.block_shape[0] for each in strips[:strip])
 
@@ -47,11 +43,6 @@ def first_column(strips, strip):
 @gluon.constexpr_function
 def width_in(b_ring, full):
     return b_ring.shape[0] * b_ring.shape[1] // full.shape[0]
-
-
-@gluon.constexpr_function
-def padded(width):
-    return 1 << (width - 1).bit_length()
 
 
 @gluon.jit
@@ -88,7 +79,7 @@ def load(a, b, ring, sizes, work, first, last, turn, MULTICAST: gl.constexpr):
     tiles_m, tiles_n, group, _pieces, steps = sizes
     with argus.region("next_tile"):
         part, tile_m, tile_n = place(work, tiles_m, tiles_n, group)
-        row, column = tile_m * ring[0].shape[1], tile_n * width_of(b)
+        row, column = tile_m * ring[0].shape[1], tile_n * width_in(ring[1], ring[2])
     for step in range(part * steps + first, part * steps + last):
         with argus.region("load"):
             wait_empty(ring[3], turn)
@@ -117,14 +108,6 @@ def producer(a, b, ring, sizes, cut, STREAM_K: gl.constexpr, MULTICAST: gl.const
 
 
 @gluon.jit
-def free(empty, turn, pred, MULTICAST: gl.constexpr):
-    if MULTICAST:
-        release_in_both(empty, turn, pred)
-    else:
-        release(empty, turn, pred)
-
-
-@gluon.jit
 def multiply(acc, ring, opening, first, last, MULTICAST: gl.constexpr):
     """Leaves the last step's product in flight. `opening` is the tile's first turn."""
     a_ring, b_ring, full, empty = ring
@@ -135,7 +118,8 @@ def multiply(acc, ring, opening, first, last, MULTICAST: gl.constexpr):
             y = part_of(b_ring, full, turn, 0, acc.shape[1]).permute((1, 0))
             acc = hopper.warpgroup_mma(slot_of(a_ring, turn), y, acc, is_async=True)
             acc = hopper.warpgroup_mma_wait(1, deps=(acc,))
-            free(empty, turn + empty.shape[0] - 1, turn > opening, MULTICAST)  # this slot's product is still in flight
+            # This slot's product is still in flight.
+            release(empty, turn + empty.shape[0] - 1, turn > opening, MULTICAST)
     return acc
 
 
@@ -143,7 +127,7 @@ def multiply(acc, ring, opening, first, last, MULTICAST: gl.constexpr):
 def finished(acc, ring, last, MULTICAST: gl.constexpr):
     with argus.region("multiply"):
         acc = hopper.warpgroup_mma_wait(0, deps=(acc,))
-        free(ring[3], last - 1, True, MULTICAST)
+        release(ring[3], last - 1, True, MULTICAST)
     return acc
 
 
@@ -197,9 +181,9 @@ def consumer(given, ME: gl.constexpr, OVERLAP: gl.constexpr, STREAM_K: gl.conste
     CONSUMERS: gl.constexpr = c_tiles[0].shape[0]
     BLOCK_M: gl.constexpr = ring[0].shape[1]
     BLOCK_N: gl.constexpr = width_in(ring[1], ring[2])
-    HALF: gl.constexpr = padded(BLOCK_N + 1) // 4
+    HALF: gl.constexpr = triton.next_power_of_2(BLOCK_N + 1) // 4
     tiles_m, tiles_n, group, pieces, steps = sizes
-    zeros = cleared(BLOCK_M, padded(BLOCK_N))
+    zeros = cleared(BLOCK_M, triton.next_power_of_2(BLOCK_N))
     c_tile, turn = [each.index(ME) for each in c_tiles], ME * steps
     if STREAM_K:
         first_slot, last_slot, stride = given_slots(cut, steps)

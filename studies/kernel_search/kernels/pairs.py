@@ -5,10 +5,9 @@ They take turns at loading that operand's slot for both. So a slot is free once 
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from .amendments import amend
-from .rings import async_load, slot_of, thread_barrier, wait_empty
+from .rings import async_load, wait_empty
 
 
 @gluon.jit
@@ -21,13 +20,6 @@ def load_for_both(descriptor, corner, filled, slot, turn):
     is_mine = (turn + gl.program_id(0)) & 1 == 0
     amend("multicast")
     async_load(descriptor, corner, filled, slot, is_mine)
-
-
-@gluon.jit
-def release_in_both(empty, turn, pred=True):
-    thread_barrier()
-    amend("arrive_twice")
-    mbarrier.arrive(slot_of(empty, turn), pred=pred)
 
 
 @gluon.jit

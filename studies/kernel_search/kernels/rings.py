@@ -4,6 +4,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
+from .amendments import amend
+
 # Gluon renamed these after Triton 3.6.
 thread_barrier = gl.barrier if hasattr(gl, "barrier") else gl.thread_barrier
 async_load = tma.async_load if hasattr(tma, "async_load") else tma.async_copy_global_to_shared
@@ -35,6 +37,8 @@ def wait_empty(empty, turn):
 
 
 @gluon.jit
-def release(empty, turn, pred=True):
+def release(empty, turn, pred=True, IN_BOTH_CTAS: gl.constexpr = False):
     thread_barrier()  # one thread arrives for all the warps, so all must have finished with the slot
+    if IN_BOTH_CTAS:
+        amend("arrive_twice")
     mbarrier.arrive(slot_of(empty, turn), pred=pred)
