@@ -110,8 +110,8 @@ def _signals(arguments: argparse.Namespace) -> tuple[str, ...]:
 @contextlib.contextmanager
 def _journal(task: Searched, pool: Pool, folder: Path, fingerprint: str) -> Iterator[tuple[Journal, Show]]:
     from argus.tuning.search import summary
+    from argus.tuning.search.history import fastest
     from argus.tuning.search.journal import Journal
-    from argus.tuning.search.loop import fastest
 
     def show(step: SearchStep) -> None:
         options.progress(summary.line(step, journal.steps))

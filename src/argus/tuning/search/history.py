@@ -20,6 +20,10 @@ class Proposal:
     why: str
 
 
+def fastest(steps: Sequence[SearchStep]) -> list[SearchStep]:
+    return sorted((step for step in steps if step.result.timing), key=lambda step: -step.result.speedup)
+
+
 def changes(before: Point, after: Point) -> list[Axis]:
     """Each parameter that differs, and its direction."""
     pairs = enumerate(zip(before, after, strict=True))
@@ -31,9 +35,10 @@ class History:
 
     def __init__(self, space: kinds.Parameters, steps: Sequence[SearchStep]) -> None:
         own = {step.number: step for step in steps if step.candidate.source is None}
-        timed: dict[int | None, SearchStep] = {number: step for number, step in own.items() if step.result.timing}
+        ranked = fastest(list(own.values()))
+        timed: dict[int | None, SearchStep] = {step.number: step for step in ranked}
         self.space, self.points = space, {number: space.point(step.candidate.choices) for number, step in own.items()}
-        self.parents = sorted(timed.values(), key=lambda step: -step.result.speedup)[:PARENTS]
+        self.parents = ranked[:PARENTS]
         self.births = [(timed[step.parent], step) for step in own.values() if step.parent in timed]
         self.profiled = {number: rules.symptoms(e) for number, step in own.items() if (e := step.result.evidence)}
 

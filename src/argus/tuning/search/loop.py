@@ -10,7 +10,7 @@ from typing import Protocol
 
 from argus.model.errors import ArgusError, InputError
 from argus.tuning.search.evaluation.local import Pool
-from argus.tuning.search.history import PARENTS, Proposal
+from argus.tuning.search.history import PARENTS, Proposal, fastest
 from argus.tuning.search.journal import Journal
 from argus.tuning.search.kinds import Parameters
 from argus.tuning.search.results import Candidate, Result, SearchStep, Timing
@@ -39,10 +39,6 @@ class Outcome:
     best: SearchStep
     timing: Timing | None
     steps: Sequence[SearchStep]
-
-
-def fastest(steps: Sequence[SearchStep]) -> list[SearchStep]:
-    return sorted((step for step in steps if step.result.timing), key=lambda step: -step.result.speedup)
 
 
 def profiled(step: SearchStep, pool: Pool, signals: tuple[str, ...], *, wants_digest: bool) -> SearchStep:

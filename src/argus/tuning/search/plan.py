@@ -52,7 +52,7 @@ class _Expectations:
 
     def learn(self, parent: Point, found: Sequence[Symptom], child: Point, speedup: float) -> None:
         """`speedup` is over the parent, and 0 for a child that failed."""
-        changed = [(axis, to) for axis, (at, to) in enumerate(zip(parent, child, strict=True)) if at != to]
+        changed = [(axis, child[axis]) for axis, _ in changes(parent, child)]
         gains = self._gains(parent, found)
         expected = sum(gains[axis][to] for axis, to in changed) - _CROWDING * len(changed) ** 2
         surprise = math.log(max(speedup, math.exp(_WORST))) - expected

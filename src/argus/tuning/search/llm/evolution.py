@@ -21,10 +21,11 @@ from argus.runtime import sockets
 from argus.runtime.supervisor import supervised
 from argus.tuning.search import summary
 from argus.tuning.search.evaluation.local import Pool
+from argus.tuning.search.history import fastest
 from argus.tuning.search.journal import Journal
 from argus.tuning.search.llm import checkpoints, openevolve_scorer
 from argus.tuning.search.llm.settings import Model, settings
-from argus.tuning.search.loop import fastest, profiled
+from argus.tuning.search.loop import profiled
 from argus.tuning.search.results import Result, SearchStep
 from argus.tuning.search.task import Task
 
