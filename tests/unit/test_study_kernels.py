@@ -177,7 +177,8 @@ def test_each_structure_compiles_and_takes_probes(name):
         assert {rules.PRODUCTS, rules.EPILOGUE} <= {symptom.cause for symptom in rules.symptoms(evidence)}
         if is_wide:
             windows = {window.region: window for window in evidence.windows if window.instructions}
-            assert set(windows) - {"wait_turn", "next_tile", "exchange", UNMARKED} == {"wait_full", "multiply", "store"}
+            optional = {"wait_turn", "next_tile", UNMARKED} | ({"exchange"} if choices["STREAM_K"] else set())
+            assert set(windows) - optional == {"wait_full", "multiply", "store"}
             assert "next_tile" in windows
             assert not any(window.spills for window in evidence.windows)
             # Serialised products would each have a wait. A loop over K has one.
