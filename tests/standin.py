@@ -98,7 +98,8 @@ class StandInHandle:
                 return p.Refused("an illegal address", is_fault=True)
             case p.Replay(variants):
                 rounds = 5 * (1 if any(each.buffer_bytes for each in variants) or not variants else self.rounds)
-                clean = p.Outcome((self.clean_ns,) * rounds, ((1, 3),) * 3, ctas_per_sm=1)
+                fitting = int(self.options.get("clean_fits", 1))
+                clean = p.Outcome((self.clean_ns,) * rounds, ((1, 3),) * 3, ctas_per_sm=fitting)
                 return p.Replayed(MEMORY, 2000.0, clean, tuple(map(self.outcome, variants)), "idle" in self.options)
             case p.Clock() if "clocks_fault" in self.options:
                 return p.Refused("an illegal address", is_fault=True)

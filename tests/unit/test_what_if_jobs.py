@@ -211,6 +211,14 @@ def test_whole_waves_are_those_of_the_launchs_gpu_and_their_time_is_scaled(job, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("ctas", "has_saving"), [(4, True), (5, False)])
+def test_a_variant_may_lose_only_places_that_the_grid_leaves_empty(job, ctas, has_saving):
+    """Each of the stand-in's four SMs fits one CTA of a variant."""
+    _, out, _ = job("--signals compiler --what-if fix:prefetched", f"launches=2 ctas={ctas} clean_fits=3")
+    assert bool(values(argus.load("capture"), "whatif.saving")) == has_saving == ("another number" not in out)
+
+
+@pytest.mark.slow
 def test_a_finding_states_the_measured_saving_of_its_fix(job, cli):
     job("--signals compiler --what-if fix:whole-waves", "launches=2 ctas=5 whatif_speed=0 variants_gain_ns=48000")
     (advice,) = (each.advice for each in argus.load("capture").findings if each.advice)

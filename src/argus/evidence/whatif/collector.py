@@ -90,7 +90,8 @@ class WhatIfs(Collector):
                 raise Unavailable(f"it has no control: {unchanged.deletion.declined}")
             changed = p.Probed(variant.image, 0, grid=variant.grid, carveout_percent=variant.carveout_percent)
             variants = p.Probed(unchanged.image, 0), changed
-            table = _timed(handle, p.Replay(variants, _rounds(prepared)), variant.scale)
+            most_ctas = -(-prepared.shape.ctas // reached.gpu.sms)
+            table = _timed(handle, p.Replay(variants, _rounds(prepared)), variant.scale, most_ctas)
         except NotNow:
             raise
         except Unavailable as error:
@@ -129,10 +130,11 @@ def _saves_much(table: pa.Table) -> bool:
     return bool(variant_ns < (1 - _LEAST_CLOCKED) * clean_ns)
 
 
-def _timed(handle: p.LaunchHandle, replay: p.Replay, scale: float) -> pa.Table:
+def _timed(handle: p.LaunchHandle, replay: p.Replay, scale: float, most_ctas: int) -> pa.Table:
+    """The grid has `most_ctas` for an SM. A variant with a smaller carve-out has lost nothing while those fit."""
     replayed = ask(handle, replay, p.Replayed)
     outcomes = dict(zip(COLUMNS, (replayed.clean, *replayed.variants), strict=True))
-    if len({outcome.ctas_per_sm for outcome in outcomes.values()}) > 1:
+    if len({min(outcome.ctas_per_sm, most_ctas) for outcome in outcomes.values()}) > 1:
         raise Unavailable("the driver fits another number of its CTAs on an SM")
     columns = {name: outcome.durations_ns for name, outcome in outcomes.items()}
     columns[VARIANT_NS] = tuple(scale * each for each in columns[VARIANT_NS])
