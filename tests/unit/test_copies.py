@@ -161,6 +161,18 @@ def test_only_what_is_mapped_and_readable_is_copied():
     assert extents(driver, BASE + PAGE, blocks=lambda: [(BASE + PAGE // 2, PAGE)]) == [(0.5, 1)]
 
 
+def test_two_sizes_are_no_pointer_into_the_probes_buffer():
+    (word,) = p.Arguments(struct.pack("<2i", 384, 8192), (0, 4), b"", {}).words
+    assert word - p.BUFFER_ADDRESS == 384
+    assert extents(Mappings((p.BUFFER_ADDRESS, PAGE, p.BUFFER_ADDRESS, "own")), word) == []
+
+
+def test_only_a_whole_parameter_is_redirected():
+    word = struct.pack("<Q", p.SCRATCH_ADDRESS)
+    given = p.Arguments(word + word, (0, 4, 8), b"", {})
+    assert given.redirected(p.SCRATCH_ADDRESS, BASE).words == [p.SCRATCH_ADDRESS, BASE]
+
+
 @pytest.mark.parametrize("kind", ["host", "managed", "peer"])
 @pytest.mark.parametrize("storages", [[], [(BASE, 3 * PAGE)]])
 def test_every_piece_of_joined_memory_must_be_the_gpus_own(kind, storages):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from argus.model.errors import ArgusError
-from argus.target.protocol import Range
+from argus.target.protocol import BUFFER_ADDRESSES, Range
 from argus.toolchain.driver import WORD, Driver
 
 # No driver places memory lower, and pairs of small integers would pass for such addresses.
@@ -111,7 +111,7 @@ class Extents:
 
     def add(self, address: int) -> None:
         """Raises `Shared`. A word that points into no memory of the driver's is no pointer."""
-        if address not in ADDRESSES or _holding(self.found, address):
+        if address not in ADDRESSES or address in BUFFER_ADDRESSES or _holding(self.found, address):
             return
         storage = _holding(self._storages, address)
         if not storage and self._attribute(_MEMORY_TYPE, address) is None:

@@ -6,6 +6,8 @@ waits for the GPU, or writes the program's memory. Experiments are the worker's.
 
 from __future__ import annotations
 
+import struct
+from itertools import pairwise
 from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -25,6 +27,8 @@ COUNTED_RANGE = "argus.counted"
 BUFFER_ADDRESS = 0x2000_0000_0000
 # Where a copy has the scratch memory that Triton's launcher allocates.
 SCRATCH_ADDRESS = BUFFER_ADDRESS + (4 << 30)
+# None of a launch's pointers leads here, but two integers such as (384, 8192) read as one that does.
+BUFFER_ADDRESSES = range(BUFFER_ADDRESS, SCRATCH_ADDRESS)
 # In each, the clean kernel and every variant that it is compared with run once.
 MOST_ROUNDS = 21
 
@@ -151,6 +155,12 @@ class Arguments(msgspec.Struct, frozen=True):
     @property
     def words(self) -> list[int]:
         return [int.from_bytes(self.parameters[at : at + 8], "little") for at in range(0, len(self.parameters) - 7, 8)]
+
+    def redirected(self, old: int, new: int) -> Arguments:
+        """With the address `new` in each parameter that is the address `old`."""
+        values = (self.parameters[start:stop] for start, stop in pairwise((0, *self.offsets, None)))
+        parameters = b"".join(struct.pack("<Q", new) if each == struct.pack("<Q", old) else each for each in values)
+        return msgspec.structs.replace(self, parameters=parameters)
 
 
 class Stretch(msgspec.Struct, frozen=True):

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import struct
-
-import msgspec
-
 from argus.model.errors import ArgusError
 from argus.runtime.worker.launch import LoadedLaunch
 
@@ -17,8 +13,7 @@ class OwnLaunch(LoadedLaunch):
         given, memory = self.opened.arguments, self.opened.memory
         for blank in (each for each in memory if each.is_blank):
             self.fill([(address := self._allocate(blank.size_bytes), blank.size_bytes)], 0)
-            parameters = given.parameters.replace(struct.pack("<Q", blank.address), struct.pack("<Q", address))
-            given = msgspec.structs.replace(given, parameters=parameters)
+            given = given.redirected(blank.address, address)
         self._load_code(given)
         filled = [each for each in memory if not each.is_blank]
         self._snapshot = [self._allocate(each.size_bytes) for each in filled]

@@ -100,5 +100,6 @@ class Profile:
         # The kernels that weren't reached may be the longest.
         lacks_kernels = self.is_spoilt and not all(each.launches for each in capture.manifest.probed)
         evidence = None if lacks_kernels else of_capture(capture)
-        is_read = self._candidate.wants_digest or self.is_spoilt or not (evidence and evidence.windows)
+        has_shares = evidence and any(window.share for window in evidence.windows)
+        is_read = self._candidate.wants_digest or self.is_spoilt or not has_shares
         return evidence, brief.digest(join(capture), _LAST_LINE) if is_read else ""
