@@ -213,6 +213,16 @@ def test_workers_never_use_the_device_at_once(tmp_path):
     assert len(pids) == 2 and not any(map(tasks.is_running, pids))
 
 
+@pytest.mark.slow
+def test_started_workers_load_the_task_at_once_and_only_once(tmp_path):
+    path = tasks.write(tmp_path, before=f"import os\nopen({str(tmp_path)!r} + f'/{{os.getpid()}}.pid', 'x').close()")
+    with argus.Evaluator(path, workers=2) as evaluate:
+        evaluate.start()
+        pids = tasks.until(lambda: len(found := set(tmp_path.glob("*.pid"))) == 2 and found)
+        assert evaluate().verdict == "ok" and set(tmp_path.glob("*.pid")) == pids
+    assert not any(tasks.is_running(int(file.stem)) for file in pids)
+
+
 def test_a_worker_can_step_aside_while_triton_compiles(monkeypatch):
     events = []
 

@@ -20,7 +20,7 @@ from argus.model.request import Bounds
 from argus.toolchain import cuda
 
 if TYPE_CHECKING:
-    from argus.tuning.search.evaluation.local import Pool
+    from argus.tuning.search.evaluation.local import Evaluator, Pool
     from argus.tuning.search.journal import Journal
     from argus.tuning.search.llm.settings import Model
     from argus.tuning.search.loading import Loaded
@@ -81,7 +81,7 @@ def _model(arguments: argparse.Namespace) -> Model | None:
     )
 
 
-def _evaluator(arguments: argparse.Namespace, path: Path) -> Pool:
+def _evaluator(arguments: argparse.Namespace, path: Path) -> Evaluator:
     from argus.tuning.search.evaluation.local import Evaluator
 
     gpus = 1 if arguments.gpus is None else arguments.gpus
@@ -90,14 +90,21 @@ def _evaluator(arguments: argparse.Namespace, path: Path) -> Pool:
     return Evaluator(path, workers=workers, gpus=gpus, timeout_s=arguments.timeout)
 
 
-def _pool(arguments: argparse.Namespace, loaded: Loaded) -> Pool:
+def _loaded(arguments: argparse.Namespace) -> tuple[Loaded, Pool]:
+    """Local workers import PyTorch while this process does."""
+    from argus.tuning.search import loading
     from argus.tuning.search.evaluation.cluster import Cluster
 
-    if not arguments.ray:
-        return _evaluator(arguments, loaded.path)
-    if arguments.gpus is not None or arguments.workers is not None:
+    if arguments.ray and (arguments.gpus is not None or arguments.workers is not None):
         raise InputError("--ray uses every GPU of the cluster, with one worker each: leave out --gpus and --workers.")
-    return Cluster(loaded, arguments.ray, arguments.timeout)
+    with contextlib.ExitStack() as on_error:
+        local = None if arguments.ray else on_error.enter_context(_evaluator(arguments, arguments.task.resolve()))
+        with loading.forgetting_imports():
+            loaded = loading.load(arguments.task)
+        if local:
+            local.start()
+        on_error.pop_all()
+    return loaded, local or Cluster(loaded, arguments.ray, arguments.timeout)
 
 
 def _signals(arguments: argparse.Namespace) -> tuple[str, ...]:
@@ -142,15 +149,14 @@ def _print(outcome: Outcome, winner: Winner, folder: Path, arguments: argparse.N
 
 
 def _search_task(arguments: argparse.Namespace) -> int:
-    from argus.tuning.search import loading, summary
+    from argus.tuning.search import summary
     from argus.tuning.search.llm.evolution import Evolution
     from argus.tuning.search.loop import Loop
 
     signals, model, status = _signals(arguments), _model(arguments), EXIT_DONE
     folder = arguments.output or FOLDER / arguments.task.stem
-    with loading.forgetting_imports():
-        loaded = loading.load(arguments.task)
-    task, source, pool = loaded.task, loaded.source, _pool(arguments, loaded)
+    loaded, pool = _loaded(arguments)
+    task, source = loaded.task, loaded.source
     with _journal(task, pool, folder, loaded.fingerprint) as (journal, show):
         loop = Loop(task, pool, journal, signals, show)
         loop.search(arguments.budget, arguments.seed)
@@ -183,10 +189,11 @@ def _search_launch(arguments: argparse.Namespace) -> int:
     cuda.gpus()
     with contextlib.ExitStack() as stack:
         path = stack.enter_context(taking.place())
-        pool = stack.enter_context(contextlib.closing(_evaluator(arguments, path)))
+        pool = stack.enter_context(_evaluator(arguments, path))
         with Display() as progress:
             wanted = arguments.kernel, index, bounds, arguments.tolerance
             launch = stack.enter_context(taking.taken(arguments.command, *wanted, path, progress))
+        pool.start()
 
         from argus.tuning.search.copied.task import CopiedTask
         from argus.tuning.search.copied.winner import as_patch

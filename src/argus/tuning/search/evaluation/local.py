@@ -55,6 +55,11 @@ class Evaluator:
             worker.get_ready()
             self._idle.put(worker)
 
+    def start(self) -> None:
+        """Before any evaluation: all workers load the task now, where each would on its first candidate."""
+        for worker in self._workers:
+            worker.start()
+
     def evaluate(self, candidate: Candidate) -> Result:
         worker = self._idle.get()
         try:

@@ -9,7 +9,7 @@ import os
 import socket
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -58,21 +58,32 @@ class WorkerProcess:
             self._template = Template(self._task, self._environment)
         return self._template
 
-    def _start(self) -> None:
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[float]:
+        """Gives a deadline."""
+        try:
+            yield time.monotonic() + max(self._limit_s, _START_S)
+        except (_Lost, TimeoutError) as error:
+            raise ArgusError(f"a worker could not load the task: it {self._fate(error)}") from error
+
+    def start(self) -> None:
+        """Has a process load the task, and doesn't wait for that."""
         if self._is_closed:
             raise ArgusError(_CLOSED)
+        if self._is_running:
+            return
         template = self.get_ready()
         scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="argus-")))
         self._link, theirs = socket.socketpair()
         self._resources.enter_context(self._link)
         self._lines = self._resources.enter_context(self._link.makefile("rb"))
-        deadline_s, self._is_running = time.monotonic() + max(self._limit_s, _START_S), True
-        try:
-            with theirs:
-                template.fork(theirs, scratch, _left_s(deadline_s))
+        self._is_running = True
+        with self._loading() as deadline_s, theirs:
+            template.fork(theirs, scratch, _left_s(deadline_s))
+
+    def _wait_for_task(self) -> None:
+        with self._loading() as deadline_s:
             ready = self._receive(deadline_s)
-        except (_Lost, TimeoutError) as error:
-            raise ArgusError(f"a worker could not load the task: it {self._fate(error)}") from error
         assert isinstance(ready, m.Ready)
         # Shared with this user's other optimisers, which would disturb the timing too.
         lock = Path(tempfile.gettempdir(), f"argus-{os.getuid()}-{ready.device}.lock")
@@ -148,8 +159,9 @@ class WorkerProcess:
             self._stop()
         was_used, done = self._is_used, None
         try:
-            if not self._is_running:
-                self._start()
+            self.start()
+            if not was_used:
+                self._wait_for_task()
             self._is_used = True
             done = self._converse(candidate)
         except InputError:
