@@ -45,7 +45,8 @@ def _row(name: str, replayed: Replayed, retimed: Retimed) -> dict[str, Any]:
         "improved": typical.low > noise,
         **{arm: geometric_mean(each.speedup for each in _timings(replayed, retimed, arm)) for arm in replayed.arms},
         "table_best": best.speedup if isinstance(best, Timing) else 1.0,
-        "library": retimed.library.speedup,
+        "library": max(each.speedup for each in (retimed.library, *retimed.back_ends.values())),
+        "back_ends": {name: each.speedup for name, each in retimed.back_ends.items()},
         "library_name": "cuBLAS" if type(BY_NAME[name]).__name__ == "Gemm" else "SDPA",
     }
 

@@ -1,9 +1,11 @@
 """Times every winner afresh on the GPU, with the evaluator's own checks. Run it again to go on."""
 
 import argparse
+import contextlib
 import multiprocessing
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import msgspec
 import torch
@@ -16,16 +18,17 @@ from argus.tuning.search.results import Timing
 from argus.tuning.space import Point
 
 from . import binaries, table
-from .configurations import BY_NAME, choices_at, task_of
+from .configurations import BY_NAME, choices_at, family, task_of
 from .table import Replayed
 
 ROUNDS = 21
+BackEnds = Mapping[str, Callable[..., Any]]
 
 
 class Retimed(msgspec.Struct):
     """All are against `start`, which is the fastest of the table's best starts. `noise` is the start against itself.
 
-    A winner that was rejected has the reason in place of a timing.
+    A winner that was rejected has the reason in place of a timing. `library` makes its own choice among `back_ends`.
     """
 
     gpu: str
@@ -33,6 +36,7 @@ class Retimed(msgspec.Struct):
     noise: Timing
     library: Timing
     winners: list[tuple[Point, Timing | str]]
+    back_ends: dict[str, Timing] = {}
 
 
 def wanted(replayed: Replayed) -> list[Point]:
@@ -46,7 +50,15 @@ def current(retimed: dict[str, Retimed], replayed: dict[str, Replayed]) -> dict[
     }
 
 
-def retime(task: argus.Task, starts: list[Point], winners: Iterable[Point], gpu: str) -> Retimed:
+def time_back_ends(judge: Judge, back_ends: BackEnds, start: Admitted) -> dict[str, Timing]:
+    found = {}
+    for name, function in back_ends.items():
+        with contextlib.suppress(RuntimeError):  # it has no kernel for these inputs
+            found[name] = judge.race(judge.admit(judge.bind(function, {})), start, ROUNDS)
+    return found
+
+
+def retime(task: argus.Task, starts: list[Point], winners: Iterable[Point], gpu: str, back_ends: BackEnds) -> Retimed:
     judge = Judge(DrawnData(task))
 
     def admitted(point: Point) -> Admitted:
@@ -63,7 +75,8 @@ def retime(task: argus.Task, starts: list[Point], winners: Iterable[Point], gpu:
 
     noise = judge.race(admitted(start), rivals[start], ROUNDS)
     library = judge.race(judge.admit(judge.bind(task.reference, {})), rivals[start], ROUNDS)
-    return Retimed(gpu, start, noise, library, [(point, timing(point)) for point in winners])
+    timings = [(point, timing(point)) for point in winners]
+    return Retimed(gpu, start, noise, library, timings, time_back_ends(judge, back_ends, rivals[start]))
 
 
 def main() -> None:
@@ -86,7 +99,8 @@ def main() -> None:
     for name, task in tasks.items():
         if time.monotonic() > deadline_s:
             raise SystemExit(f"{len(replayed) - len(done)} configurations are left. Run it again.")
-        done[name] = retime(task, replayed[name].starts, wanted(replayed[name]), torch.cuda.get_device_name())
+        gpu, back_ends = torch.cuda.get_device_name(), family(BY_NAME[name]).BACK_ENDS
+        done[name] = retime(task, replayed[name].starts, wanted(replayed[name]), gpu, back_ends)
         table.write_json(path, done)
         print(f"{name}: {len(done[name].winners)} winners", flush=True)
 

@@ -145,8 +145,17 @@ def scaled(x, factor):
 
 def test_a_winner_that_is_wrong_gets_no_time():
     task = argus.Task(scaled, lambda: torch.randn(99), torch.clone, space={"factor": [1, 2]})
-    found = retime.retime(task, [(0,)], [(0,), (1,)], "CPU")
+    found = retime.retime(task, [(0,)], [(0,), (1,)], "CPU", {})
     assert found.winners[0][1].rounds == retime.ROUNDS and found.winners[1][1].startswith("wrong: ")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_back_end_of_sdpa_that_has_a_kernel_is_timed():
+    shape = configurations.Attention("small", 1, 2, 2, 32, 64, True)
+    library = configurations.attention.library
+    task = argus.Task(library, lambda: shape.inputs("cpu", torch.float32), library)
+    found = retime.retime(task, [()], [], "CPU", configurations.attention.BACK_ENDS)
+    assert list(found.back_ends) == ["FLASH_ATTENTION"]
 
 
 def build(candidate, address):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import triton
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from .attention_pipelined import attention
@@ -103,3 +104,9 @@ def library(q: Any, k: Any, v: Any, causal: bool) -> torch.Tensor:
     """SDPA, with the backend that PyTorch chooses."""
     shares_keys = k.shape[1] != q.shape[1]
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=shares_keys)
+
+
+BACK_ENDS = {
+    each.name: sdpa_kernel(each)(library)
+    for each in (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
+}

@@ -159,3 +159,6 @@ def launch(a: torch.Tensor, b: torch.Tensor, **choices: Any) -> torch.Tensor:
 def library(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """cuBLAS."""
     return torch.nn.functional.linear(a, b)
+
+
+BACK_ENDS: dict[str, Any] = {}
