@@ -122,6 +122,7 @@ class StandInHandle:
         if not variant.buffer_bytes:
             saved = (1 - self.code_share(variant)) * float(self.options.get("whatif_speed", 1))
             time_ns = self.clean_ns * (1 - saved) - float(self.options.get("variants_gain_ns", 0))
+            time_ns -= float(self.options.get("carveout_gain_ns", 0)) * (variant.carveout_percent or 0)
             return p.Outcome(tuple(time_ns + 10 * step for step in (0, 1, -1, 2, -2) * self.rounds), ctas_per_sm=1)
         digests = ((1, 4 if "corrupt" in self.options else 3),) * 2
         if not variant.record_words:

@@ -158,8 +158,8 @@ def test_prefetched_copies_leave_l1_the_shared_memory_that_no_cta_needs(shared_k
     """Its registers let four CTAs of 64 threads onto an SM."""
     gemm, small = own("gemm"), Shape((ctas, 1, 1), (64, 1, 1), shared_kb << 10)
     target = gemm.target("fix:prefetched")
-    variant = builder.fixed(Fix.PREFETCHED, gemm.facts, Launched(gemm.kernel, small, 132), "", target)
-    assert variant.carveout_percent == percent and made("columns", "fix:prefetched").carveout_percent is None
+    variant = builder.fixed(Fix.PREFETCHED, gemm.facts, launched := Launched(gemm.kernel, small, 132), "", target)
+    assert launched.carveout_percent == percent and variant.wants_l1 and not made("columns", "fix:prefetched").wants_l1
 
 
 def test_spills_are_deleted():

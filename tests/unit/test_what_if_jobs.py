@@ -219,6 +219,15 @@ def test_a_variant_may_lose_only_places_that_the_grid_leaves_empty(job, ctas, ha
 
 
 @pytest.mark.slow
+def test_only_prefetched_copies_are_launched_with_a_carveout(job):
+    """Each percent of it gains the stand-in 100 ns, and a CTA of 128 KiB needs 57."""
+    options = "launches=2 whatif_speed=0 carveout_gain_ns=100"
+    job("--signals compiler --what-if fix:prefetched --what-if store", options)
+    savings = {name: each.value for name, each in values(argus.load("capture"), "whatif.saving").items()}
+    assert savings == {"fix:prefetched": 5700, "store": 0}
+
+
+@pytest.mark.slow
 def test_a_finding_states_the_measured_saving_of_its_fix(job, cli):
     job("--signals compiler --what-if fix:whole-waves", "launches=2 ctas=5 whatif_speed=0 variants_gain_ns=48000")
     (advice,) = (each.advice for each in argus.load("capture").findings if each.advice)

@@ -30,6 +30,10 @@ class Shape:
     def warps(self) -> int:
         return self.ctas * self.warps_per_cta
 
+    def ctas_for_one_of(self, sms: int) -> int:
+        """The most that an SM gets if they spread evenly."""
+        return -(-self.ctas // (sms or 1))
+
 
 def wave_ctas(ctas: int, sms: int, resident: int) -> int:
     """A wave fills every SM. Where all CTAs fit at once, it is one CTA on each."""

@@ -95,7 +95,7 @@ class Waiting:
 
 
 def waiting_by_scope(traced: TracedRun, stack: Stack, query: Query) -> Iterator[tuple[Context, Waiting]]:
-    resident = min(max(traced.variant.ctas_per_sm, 1), -(-traced.shape.ctas // (traced.run.sms or 1)))
+    resident = min(max(traced.variant.ctas_per_sm, 1), traced.shape.ctas_for_one_of(traced.run.sms or 0))
     for context, chosen in () if stack.is_cut_short else traced.by_scope(stack.columns, query):
         yield context, Waiting(stack, chosen, traced.timing, resident * traced.shape.warps_per_cta)
 

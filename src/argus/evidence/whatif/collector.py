@@ -24,6 +24,7 @@ from argus.evidence.whatif.deletions import (
     Deletions,
     build_ahead,
     is_unasked,
+    launched_on,
     severity_of_gaps,
     targets_of,
     variant_of,
@@ -88,9 +89,10 @@ class WhatIfs(Collector):
         try:
             if not (unchanged := variant_of(prepared, UNCHANGED)).image:
                 raise Unavailable(f"it has no control: {unchanged.deletion.declined}")
-            changed = p.Probed(variant.image, 0, grid=variant.grid, carveout_percent=variant.carveout_percent)
+            percent = launched_on(prepared, reached.gpu.sms).carveout_percent if variant.wants_l1 else None
+            changed = p.Probed(variant.image, 0, grid=variant.grid, carveout_percent=percent)
             variants = p.Probed(unchanged.image, 0), changed
-            most_ctas = -(-prepared.shape.ctas // reached.gpu.sms)
+            most_ctas = prepared.shape.ctas_for_one_of(reached.gpu.sms)
             table = _timed(handle, p.Replay(variants, _rounds(prepared)), variant.scale, most_ctas)
         except NotNow:
             raise

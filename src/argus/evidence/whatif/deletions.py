@@ -41,7 +41,7 @@ def _facts(prepared: PreparedKernel) -> Facts:
     return facts_without_slow_paths(prepared.kernel)
 
 
-def _launched(prepared: PreparedKernel, sms: int = 0) -> Launched:
+def launched_on(prepared: PreparedKernel, sms: int = 0) -> Launched:
     """Until a launch tells, the GPU is taken to be the most common one."""
     return Launched(prepared.kernel, prepared.shape, sms or prepared.kernel.architecture.usual_sms)
 
@@ -50,7 +50,7 @@ def _fixes(prepared: PreparedKernel) -> list[str]:
     """They are about the whole kernel, and of use only to those who have its source."""
     if len(prepared.regions(WHAT_IF)) < len(prepared.wanted) or not any(owner.line for owner in prepared.owners):
         return []
-    return [fix.value for fix in _launched(prepared).suggested()]
+    return [fix.value for fix in launched_on(prepared).suggested()]
 
 
 def _found(names: Sequence[str], code: targets.Code) -> dict[str, targets.Target]:
@@ -92,17 +92,17 @@ def _key(prepared: PreparedKernel, launched: Launched, name: str) -> Hashable:
     """A fix's variant depends on the launch too."""
     fix = fix_of(name)
     launch = (launched.shape, launched.sms) if fix is Fix.WHOLE_WAVES else fix and launched.shape.block
-    return prepared.build, WHAT_IF, name, launch, fix is Fix.PREFETCHED and launched.carveout_percent
+    return prepared.build, WHAT_IF, name, launch
 
 
 def build_ahead(prepared: PreparedKernel) -> None:
-    facts, launched = partial(facts_without_slow_paths, prepared.kernel), _launched(prepared)
+    facts, launched = partial(facts_without_slow_paths, prepared.kernel), launched_on(prepared)
     for name, target in {UNCHANGED: None, **targets_of(prepared)}.items():
         prepared.builder.ahead(_key(prepared, launched, name), partial(_made, facts, launched, name, target))
 
 
 def variant_of(prepared: PreparedKernel, name: str, sms: int = 0) -> WhatIf:
-    launched = _launched(prepared, sms)
+    launched = launched_on(prepared, sms)
     make = partial(_made, partial(_facts, prepared), launched, name, targets_of(prepared).get(name))
     return prepared.builder.get(_key(prepared, launched, name), make)
 

@@ -66,7 +66,7 @@ class Launched:
 
         The driver's own choice is enough for all that would fit, however small the grid.
         """
-        ctas = min(self._resident, -(-self.shape.ctas // (self.sms or 1)) + 1)
+        ctas = min(self._resident, self.shape.ctas_for_one_of(self.sms) + 1)
         return self.kernel.architecture.carveout_percent(ctas, self._with_static_memory)
 
     @property

@@ -99,7 +99,7 @@ def fixed(fix: Fix, facts: Facts, launched: Launched, name: str, target: Target)
     deletion = Deletion(name, changed, tuple(kept.values()), unsure, declined)
     if image and fix is Fix.PREFETCHED and any(facts.code[index].is_a(ops.ASYNC_COPY) for index in changed):
         # Loads in flight hold lines of L1, where more stages would hold shared memory.
-        return WhatIf(deletion, image, carveout_percent=launched.carveout_percent)
+        return WhatIf(deletion, image, wants_l1=True)
     if not image or fix is not Fix.WHOLE_WAVES:
         return WhatIf(deletion, image)
     grid = launched.smaller_grid

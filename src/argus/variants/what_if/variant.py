@@ -27,14 +27,14 @@ class WhatIf:
     """Unless it was declined, it has an `image` that has passed the verifier.
 
     Where it does only a part of the work, `scale` times its duration is that of the whole. It may have a `grid` of
-    its own for that. With a `carveout_percent`, L1 gets the shared memory that its CTAs leave unused.
+    its own for that. If it `wants_l1`, L1 gets the shared memory that its CTAs leave unused.
     """
 
     deletion: Deletion
     image: bytes = b""
     scale: float = 1.0
     grid: tuple[int, int, int] | None = None
-    carveout_percent: int | None = None
+    wants_l1: bool = False
 
 
 def without(facts: Facts, selection: Selection) -> bytes:
