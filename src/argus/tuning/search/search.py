@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from random import Random
 
 from argus.tuning.search import kinds, rules
@@ -49,11 +50,14 @@ class Search:
     def __init__(self, space: kinds.Parameters, steps: Sequence[SearchStep]) -> None:
         self._history = history = History(space, steps)
         self._space, self._points, self.parents = space, history.points, history.parents
-        self._credit = self._credits()
         self._symptoms = {parent.number: history.symptoms(parent) for parent in self.parents}
-        self._moves = [move for parent in self.parents for move in self._moves_of(parent)]
 
-    def _credits(self) -> dict[Axis, float]:
+    @cached_property
+    def _moves(self) -> list[_Move]:
+        return [move for parent in self.parents for move in self._moves_of(parent)]
+
+    @cached_property
+    def _credit(self) -> dict[Axis, float]:
         """What each change has gained so far. A failure counts as a clear loss."""
         sums: dict[Axis, float] = defaultdict(float)
         for parent, step in self._history.births:
