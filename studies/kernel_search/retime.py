@@ -50,14 +50,6 @@ def current(retimed: dict[str, Retimed], replayed: dict[str, Replayed]) -> dict[
     }
 
 
-def time_back_ends(judge: Judge, back_ends: BackEnds, start: Admitted) -> dict[str, Timing]:
-    found = {}
-    for name, function in back_ends.items():
-        with contextlib.suppress(RuntimeError):  # it has no kernel for these inputs
-            found[name] = judge.race(judge.admit(judge.bind(function, {})), start, ROUNDS)
-    return found
-
-
 def retime(task: argus.Task, starts: list[Point], winners: Iterable[Point], gpu: str, back_ends: BackEnds) -> Retimed:
     judge = Judge(DrawnData(task))
 
@@ -73,10 +65,15 @@ def retime(task: argus.Task, starts: list[Point], winners: Iterable[Point], gpu:
         except Rejected as error:
             return f"{error.verdict}: {error}"
 
+    def of_library(function: Callable[..., Any]) -> Timing:
+        return judge.race(judge.admit(judge.bind(function, {})), rivals[start], ROUNDS)
+
     noise = judge.race(admitted(start), rivals[start], ROUNDS)
-    library = judge.race(judge.admit(judge.bind(task.reference, {})), rivals[start], ROUNDS)
-    timings = [(point, timing(point)) for point in winners]
-    return Retimed(gpu, start, noise, library, timings, time_back_ends(judge, back_ends, rivals[start]))
+    found = Retimed(gpu, start, noise, of_library(task.reference), [(point, timing(point)) for point in winners])
+    for name, function in back_ends.items():
+        with contextlib.suppress(RuntimeError):  # it has no kernel for these inputs
+            found.back_ends[name] = of_library(function)
+    return found
 
 
 def main() -> None:
